@@ -1,0 +1,63 @@
+"""Reading and writing the node's files."""
+
+import contextlib
+import glob
+import os
+from typing import Dict, List
+
+from . import native
+
+
+def read(path: str, offset: int = 0, size: int = 1 << 20) -> bytes:
+    with open(native.path(path), "rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def write(path: str, data: bytes, keep: bool = False) -> None:
+    """Make the file appear whole. With `keep`, one that is there already stays."""
+    target = native.path(path)
+    if keep and os.path.exists(target):
+        return
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    # Nodes that share the folder may write the same file at once.
+    scratch = target + native.raw(f".{os.urandom(6).hex()}.muster-tmp")
+    try:
+        with open(scratch, "wb") as file:
+            file.write(data)
+        os.replace(scratch, target)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)
+        raise
+
+
+def sharing(path: str, content: str) -> str:
+    """Whether the controller's file is here too, in a folder that this user can write to:
+    "own" if the file is this user's, "writable" if it is another's, and otherwise "none"."""
+    target = native.path(path)
+    try:
+        if read(path) != native.raw(content) or not os.access(os.path.dirname(target), os.W_OK):
+            return "none"
+        return "own" if os.stat(target).st_uid == os.getuid() else "writable"
+    except OSError:
+        return "none"
+
+
+def can_enter(path: str) -> bool:
+    target = native.path(path)
+    return os.path.isdir(target) and os.access(target, os.X_OK)
+
+
+def matching(folder: str, patterns: List[str]) -> Dict[str, List[int]]:
+    """The files that match, or lie in a folder that does: size, time and inode by relative path."""
+    root = native.path(folder)
+    found = {}
+    for pattern in patterns:
+        for match in glob.glob(glob.escape(root) + b"/" + native.raw(pattern), recursive=True):
+            below = [os.path.join(at, name) for at, _, names in os.walk(match) for name in names]
+            for name in filter(os.path.isfile, [match, *below]):
+                status = os.stat(name)
+                identity = [status.st_size, status.st_mtime_ns, status.st_ino]
+                found[native.cooked(os.path.relpath(name, root))] = identity
+    return found

@@ -1,0 +1,38 @@
+"""The way to the controller. Posting never blocks, however slow the connection is."""
+
+import os
+import queue
+import threading
+from typing import Any
+
+from . import wire
+
+_waiting: "queue.Queue[wire.Message]" = queue.Queue()
+
+
+def post(header: wire.Header, payload: bytes = b"") -> None:
+    _waiting.put((header, payload))
+
+
+def event(name: str, payload: bytes = b"", **fields: Any) -> None:
+    """Tell the controller something that it did not ask."""
+    post(dict(fields, event=name), payload)
+
+
+def backed_up() -> bool:
+    """True when the connection is behind, and what can be left out should be."""
+    return _waiting.qsize() > 4
+
+
+def deliver_to(channel: int) -> None:
+    threading.Thread(target=_deliver, args=(channel,), daemon=True).start()
+
+
+def _deliver(channel: int) -> None:
+    try:
+        while True:
+            for chunk in wire.encode(*_waiting.get()):
+                while chunk:
+                    chunk = chunk[os.write(channel, chunk) :]
+    except OSError:
+        pass  # the controller is gone, which the worker learns from its input

@@ -1,0 +1,85 @@
+"""Finding processes by descent, and ending them. Nothing is ever found by its name."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+
+from . import native
+
+_PR_SET_CHILD_SUBREAPER = 36
+# Releasing an accelerator's memory can keep a killed process for some seconds.
+_KILL_PATIENCE = 20.0
+
+
+class Entry(NamedTuple):
+    parent: int
+    started: str  # with the pid, this names one process for as long as the node is up
+    alive: bool
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant that loses its own, as one that calls setsid does."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def entry(pid: int) -> Optional[Entry]:
+    fields = native.read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    if len(fields) < 20:
+        return None
+    # A process whose first thread has gone shows as a zombie while the others still run.
+    return Entry(int(fields[1]), fields[19], fields[0] not in "ZX" or int(fields[17]) > 1)
+
+
+def table() -> Dict[int, Entry]:
+    entries = {int(name): entry(int(name)) for name in os.listdir("/proc") if name.isdigit()}
+    return {pid: found for pid, found in entries.items() if found}
+
+
+def descendants(roots: Iterable[int], spare: Iterable[int] = ()) -> Set[int]:
+    """The living processes below `roots`, less those in `spare` and below them."""
+    entries = table()
+    children: Dict[int, List[int]] = {}
+    for pid, found in entries.items():
+        children.setdefault(found.parent, []).append(pid)
+    left_out, todo = set(spare), list(roots)
+    below: Set[int] = set()
+    while todo:
+        new = set(children.get(todo.pop(), ())) - left_out - below
+        below |= new
+        todo.extend(new)
+    return {pid for pid in below if entries[pid].alive}
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def wait_gone(find: Callable[[], Set[int]], seconds: float, kill: bool = False) -> Set[int]:
+    """Wait until `find` finds nothing, and return what it still finds after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while True:
+        # One look can miss a process that forks and exits while /proc is being read.
+        pids = find() or find()
+        if kill:
+            send(pids, signal.SIGKILL)
+        if not pids or time.monotonic() >= deadline:
+            return pids
+        time.sleep(0.025)
+
+
+def end(find: Callable[[], Set[int]], grace: float) -> List[int]:
+    """End what `find` finds, by force after `grace` seconds. Returns the pids that won't die."""
+    pids = wait_gone(find, 0)
+    if not pids:
+        return []
+    send(pids, signal.SIGTERM)
+    send(pids, signal.SIGCONT)
+    wait_gone(find, grace)
+    return sorted(wait_gone(find, _KILL_PATIENCE, kill=True))

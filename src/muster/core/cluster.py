@@ -1,0 +1,49 @@
+"""Hosts, and how to reach them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from muster.core.environment import EnvChange
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str  # unique in its cluster; what messages and records call it
+    target: str  # what ssh is given: a name, an address or an alias
+    user: str | None = None
+    port: int | None = None
+    address: str | None = None  # where the other nodes reach it, if the user says
+    slots: int | None = None  # from a hostfile
+    env: tuple[EnvChange, ...] = ()
+    local: bool = False  # a process on this machine, with no ssh
+
+
+@dataclass(frozen=True)
+class Ssh:
+    user: str | None = None
+    port: int | None = None
+    key: str | None = None
+    jump: str | None = None
+    options: tuple[str, ...] = ()  # each as for `ssh -o`
+    python: str | None = None  # the interpreter for the agent
+
+
+@dataclass(frozen=True)
+class Network:
+    interface: str | None = None
+    hcas: tuple[str, ...] = ()
+
+    @property
+    def declared(self) -> bool:
+        return bool(self.interface or self.hcas)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    hosts: tuple[Host, ...]
+    ssh: Ssh = field(default_factory=Ssh)
+    network: Network = field(default_factory=Network)
+    storage: str | None = None
+    # What a run's id knows of the cluster. Excluding a host does not change it.
+    identity: str = ""

@@ -1,0 +1,42 @@
+"""Errors that are the user's to fix. Any other exception is a bug in Muster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class MusterError(Exception):
+    """Something failed, and the message says what to do about it."""
+
+    exit_status = 1
+
+
+class InputError(MusterError):
+    """Bad input, found before anything was started."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, where: str = "") -> None:
+        super().__init__(f"{where}: {message}" if where else message)
+        self.where = where
+
+
+class HostError(MusterError):
+    """A host cannot be used."""
+
+    def __init__(self, host: str, problem: str, advice: str = "", cause: str = "host-lost") -> None:
+        super().__init__(f"{host} {problem}. {advice}".rstrip())
+        self.host = host
+        self.problem = problem
+        self.advice = advice
+        self.cause = cause
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or lists them when none is near."""
+    import difflib
+
+    known = list(choices)
+    if near := difflib.get_close_matches(word.lower(), known, n=1):
+        return f'Did you mean "{near[0]}"?'
+    return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."

@@ -1,0 +1,51 @@
+"""Writing a file so that it is either whole or not there, whenever the writer is killed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+SCRATCH_SUFFIX = ".muster-tmp"
+_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+
+
+@contextlib.contextmanager
+def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+    """A file that takes the place of `path` when the block ends without an error."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{SCRATCH_SUFFIX}")
+    nameless = _open_nameless(path.parent)
+    try:
+        target = scratch if nameless is None else nameless
+        with open(target, "wb" if binary else "w", **({} if binary else _TEXT)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if nameless is not None:
+                scratch.unlink(missing_ok=True)
+                # Any dir_fd makes Python call linkat, which alone follows the link in /proc.
+                os.link(f"/proc/self/fd/{nameless}", scratch, src_dir_fd=nameless)
+        os.replace(scratch, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+        if isinstance(error, OSError) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
+
+
+def _open_nameless(folder: Path) -> int | None:
+    """A file with no name yet leaves nothing behind. NFS, Lustre and macOS have none."""
+    if not hasattr(os, "O_TMPFILE") or not os.path.isdir("/proc/self/fd"):
+        return None
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except OSError:
+        return None

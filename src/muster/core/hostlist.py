@@ -1,0 +1,44 @@
+"""Host ranges such as `gpu[01-08],rack[1-2]n[1,3]`, expanded in the order written."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+
+MAX_HOSTS = 100_000
+
+_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s\[\]])+")
+_BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # with a colon inside, it is an IPv6 address
+_SPAN = re.compile(r"([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?:/([1-9][0-9]{0,8}))?)?")
+
+
+def expand(text: str, limit: int = MAX_HOSTS) -> list[str]:
+    """The names in a list of ranges. Raises ValueError, at once, for more than `limit`."""
+    if re.search(r"[\[\]]", _ITEM.sub("", text)):
+        raise ValueError(f'the brackets in "{text}" do not match. Write a range as gpu[01-08].')
+    names: list[str] = []
+    for item in _ITEM.findall(text):
+        pieces = _BRACKETS.split(item)
+        brackets = [[_span(span, item) for span in body.split(",")] for body in pieces[1::2]]
+        size = math.prod(sum(len(numbers) for numbers, _ in spans) for spans in brackets)
+        if len(names) + size > limit:
+            raise ValueError(f'"{item}" makes more than {MAX_HOSTS:,} hosts. Narrow the range.')
+        columns = [
+            [str(number).zfill(width) for numbers, width in spans for number in numbers]
+            for spans in brackets
+        ]
+        for numbers in itertools.product(*columns):
+            pieces[1::2] = numbers
+            names.append("".join(pieces))
+    return names
+
+
+def _span(text: str, item: str) -> tuple[range, int]:
+    match = _SPAN.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f'"{text}" in "{item}" is not a number or a range such as 01-08.')
+    first, last, step = match[1], match[2] or match[1], match[3] or "1"
+    if int(last) < int(first):
+        raise ValueError(f'the range {text} in "{item}" runs backwards. Write {last}-{first}.')
+    return range(int(first), int(last) + 1, int(step)), len(first)

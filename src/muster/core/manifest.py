@@ -1,0 +1,72 @@
+"""The Manifest: an experiment with every placeholder resolved, as plain data with no secrets."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from muster.core.cluster import Cluster
+from muster.core.environment import Environment
+from muster.core.measures import Expect, Metric
+
+Launcher = Literal["torch", "node", "none"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of the sweep."""
+
+    id: str
+    command: str  # shell text; `run_dir` and `hostfile` are still slots (see core.shell)
+    workdir: str
+    launcher: Launcher = "torch"
+    nodes: int = 1
+    ranks_per_node: int = 1
+    per_accelerator: bool = False  # `ranks_per_node` was left to the hardware
+    cluster: int = 0  # an index into Manifest.clusters
+    repeat: int = 0
+    params: dict[str, Any] = field(default_factory=dict)
+    swept: tuple[str, ...] = ()  # the names in `params` that tell this run from the others
+    environment: tuple[Environment, ...] = ()  # the cluster's, then the experiment's
+    metrics: tuple[Metric, ...] = ()
+    collect: tuple[str, ...] = ()
+    timeout: float | None = None
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    @property
+    def uses_workloads(self) -> bool:
+        return "muster_workloads" in self.command
+
+    @property
+    def label(self) -> str:
+        """The run in one line, for people: `3fa9c1d2e4b5 (seq=4096 method=ring)`."""
+        words = [f"{name}={param_text(self.params[name])}" for name in self.swept]
+        if self.repeat:
+            words.append(f"repeat={self.repeat}")
+        detail = " ".join(words).replace("\n", "\\n")
+        return f"{self.id} ({detail})" if detail else self.id
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    source: str  # the experiment file
+    clusters: tuple[Cluster, ...]
+    runs: tuple[Run, ...]
+    settings: tuple[str, ...] = ()  # each `--set`
+    inputs: tuple[str, ...] = ()  # the files that describe the experiment, and so are not its code
+    active: Environment | None = None  # the controller's venv or conda environment
+    accelerators: tuple[int, ...] = ()  # per node, for each cluster, as far as known
+    expect: Expect | None = None
+    allow_failure: tuple[str, ...] = ()
+    host_timeout: float = 60.0
+    reuse: bool = True
+
+
+def param_text(value: Any) -> str:
+    """A parameter as its author typed it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

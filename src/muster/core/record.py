@@ -1,0 +1,83 @@
+"""What became of a run: the content of run.json."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from muster.core.cluster import Host
+from muster.core.manifest import Run
+
+Status = Literal["pending", "queued", "running", "ok", "failed", "timeout", "cancelled", "skipped"]
+CAUSES = (
+    "exception",
+    "killed",
+    "out-of-memory",
+    "gpu-out-of-memory",
+    "gpu-fault",
+    "host-lost",
+    "hang",
+    "disk-full",
+    "network",
+    "environment",
+    "preempted",
+    "timeout",
+    "unknown",
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    message: str
+    advice: str = ""
+    host: str | None = None
+    rank: int | None = None
+    lines: tuple[str, ...] = ()  # the end of the culprit's log, with secrets hidden
+    log: str | None = None  # relative to the results folder
+
+
+@dataclass(frozen=True)
+class Code:
+    """The state of the user's code."""
+
+    digest: str
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+@dataclass
+class Attempt:
+    number: int
+    started: str
+    seconds: float = 0.0
+    status: Status = "running"
+    hosts: list[Host] = field(default_factory=list)
+    master: str | None = None  # address and port
+    exits: dict[str, int] = field(default_factory=dict)  # by rank; minus N for signal N
+    failure: Failure | None = None
+
+
+@dataclass
+class RunRecord:
+    run: Run
+    status: Status = "pending"
+    attempts: list[Attempt] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    failure: Failure | None = None
+    code: Code | None = None
+    versions: dict[str, Any] = field(default_factory=dict)
+    folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
+    run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
+
+    @property
+    def id(self) -> str:
+        return self.run.id
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.run.params
+
+    @property
+    def hosts(self) -> list[str]:
+        return [host.name for host in self.attempts[-1].hosts] if self.attempts else []

@@ -1,0 +1,67 @@
+"""Text as people save it, and text that is safe to show."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+
+from muster.core.errors import InputError
+
+# UTF-32's marks begin with UTF-16's, so they come first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def decode(data: bytes) -> str:
+    """Decode a file that an editor or a spreadsheet saved, with `\\n` for every line end."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> str:
+    """Read an input file. `what` names its kind in errors, and `where` is who asked for it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        raise InputError(f"the {what} {path} does not exist. Check the path.", where) from None
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}.", where) from None
+    if len(data) > limit:
+        raise InputError(f"the {what} {path} is over {limit >> 20} MiB. Check the path.", where)
+    text = decode(data)
+    if "\0" in text:
+        raise InputError(f"the {what} {path} is not a text file. Save it as UTF-8.", where)
+    return text
+
+
+def strip_escapes(text: str) -> str:
+    """Remove colour codes and other terminal sequences."""
+    return _ESCAPES.sub("", text) if "\x1b" in text else text
+
+
+def printable(text: str) -> str:
+    """`text` with nothing in it that a terminal would obey or an encoder refuse."""
+    return _CONTROLS.sub("\ufffd", strip_escapes(text))
+
+
+def screen_lines(data: bytes, width: int = 2000) -> list[str]:
+    """A job's output as lines to show. Of a progress bar's redraws, the last one stays."""
+    lines = data.decode("utf-8", "replace").removesuffix("\n").split("\n")
+    shown = (printable(line.rstrip("\r").rpartition("\r")[2]) for line in lines)
+    return [line if len(line) <= width else line[:width] + " [...]" for line in shown]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,0 +1,42 @@
+"""The agent as it travels: a short command that reads the rest from standard input."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from importlib import resources
+
+NO_PYTHON = "muster-no-python"
+OLD_PYTHON = "muster-old-python"
+
+# No single quote, backslash, `!` or newline, so that csh and fish pass it on as bash does.
+_LOADER = (
+    f'import sys,zlib;sys.version_info<(3,6) and sys.exit("{OLD_PYTHON}");'
+    "r=sys.stdin.buffer;exec(zlib.decompress(r.read(int(r.readline()))))"
+)
+# -I and -S keep the user's PYTHONPATH and packages out of the agent, and make it start faster.
+_FIND_PYTHON = (
+    'for p in "$@"; do case $p in "~/"*) p=$HOME${p#?};; esac; '
+    'command -v "$p" >/dev/null && exec "$p" -ISc "$0" muster-agent; done; '
+    f"echo {NO_PYTHON} >&2; exit 127"
+)
+# RHEL 8 without the python3 package has only the second.
+_PYTHONS = ("python3", "/usr/libexec/platform-python")
+
+
+def command(python: str | None = None) -> list[str]:
+    """The argv that starts the agent on a node."""
+    return ["sh", "-c", _FIND_PYTHON, _LOADER, *([python] if python else _PYTHONS)]
+
+
+@functools.cache
+def payload() -> bytes:
+    """What that command must be sent first."""
+    sources = {
+        file.name.removesuffix(".py"): file.read_text("utf-8")
+        for file in resources.files("muster.agent").iterdir()
+        if file.name.endswith(".py")
+    }
+    program = f"{sources.pop('boot')}\nboot({sources!a})\n"
+    packed = zlib.compress(program.encode())
+    return b"%d\n%s" % (len(packed), packed)

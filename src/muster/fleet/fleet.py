@@ -1,0 +1,99 @@
+"""The nodes of one cluster, connected when they are first needed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import resource
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from muster.core.cluster import Cluster, Host
+from muster.core.errors import HostError
+from muster.fleet.local import LocalTransport
+from muster.fleet.node import Node
+from muster.fleet.ssh import SshTransport
+from muster.fleet.transport import Transport
+
+T = TypeVar("T")
+
+_LOGINS_AT_ONCE = 64
+
+
+class Fleet:
+    """Use it with `async with`: leaving the block ends the agents, and all that they started."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        lease: float = 60.0,
+        note: Callable[[str], None] = lambda message: None,
+        transport: Transport | None = None,
+    ) -> None:
+        self.cluster = cluster
+        self._lease = lease
+        self._local = transport or LocalTransport(cluster.hosts)
+        self._remote = transport or SshTransport(cluster.ssh, lease, note)
+        self._nodes: dict[str, Node] = {}
+        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
+        _allow_open_files(4 * len(cluster.hosts) + 256)
+
+    async def __aenter__(self) -> Fleet:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(node.close() for node in self._nodes.values()))
+
+    async def connect(self, host: Host) -> Node:
+        """The host's node, with a new agent if the last one was lost. Raises HostError."""
+        if node := self._nodes.get(host.name):
+            if not node.lost:
+                return node
+            await node.close()
+        async with self._logins:
+            transport = self._local if host.local else self._remote
+            node = self._nodes[host.name] = await transport.open(host)
+        if pids := (node.hello.result() or {}).get("unkillable"):
+            await node.close()
+            raise unkillable(host.name, pids)
+        await node.begin(self._lease)
+        return node
+
+
+def unkillable(host: str, pids: Iterable[int]) -> HostError:
+    return HostError(
+        host,
+        f"has processes of an earlier job that cannot be killed ({', '.join(map(str, pids))})",
+        "They are stuck in a driver or on a dead mount. The host probably needs a reboot.",
+        "environment",
+    )
+
+
+async def fan_out(calls: Iterable[Awaitable[T]]) -> list[T | HostError]:
+    """Await all of `calls` at once. One host's error is its result, and disturbs no other."""
+
+    async def guarded(call: Awaitable[T]) -> T | HostError:
+        try:
+            return await call
+        except HostError as error:
+            return error
+
+    return await asyncio.gather(*map(guarded, calls))
+
+
+async def on_all(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Await all of `calls` at once, and then raise the first host's error, if there is one."""
+    results = []
+    for result in await fan_out(calls):
+        if isinstance(result, HostError):
+            raise result
+        results.append(result)
+    return results
+
+
+def _allow_open_files(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < needed:
+        with contextlib.suppress(ValueError, OSError):
+            allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

@@ -1,0 +1,159 @@
+"""The controller's end of one agent: calls, events and the lease."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from muster.agent import wire
+from muster.core.cluster import Host
+from muster.core.codec import from_plain
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.core.text import screen_lines
+
+
+@dataclass(frozen=True)
+class Address:
+    interface: str
+    address: str
+    prefix: int = 0
+    mbit_s: int = 0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `agent.facts.gather` found."""
+
+    hostname: str = ""
+    home: str = "~"
+    system: str = ""
+    kernel: str = ""
+    python: str = ""
+    vendor: str = ""
+    accelerators: int = 0
+    driver: str = ""
+    addresses: tuple[Address, ...] = ()
+    ssh_address: str = ""  # the node's own address on the connection that we came in through
+    bash: bool = True
+
+
+class Link(Protocol):
+    """A stream of bytes to an agent. Its maker sends the other direction to `Node.receive`."""
+
+    errors: bytes
+
+    def write(self, data: bytes) -> None: ...
+
+    async def finish(self, patience: float) -> int: ...
+
+
+class CallError(HostError):
+    """The agent is well, but the node's operating system refused."""
+
+    def __init__(self, host: str, text: str, number: int | None) -> None:
+        full = number in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Free some space, or set `storage`." if full else ""
+        super().__init__(host, f"says: {text}", advice, "disk-full" if full else "environment")
+        self.errno = number
+
+
+class Node:
+    link: Link
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.name = host.name
+        self.facts = Facts()
+        self.lost: HostError | None = None
+        self.silent = False  # lost by silence: its ranks may run until their own lease ends
+        # Gets each event of the agent's, and {"event": "lost"} at the end.
+        self.on_event: Callable[[wire.Header, bytes], None] = lambda header, payload: None
+        self.decoder = wire.Decoder()
+        self._loop = asyncio.get_running_loop()
+        self.hello: asyncio.Future[wire.Header | None] = self._loop.create_future()
+        self._calls: dict[int, asyncio.Future[Any]] = {}
+        self._ids = itertools.count()
+        self._silence = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def begin(self, lease: float) -> None:
+        """After the hello: start the lease and learn the node's facts."""
+        self._renew(lease)
+        self.facts = from_plain(Facts, await self.call("facts.gather"))
+
+    async def call(self, function: str, data: bytes | None = None, **arguments: Any) -> Any:
+        """Call `module.function` of the agent. Raises HostError."""
+        if self.lost:
+            raise self.lost
+        number = next(self._ids)
+        reply = self._calls[number] = self._loop.create_future()
+        header = {"call": function, "id": number, "arguments": arguments, "data": data is not None}
+        self._send(header, data or b"")
+        try:
+            return await reply
+        finally:
+            del self._calls[number]
+
+    def receive(self, data: bytes) -> None:
+        """Bytes from the agent; none means that the link has ended."""
+        if not data:
+            said = [line for line in screen_lines(self.link.errors, 200) if line.strip()]
+            detail = f" ({said[-1]})" if said else ""
+            advice = "Check that the host is up, and that nothing there ended Muster's agent."
+            self._lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
+        self._silence = 0
+        for header, payload in self.decoder.feed(data):
+            if "event" not in header:
+                self._settle(header, payload)
+            elif header["event"] == "hello" and not self.hello.done():
+                self.hello.set_result(header)
+            elif header["event"] != "alive" and not self.lost:
+                self.on_event(header, payload)
+
+    async def close(self, patience: float = 5.0) -> int:
+        """End the agent, which ends whatever it still runs. Returns the link's exit status."""
+        self._lose(HostError(self.name, "is no longer connected"))
+        return await self.link.finish(0 if self.silent else patience)
+
+    def _send(self, header: wire.Header, payload: bytes = b"") -> None:
+        self.link.write(b"".join(wire.encode(header, payload)))
+
+    def _settle(self, header: wire.Header, payload: bytes) -> None:
+        reply = self._calls.get(header["id"])
+        if reply is None or reply.done():
+            return
+        if "error" in header:
+            reply.set_exception(CallError(self.name, header["error"], header["errno"]))
+        else:
+            reply.set_result(header.get("result", payload))
+
+    def _renew(self, lease: float) -> None:
+        # Silence is counted in renewals that went unanswered and not by the clock, so that a
+        # controller that was itself held up does not blame its hosts.
+        if self._silence >= lease:
+            self.silent = True
+            advice = "Check the host and the network. `host_timeout` sets how long Muster waits."
+            self._lose(HostError(self.name, f"was silent for {format_duration(lease)}", advice))
+            return
+        interval = min(2.0, lease / 8)
+        self._silence += interval
+        self._send({"lease": lease})
+        self._timer = self._loop.call_later(interval, self._renew, lease)
+
+    def _lose(self, error: HostError) -> None:
+        if self.lost:
+            return
+        self.lost = error
+        if self._timer:
+            self._timer.cancel()
+        if not self.hello.done():
+            self.hello.set_result(None)
+        for reply in self._calls.values():
+            if not reply.done():
+                reply.set_exception(error)
+        self.on_event({"event": "lost"}, b"")

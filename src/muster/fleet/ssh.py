@@ -1,0 +1,146 @@
+"""Nodes reached through the system's OpenSSH, so that the user's own configuration applies."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+import random
+import re
+import shlex
+import shutil
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.core.cluster import Host, Ssh
+from muster.core.errors import HostError, MusterError
+from muster.fleet import bundle
+from muster.fleet.node import Node
+from muster.fleet.pipes import capture
+from muster.fleet.ssh_errors import explain, was_dropped
+from muster.fleet.transport import NoHello, start_agent
+
+CONNECT_TIMEOUT = 10
+_LOGIN_TIMEOUT = 50  # login scripts on a busy shared file system are slow
+_REUSE_TIMEOUT = 8
+_KEEPALIVE = 30
+# What a user's interactive settings would do to a stream of frames, or to many connections at once.
+_FIXED = ("BatchMode=yes", "RequestTTY=no", "ClearAllForwardings=yes", "ForwardX11=no")
+
+
+@dataclass(frozen=True)
+class Route:
+    """How to call ssh for one host."""
+
+    options: tuple[str, ...]
+    target: str
+    settings: dict[str, str]  # the effective configuration, as `ssh -G` prints it
+    socket: Path | None  # of our own shared connection
+
+    def argv(self, command: str) -> list[str]:
+        return ["ssh", *self.options, "--", self.target, command]
+
+
+class SshTransport:
+    def __init__(self, ssh: Ssh, lease: float, note: Callable[[str], None]) -> None:
+        self._ssh = ssh
+        self._lease = lease
+        self._note = note
+        self._routes: dict[Host, Route] = {}
+
+    async def open(self, host: Host) -> Node:
+        route = await self.route(host)
+        argv = route.argv("exec " + shlex.join(bundle.command(self._ssh.python)))
+        if route.socket and route.socket.exists():
+            # A master whose host has died still accepts commands, and ignores ConnectTimeout.
+            try:
+                return await start_agent(host, argv, _REUSE_TIMEOUT)
+            except NoHello as silence:
+                if silence.status not in (None, 255):
+                    raise silence.on_node(host.name, self._ssh.python) from None
+                await self.retire(host)
+        given = route.settings.get("connecttimeout", "")
+        deadline = (int(given) if given.isdigit() else CONNECT_TIMEOUT) + _LOGIN_TIMEOUT
+        tries = 0
+        while True:
+            try:
+                node = await start_agent(host, argv, deadline)
+            except NoHello as silence:
+                tries += 1
+                if tries > 4 or not was_dropped(silence):
+                    raise explain(host, route.settings, silence, self._ssh.python) from None
+                await asyncio.sleep(random.uniform(0.1, 0.3) * 2**tries)
+            else:
+                if re.search(rb"Permanently added", node.link.errors) and _keeps_keys(route):
+                    self._note(f"{host.name}: first contact; its host key is now in known_hosts.")
+                return node
+
+    async def retire(self, host: Host) -> None:
+        """Make the next command log in afresh. Commands that use the old connection go on."""
+        route = await self.route(host)
+        if route.socket:
+            await capture(["ssh", *route.options, "-O", "stop", "--", route.target], 5)
+            route.socket.unlink(missing_ok=True)
+
+    async def route(self, host: Host) -> Route:
+        if host not in self._routes:
+            self._routes[host] = await self._find_route(host)
+        return self._routes[host]
+
+    async def _find_route(self, host: Host) -> Route:
+        if not shutil.which("ssh"):
+            raise MusterError("there is no ssh on this machine's PATH. Install the OpenSSH client.")
+        chosen = self._chosen(host)
+        status, text, errors = await capture(["ssh", *chosen, "-G", "--", host.target], 30)
+        if status:
+            problem = f"has ssh settings that ssh refuses: {NoHello(status, errors).last_words}"
+            raise HostError(host.name, problem, "Check `ssh:` and ~/.ssh/config.", "environment")
+        settings = {key: value for key, _, value in (s.partition(" ") for s in text.splitlines())}
+
+        # ssh takes the first value that it finds for each option.
+        # Keepalives must outlast the lease, or ssh would end a job that is only briefly cut off.
+        patience = max(10, int(self._lease / _KEEPALIVE) + 3)
+        extra = [f"ServerAliveInterval={_KEEPALIVE}", f"ServerAliveCountMax={patience}"]
+        if "remotecommand" in settings:
+            extra.append("RemoteCommand=none")
+        if settings.get("connecttimeout", "none") == "none":
+            extra.append(f"ConnectTimeout={CONNECT_TIMEOUT}")
+        if settings.get("stricthostkeychecking") == "ask":
+            extra.append("StrictHostKeyChecking=accept-new")  # a changed key is still refused
+        socket = None
+        # The user's own shared connection may hold a login that took a second factor.
+        if "controlpath" not in settings and (folder := _socket_folder()):
+            # Named by all the settings, because ssh's own %C leaves out the jump host.
+            socket = folder / hashlib.sha256(f"{text}{extra}".encode()).hexdigest()[:24]
+            extra += ["ControlMaster=auto", f"ControlPath={socket}", "ControlPersist=10m"]
+        options = (*(f"-o{o}" for o in _FIXED), *chosen, *(f"-o{o}" for o in extra))
+        return Route(options, host.target, settings, socket)
+
+    def _chosen(self, host: Host) -> list[str]:
+        ssh = self._ssh
+        flags = {
+            "-l": host.user or ssh.user,
+            "-p": host.port or ssh.port,
+            "-i": ssh.key,
+            "-J": ssh.jump,
+        }
+        words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
+        return words + [f"-o{option}" for option in ssh.options]
+
+
+def _keeps_keys(route: Route) -> bool:
+    return route.settings.get("userknownhostsfile") != "/dev/null"
+
+
+def _socket_folder() -> Path | None:
+    """Short, because a socket's path is limited, and not in a home folder, which may be on NFS."""
+    folder = Path(f"/tmp/muster-ssh-{os.getuid()}")
+    try:
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
+    return folder if private and status.st_uid == os.getuid() else None
