@@ -1,0 +1,1 @@
+"""Cluster and experiment files, templates and sweeps, resolved into a Manifest."""

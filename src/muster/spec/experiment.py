@@ -1,0 +1,146 @@
+"""An experiment file, checked and resolved into a Manifest."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from muster.core.environment import redact
+from muster.core.errors import InputError, suggest
+from muster.core.manifest import Manifest, Run
+from muster.core.measures import Expect
+from muster.spec import yamlfile
+from muster.spec.cluster import HostChoice, LoadedCluster, load_cluster
+from muster.spec.environment import EnvironmentBuilder, active_environment
+from muster.spec.fields import validate, where_is
+from muster.spec.keys import ExperimentKeys
+from muster.spec.measures import build_expect
+from muster.spec.runs import Variant
+from muster.spec.sweep import MAX_RUNS
+from muster.spec.values import current_folder
+from muster.spec.variants import SHAPE, split_variants
+
+
+class Experiment:
+    """Raises InputError for anything that is wrong with the files. Touches no host."""
+
+    def __init__(
+        self, path: Path, choice: HostChoice | None = None, settings: Sequence[str] = ()
+    ) -> None:
+        self._path = Path(os.path.normpath(current_folder() / path))
+        self._settings = tuple(settings)
+        self._builder = EnvironmentBuilder()
+        self._clusters: list[LoadedCluster] = []
+        self._variants: list[Variant] = []
+
+        tree = yamlfile.load_file(path, "experiment file")
+        self._top = next((key.where for key in tree), str(path))
+        self._tree = tree
+        trees, self._new_params = split_variants(tree, settings)
+        declared: list[Any] = []
+        for name, one in trees.items():
+            yamlfile.refuse_unfilled(one)
+            keys = validate(
+                ExperimentKeys, one, self._where("variants", name) if name else self._top
+            )
+            cluster = None if (choice and choice.cluster) else keys.cluster
+            if cluster not in declared:
+                declared.append(cluster)
+                self._clusters.append(load_cluster(choice or HostChoice(), self._builder, cluster))
+            index = declared.index(cluster)
+            variant = Variant(name, keys, self._clusters[index], index, self._path.parent)
+            self._variants.append(variant)
+        if (size := sum(variant.size for variant in self._variants)) > MAX_RUNS:
+            message = f"this makes {size:,} runs, and the limit is {MAX_RUNS:,}. Split the sweep."
+            raise InputError(message, self._where("sweep" if "sweep" in tree else "repeat"))
+
+        self._keys = self._variants[0].keys  # for what holds for all variants
+        columns = [column for variant in self._variants for column in variant.columns]
+        self._swept = tuple(dict.fromkeys(columns if "" in trees else ["variant", *columns]))
+        self._expect = self._read_expect()
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The values behind the Manifest's secret variables, once it has been resolved."""
+        return self._builder.secrets
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._builder.warnings)
+
+    def resolve(self, accelerators: Sequence[int] = ()) -> Manifest:
+        """`accelerators` is the number on each node, for each cluster. Until the nodes have been
+        asked, a file is good if it is good for any usual number: its `nodes` or its `exclude` may
+        depend on `ranks_per_node`."""
+        if accelerators:
+            return self._resolve(tuple(accelerators))
+        try:
+            return self._resolve((0,) * len(self._clusters))
+        except InputError:
+            if any(variant.keys.ranks_per_node is None for variant in self._variants):
+                for guess in (8, 4, 2):
+                    with contextlib.suppress(InputError):
+                        return self._resolve((guess,) * len(self._clusters))
+            raise
+
+    def _resolve(self, counts: tuple[int, ...]) -> Manifest:
+        runs = [
+            run
+            for variant in self._variants
+            for run in variant.runs(self._swept, counts[variant.index], self._builder)
+        ]
+        self._check(runs)
+        inputs = [self._path, *(file for cluster in self._clusters for file in cluster.files)]
+        if self._keys.expect and self._keys.expect.reference:
+            inputs.append(self._keys.expect.reference.local_path())
+        return Manifest(
+            name=self._keys.name or self._path.stem,
+            source=str(self._path),
+            clusters=tuple(loaded.cluster for loaded in self._clusters),
+            runs=tuple(runs),
+            settings=self._recordable_settings(),
+            inputs=tuple(map(str, inputs)),
+            active=active_environment(),
+            accelerators=counts,
+            expect=self._expect,
+            allow_failure=tuple(self._keys.allow_failure),
+            host_timeout=self._keys.host_timeout,
+            reuse=self._keys.reuse,
+        )
+
+    def _read_expect(self) -> Expect | None:
+        if not self._keys.expect:
+            return None
+        constants = [str(name) for variant in self._variants for name in variant.keys.params]
+        names = list(dict.fromkeys([*self._swept, *constants, *SHAPE, "world_size"]))
+        return build_expect(self._keys.expect, names, self._where("expect"))
+
+    def _recordable_settings(self) -> tuple[str, ...]:
+        return tuple(redact(setting, self.secrets.values()) for setting in self._settings)
+
+    def _check(self, runs: list[Run]) -> None:
+        if not runs:
+            raise InputError("`exclude` leaves no run. Loosen it.", self._where("exclude"))
+        if len({run.id for run in runs}) < len(runs):
+            message = (
+                "two points of the sweep make the same run. Remove one; `repeat` repeats runs."
+            )
+            raise InputError(message, self._where("sweep"))
+        used = {name for variant in self._variants for name in variant.used}
+        for name in self._new_params:
+            if name not in used:
+                hint = suggest(name, {key for run in runs for key in run.params} - {name})
+                if name in ExperimentKeys.model_fields:
+                    hint = f"For the key of the file, write --set .{name}=VALUE."
+                raise InputError(f'the experiment has no parameter "{name}". {hint}', name.where)
+        for variant in self._variants:
+            for axis in variant.axes:
+                if len(axis.choices) > 1 and used.isdisjoint({axis.name, *axis.columns}):
+                    message = f'no placeholder uses "{axis.name}", so its runs do the same thing.'
+                    self._builder.warnings[f"{axis.name.where}: {message}"] = None
+
+    def _where(self, *path: str) -> str:
+        return where_is(self._tree, list(path), self._top)

@@ -1,0 +1,59 @@
+"""The keys of experiment.yaml."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from muster.core.durations import parse_duration
+from muster.core.errors import suggest
+from muster.core.manifest import Launcher
+from muster.core.record import CAUSES
+from muster.spec.environment import EnvironmentKeys
+from muster.spec.fields import Count, Line, Many, parsed_by
+from muster.spec.measures import ExpectSection, Metrics, RunFile
+from muster.spec.sweep import check_name
+from muster.spec.values import Text
+
+
+def _folder_name(text: Text) -> str:
+    if re.search(r"[/\x00-\x1f]", text) or text.strip() in ("", ".", "..") or len(text) > 100:
+        raise ValueError(f'"{text}" cannot name a folder. Keep it short, and leave out any "/".')
+    return str(text)
+
+
+def _cause(text: Text) -> str:
+    if text not in CAUSES:
+        raise ValueError(f'"{text}" is not a cause. {suggest(text, CAUSES)}')
+    return str(text)
+
+
+def _host_timeout(text: Text) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise ValueError("no network is that steady. Give 1s or more.")
+    return seconds
+
+
+Name = Annotated[Text, parsed_by(check_name)]
+
+
+class ExperimentKeys(EnvironmentKeys):
+    name: Annotated[str, parsed_by(_folder_name)] | None = None
+    cluster: Any = None
+    nodes: Line | None = None
+    ranks_per_node: Line | None = None
+    launcher: Launcher | None = None
+    workdir: Line | None = None
+    run: Line
+    params: dict[Name, Any] = {}
+    sweep: dict[Name, Any] = {}
+    variants: Any = None  # applied before these keys are checked
+    exclude: Many[Line] = []
+    repeat: Count = 1
+    metrics: Metrics = {}
+    collect: Many[RunFile] = []
+    expect: ExpectSection | None = None
+    allow_failure: Many[Annotated[str, parsed_by(_cause)]] = []
+    timeout: Line | None = None
+    host_timeout: Annotated[float, parsed_by(_host_timeout)] = 60.0
+    reuse: bool = True

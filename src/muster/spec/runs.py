@@ -1,0 +1,194 @@
+"""One variant's keys, resolved into its runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from muster.agent.facts import VISIBLE_DEVICES, listed_devices
+from muster.core.codec import digest
+from muster.core.durations import parse_duration
+from muster.core.environment import Environment
+from muster.core.errors import InputError
+from muster.core.manifest import Run
+from muster.core.shell import slot
+from muster.core.text import count
+from muster.spec import sweep
+from muster.spec.cluster import LoadedCluster
+from muster.spec.environment import EnvironmentBuilder
+from muster.spec.fields import whole_number
+from muster.spec.keys import ExperimentKeys
+from muster.spec.launchers import refuse_own_launcher
+from muster.spec.measures import build_metrics
+from muster.spec.templates import Scope, evaluate, render_shell, render_text, render_value
+from muster.spec.values import Text, as_data, as_text
+from muster.spec.variants import SHAPE
+
+T = TypeVar("T")
+
+_MAX_RANKS_PER_NODE = 4096
+_DEVICE_VARIABLES = frozenset(name for names in VISIBLE_DEVICES.values() for name in names)
+
+
+class Variant:
+    def __init__(
+        self, name: str, keys: ExperimentKeys, cluster: LoadedCluster, index: int, folder: Path
+    ) -> None:
+        self.name = name
+        self.keys = keys
+        self.cluster = cluster
+        self.index = index  # of the cluster, in the Manifest
+        self.axes = sweep.read_axes(keys.sweep)
+        self.used: set[str] = set()  # the names that placeholders have asked for
+        self._folder = folder
+        self._metrics = build_metrics(keys.metrics)
+        self.columns = [column for axis in self.axes for column in axis.columns]
+        for key in (*keys.params, *keys.sweep):
+            if key in keys.params and key in keys.sweep:
+                raise InputError(f'"{key}" is in both `params` and `sweep`. Keep one.', key.where)
+            if key == "variant" and name:
+                raise InputError('`variants` makes the axis "variant". Rename this.', key.where)
+        if not keys.run.strip():
+            raise InputError("`run` is empty. Give the command to run.", keys.run.where)
+
+    @property
+    def size(self) -> int:
+        """How many runs there are, before any is excluded."""
+        return math.prod(len(axis.choices) for axis in self.axes) * self.keys.repeat
+
+    def runs(
+        self, swept: tuple[str, ...], accelerators: int, builder: EnvironmentBuilder
+    ) -> Iterator[Run]:
+        derived: dict[str, Callable[[Scope], Any]] = {
+            "nodes": lambda scope: self._key("nodes", scope, len(self.cluster.cluster.hosts)),
+            "ranks_per_node": lambda scope: self._ranks_per_node(scope, accelerators),
+            "world_size": lambda scope: self._shape("nodes", scope) * self._shape(SHAPE[1], scope),
+            **{str(n): functools.partial(render_value, t) for n, t in self.keys.params.items()},
+        }
+        fixed: dict[str, Any] = {"run_dir": slot("run_dir"), "hostfile": slot("hostfile")}
+        if self.name:
+            fixed["variant"] = self.name
+        for point in sweep.points(self.axes):
+            for repeat in range(self.keys.repeat):
+                scope = Scope({**fixed, **point, "repeat": repeat}, derived)
+                if not any(_holds(rule, scope) for rule in self.keys.exclude):
+                    given = SHAPE[1] in point or SHAPE[1] in self.keys.params
+                    yield self._run(scope, swept, builder, not (given or self.keys.ranks_per_node))
+                self.used |= scope.used
+
+    def _run(
+        self, scope: Scope, swept: tuple[str, ...], builder: EnvironmentBuilder, automatic: bool
+    ) -> Run:
+        keys, cluster = self.keys, self.cluster.cluster
+        nodes = self._shape("nodes", scope)
+        if nodes > len(cluster.hosts):
+            have = "no cluster is named" if self.cluster.fallback else "the cluster has only"
+            have += "" if self.cluster.fallback else f" {count(len(cluster.hosts), 'host')}"
+            advice = "Lower `nodes`, or name more hosts with `cluster:`, -c or -w."
+            raise InputError(
+                f"{nodes} nodes are wanted, but {have}. {advice}", self._where("nodes")
+            )
+        command = render_shell(keys.run, scope)
+        if keys.launcher is None:
+            refuse_own_launcher(command, keys.run.where)
+        workdir = keys.workdir and keys.workdir.part(render_text(keys.workdir, scope))
+        names = [name for name in dict.fromkeys([*swept, *map(str, keys.params)]) if name in scope]
+        run = Run(
+            id="",
+            command=command,
+            workdir=_node_folder(workdir) if workdir else str(self._folder),
+            launcher=keys.launcher or "torch",
+            nodes=nodes,
+            ranks_per_node=self._shape("ranks_per_node", scope),
+            per_accelerator=automatic and self._listed_devices(scope) is None,
+            cluster=self.index,
+            repeat=scope.get("repeat"),
+            params={name: as_data(scope.get(name)) for name in names},
+            swept=tuple(name for name in swept if name in scope),
+            environment=(builder.build(self.cluster.keys, scope), builder.build(keys, scope)),
+            metrics=self._metrics,
+            collect=tuple(keys.collect),
+            timeout=_parsed(keys.timeout, scope, parse_duration) if keys.timeout else None,
+        )
+        return dataclasses.replace(run, id=_identify(run, cluster.identity, workdir))
+
+    def _key(self, name: str, scope: Scope, default: int) -> Any:
+        text = getattr(self.keys, name)
+        return default if text is None else render_value(text, scope)
+
+    def _ranks_per_node(self, scope: Scope, accelerators: int) -> Any:
+        listed = None if self.keys.ranks_per_node else self._listed_devices(scope)
+        return self._key("ranks_per_node", scope, (accelerators if listed is None else listed) or 1)
+
+    def _listed_devices(self, scope: Scope) -> int | None:
+        """How many accelerators the job sees, if `env` decides that."""
+        for keys in (self.keys, self.cluster.keys):
+            for name, changes in keys.env.items():
+                if name in _DEVICE_VARIABLES and changes and changes[0][0] == "set":
+                    return len(listed_devices(render_text(changes[0][1], scope)))
+        return None
+
+    def _shape(self, name: str, scope: Scope) -> int:
+        most = _MAX_RANKS_PER_NODE if name == "ranks_per_node" else 10**9
+        try:
+            return whole_number(as_text(scope.get(name, self._where(name))), most=most)
+        except ValueError as error:
+            raise InputError(f"{name}: {error}", self._where(name)) from None
+
+    def _where(self, name: str) -> str:
+        places = [axis.name for axis in self.axes if name in axis.columns]
+        places += [key for key in self.keys.params if key == name]
+        place: Text = next(iter(places), getattr(self.keys, name) or self.keys.run)
+        return place.where
+
+
+def _node_folder(text: Text) -> str:
+    return str(text) if text.startswith("\0") else text.node_path()  # NUL begins a slot
+
+
+def _holds(rule: Text, scope: Scope) -> bool:
+    source = rule.strip()
+    if source.startswith("{{") and source.endswith("}}") and source.count("{{") == 1:
+        source = source[2:-2]
+    return bool(evaluate(source, scope, rule.where)[0])
+
+
+def _parsed(text: Text, scope: Scope, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(render_text(text, scope))
+    except ValueError as error:
+        raise InputError(str(error), text.where) from None
+
+
+def _identify(run: Run, cluster: str, workdir: str | None) -> str:
+    """Hash what decides the result. Empty parts are left out, so that a key which a later version
+    adds does not change the ids of the runs that do not use it."""
+    parts = {
+        "command": run.command,
+        "params": run.params,
+        "environment": [_declared(layer) for layer in run.environment],
+        "shape": [run.launcher, run.nodes, run.ranks_per_node],
+        "workdir": workdir,
+        "cluster": cluster,
+        "repeat": run.repeat,
+    }
+    return digest({name: part for name, part in parts.items() if part})[:12]
+
+
+def _declared(layer: Environment) -> dict[str, Any]:
+    changes = [
+        (change.name, change.action, change.value) for change in layer.env if not change.secret
+    ]
+    parts = {
+        "pre_setup": layer.pre_setup,
+        "modules": layer.modules,
+        "conda": layer.conda,
+        "venv": layer.venv,
+        "env": sorted(changes, key=lambda change: change[0]),
+        "setup": layer.setup,
+    }
+    return {name: part for name, part in parts.items() if part}

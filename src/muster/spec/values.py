@@ -1,0 +1,165 @@
+"""Values that print as they were typed, and compute as what they are."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from muster.core.shell import show_slots
+
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]{3})*")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_TRUTH: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    **dict.fromkeys(("null", "~", ""), None),
+}
+
+
+class Text(str):
+    """A scalar exactly as it stands in a file or on the command line, and where that is."""
+
+    source: str = ""
+    line: int = 0
+    folder: Path = Path()  # where its relative paths start
+    quoted: bool = False
+    block: bool = False  # a `|` block, whose lines are the file's
+
+    @classmethod
+    def given(cls, value: str, flag: str) -> Text:
+        """A value from the command line."""
+        text = cls(value)
+        text.source, text.folder = flag, current_folder()
+        return text
+
+    @property
+    def where(self) -> str:
+        return self.where_at(0)
+
+    @property
+    def null(self) -> bool:
+        return not self.quoted and self.lower() in ("null", "~", "")
+
+    def where_at(self, offset: int) -> str:
+        line = self.line + (self.count("\n", 0, offset) if self.block else 0)
+        return f"{self.source}:{line}" if self.line else self.source
+
+    def part(self, value: str) -> Text:
+        """Other text from the same place."""
+        text = Text(value)
+        text.__dict__.update(self.__dict__)
+        return text
+
+    def local_path(self) -> Path:
+        return Path(os.path.normpath(self.folder / os.path.expanduser(self)))
+
+    def node_path(self) -> str:
+        """A path on the nodes, where `~` is left for each node to fill in."""
+        at_home = self == "~" or self.startswith("~/")
+        return os.path.normpath(self if at_home else self.folder / self)
+
+
+def current_folder() -> Path:
+    """The shell's name for it, since the far side of a link may have another name on the nodes."""
+    logical = os.environ.get("PWD", "")
+    if os.path.isabs(logical) and os.path.isdir(logical) and os.path.samefile(logical, "."):
+        return Path(logical)
+    return Path.cwd()
+
+
+class _Typed:
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Int(_Typed, int):
+    def __eq__(self, other: object) -> bool:
+        return self.text == other if isinstance(other, str) else int(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
+class Float(_Typed, float):
+    def __eq__(self, other: object) -> bool:
+        return self.text == other if isinstance(other, str) else float(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__
+
+
+class Word(str):
+    """`no`, `true` or `null`: still that text, but a condition reads it as its author meant."""
+
+    @property
+    def truth(self) -> bool | None:
+        return _TRUTH[self.lower()]
+
+    def __bool__(self) -> bool:
+        return bool(self.truth)
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other if isinstance(other, str) else self.truth is other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def typed(tree: Any) -> Any:
+    """What an expression sees for a piece of a file."""
+    if isinstance(tree, list):
+        return [typed(item) for item in tree]
+    if isinstance(tree, dict):
+        return {str(key): typed(item) for key, item in tree.items()}
+    text = str(tree)
+    if tree.quoted or len(text) > 100:
+        return text
+    number: Int | Float
+    if _INTEGER.fullmatch(text):
+        number = Int(text)
+    elif _FLOAT.fullmatch(text) and math.isfinite(float(text)):
+        number = Float(text)
+    else:
+        return Word(text) if text.lower() in _TRUTH else text
+    number.text = text
+    return number
+
+
+def as_text(value: Any) -> str:
+    """How a single value prints."""
+    if isinstance(value, str | _Typed):
+        return str(value)
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    # 15 digits hide binary noise (0.1 * 3), and let 4096 / 2 stand where an integer must.
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, Word) and value.truth is None)
+
+
+def as_data(value: Any) -> Any:
+    """A value for JSON: a number, or true, false or null, wherever that loses nothing typed."""
+    if isinstance(value, list | tuple):
+        return [as_data(item) for item in value]
+    if isinstance(value, dict):
+        return {as_text(key): as_data(item) for key, item in value.items()}
+    text = as_text(value)
+    if isinstance(value, bool | Word | None):
+        return {"true": True, "false": False, "null": None}.get(text, text)
+    if isinstance(value, int | float):
+        number = int(text) if _INTEGER.fullmatch(text) else float(text)
+        return number if repr(number) == text and abs(number) < math.inf else text
+    return show_slots(text)
