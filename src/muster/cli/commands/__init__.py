@@ -1,0 +1,1 @@
+"""Each module defines one `command`, and imports the rest of Muster only when that runs."""

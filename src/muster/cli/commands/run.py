@@ -1,0 +1,56 @@
+"""`muster run`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from muster.cli.options import PATH, host_options, json_option
+
+
+@click.command("run", short_help="Launch, sweep, measure, compare and report.")
+@click.argument("file", type=PATH)
+@click.option(
+    "--out", type=PATH, metavar="DIR", help="The results folder.  [default: results/NAME]"
+)
+@click.option(
+    "--set",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Change a parameter (size=13b), an axis (seq=4096,8192) or a key (.timeout=3h).",
+)
+@click.option("--dry-run", is_flag=True, help="Show each node's command and environment, and stop.")
+@click.option("--fresh", is_flag=True, help="Run finished runs again; the old results are kept.")
+@host_options
+@json_option
+def command(file: Path, dry_run: bool, as_json: bool, **flags: Any) -> None:
+    """Run the experiment in FILE on its hosts, and check the results.
+
+    The same command again reuses the runs that have finished.
+
+    \b
+    Example:
+      muster run experiment.yaml -w 'gpu[01-04]' --set seq=4096,8192
+
+    Exit status: 0 all is well, 1 a job or host failed, 2 bad input, 3 a figure missed what was
+    expected, 130 interrupted.
+    """
+    from muster import api
+    from muster.cli import previews, summary
+    from muster.cli.progress import progress_view
+
+    if dry_run:
+        with progress_view(live=False) as view:
+            planned = api.dry_run(file, observer=view, **flags)
+        previews.show(planned, as_json)
+        return
+    try:
+        with progress_view() as view:
+            result = api.run(file, observer=view, **flags)
+    except api.Interrupted as interrupt:
+        result = interrupt.result
+    summary.show(result, as_json)
+    sys.exit(result.exit_status)

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def _joined(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    return ",".join(values) if values else None
+
+
+def host_options(function: F) -> F:
+    """Adds the arguments `hosts`, `hostfile`, `cluster` and `exclude`."""
+    many: dict[str, Any] = {"multiple": True, "callback": _joined, "metavar": "HOSTS"}
+    options = (
+        click.option("-w", "--hosts", help="Hosts, as in 'gpu[01-08],192.0.2.12'.", **many),
+        click.option(
+            "--hostfile", type=PATH, metavar="FILE", help="A file with a host on each line."
+        ),
+        click.option("-c", "--cluster", type=PATH, metavar="FILE", help="A cluster file."),
+        click.option("-x", "--exclude", help="Hosts to leave out.", **many),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function

@@ -1,0 +1,75 @@
+"""What --dry-run prints."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator
+
+import click
+
+from muster.cli.output import print_json
+from muster.core.codec import to_plain
+from muster.core.environment import HIDDEN
+from muster.core.job import NodeJob, Process
+from muster.core.text import count, printable
+from muster.experiment.preview import Preview
+from muster.launch.build import PRELUDE, RUN_PRELUDE
+from muster.results.tables import run_document
+
+
+def show(previews: Iterable[Preview], as_json: bool) -> None:
+    if as_json:
+        runs = [
+            run_document(one.record)
+            | {"hosts": [node.host for node in one.job.nodes], "job": to_plain(one.job)}
+            for one in previews
+        ]
+        print_json({"runs": runs})
+        return
+    for one in previews:
+        run = one.record.run
+        shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
+        lines = [f"run {run.label}: {shape}, launcher {run.launcher}; {one.plan.value}"]
+        for node in one.job.nodes:
+            lines += [f"  {node.host}:", *_indented(_node_lines(node), 4)]
+        click.echo(printable("\n".join(lines)) + "\n")
+
+
+def _node_lines(node: NodeJob) -> Iterator[str]:
+    """What all of the node's processes share is said once."""
+    if not node.processes:
+        yield "nothing is started here"
+        return
+    first, last = node.processes[0], node.processes[-1]
+    variables = [_variables(process) for process in node.processes]
+    common = [word for word in variables[0] if all(word in others for others in variables)]
+    yield f"folder: {first.cwd}"
+    yield "environment:"
+    yield from _indented(common)
+    for process, words in zip(node.processes, variables, strict=True):
+        own = [word for word in words if word not in common]
+        yield f"rank {process.rank}: " + " ".join([*own, f"> {process.log}"])
+    yield f"first, as ${PRELUDE}:"
+    shared = last.env[PRELUDE]
+    yield from _indented([shared])
+    if extra := first.env[PRELUDE].removeprefix(shared).strip():
+        yield from _indented([f"{extra}  # rank {first.rank} only"])
+    *shell, script = first.argv
+    yield f"then, under {shlex.join(shell)}:"
+    yield from _indented([script.removeprefix(RUN_PRELUDE).rstrip("\n")])
+
+
+def _variables(process: Process) -> list[str]:
+    words = [
+        f"{name}={shlex.quote(value)}" for name, value in process.env.items() if name != PRELUDE
+    ]
+    words += [f"{name}={HIDDEN}" for name in process.secrets]
+    defaults = process.defaults.items()
+    return words + [
+        f"{name}={shlex.quote(value)}  # unless the node sets it" for name, value in defaults
+    ]
+
+
+def _indented(texts: Iterable[str], depth: int = 2) -> list[str]:
+    return [textwrap.indent(text, " " * depth) for text in texts]

@@ -1,0 +1,31 @@
+"""What is printed when an experiment has ended."""
+
+from __future__ import annotations
+
+import click
+
+from muster.api import Result
+from muster.cli.output import one_line, print_json, print_table, short_path
+from muster.results.tables import format_cell, results_table
+from muster.results.verdict import summary
+
+_MOST_MISSES = 50
+
+
+def show(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_json())
+    elif result.runs:
+        columns, rows = results_table(result.runs)
+        print_table(columns, [[format_cell(cell) for cell in row] for row in rows])
+        click.echo()
+    if result.exit_status == 130:
+        click.echo("Interrupted. The same command goes on from here.", err=True)
+    else:
+        misses = [check for check in result.checks if not check.passed]
+        for check in misses[:_MOST_MISSES]:
+            click.echo(f"Miss: {one_line(str(check))}", err=as_json)
+    if result.runs:
+        click.echo(summary(result.runs, result.checks), err=as_json)
+        click.echo(f"Results: {short_path(result.results_csv)}", err=as_json)
+        click.echo(f"Report:  {short_path(result.report)}", err=as_json)

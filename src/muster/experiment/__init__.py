@@ -1,0 +1,1 @@
+"""The loop: resume, choose hosts, attempt, record."""

@@ -1,0 +1,188 @@
+"""One attempt at one run: place it, supervise it, and bring back what it left."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import json
+import platform
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.core.job import Job, attempt_name
+from muster.core.manifest import Manifest
+from muster.core.observer import Observer
+from muster.core.record import Attempt, Failure, RunRecord, Status
+from muster.core.version import VERSION
+from muster.experiment.pool import Pool, Shortage
+from muster.experiment.storage import Layout, Storage, at_home, plan_layout
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
+from muster.launch.build import PACKAGES_FILE, Placement, Site, build_job
+from muster.launch.diagnosis import diagnose, host_failure
+from muster.launch.fetch import LogFetcher, collect
+from muster.launch.outcome import Outcome
+from muster.launch.supervisor import Supervisor
+from muster.network.variables import network_variables
+from muster.results.store import WORK, Store
+
+_FETCH_AFTER_CANCEL = 2.0
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of an experiment's attempts share."""
+
+    manifest: Manifest
+    secrets: Mapping[str, str]
+    store: Store
+    storage: Storage
+    observer: Observer
+
+
+class AttemptRunner:
+    def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
+        self._context = context
+        self._pool = pool
+        self._record = record
+        self._run = record.run
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._attempt = Attempt(len(record.attempts), started=now)
+        self._nodes: list[Node] = []
+
+    async def run(self) -> None:
+        """Leaves the result in the record. Being cancelled gives the status `cancelled`."""
+        record, attempt = self._record, self._attempt
+        record.attempts.append(attempt)
+        began = time.monotonic()
+        try:
+            attempt.status, attempt.failure = await self._try()
+        except Shortage as shortage:
+            attempt.status, attempt.failure = "failed", _shortage_failure(shortage)
+        except HostError as error:
+            attempt.status, attempt.failure = "failed", host_failure(error)
+        except asyncio.CancelledError:
+            attempt.status = "cancelled"
+        attempt.seconds = round(time.monotonic() - began, 3)
+        record.status, record.failure = attempt.status, attempt.failure
+
+    async def _try(self) -> tuple[Status, Failure | None]:
+        context, record = self._context, self._record
+        self._nodes = await self._pool.take(self._run)
+        self._attempt.hosts = [node.host for node in self._nodes]
+        layout, placement = await self._place()
+        try:
+            job = build_job(self._run, placement, context.manifest.active)
+        except ValueError as error:
+            raise HostError(
+                self._nodes[0].name, "has an awkward path", str(error), "environment"
+            ) from None
+        self._attempt.master = f"{placement.address}:{placement.port}"
+        record.status, record.run_dir = "running", placement.sites[0].run_dir
+        record.versions = self._versions()
+        await asyncio.to_thread(context.store.save, record)
+        context.observer.started(record)
+
+        outcome = await self._supervise(job, layout, placement)
+        self._attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
+        if outcome.cancelled:
+            return "cancelled", None
+        if outcome.timed_out:
+            message = (
+                f"the run was ended at its timeout of {format_duration(self._run.timeout or 0)}."
+            )
+            return "timeout", Failure(
+                "timeout", message, "Raise `timeout`, if it only needs longer."
+            )
+        failure = diagnose(outcome, context.secrets.values())
+        if failure and failure.rank is not None:
+            log = context.store.log(record.id, self._attempt.number, failure.rank)
+            failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
+        return "failed" if failure else "ok", failure
+
+    async def _place(self) -> tuple[Layout, Placement]:
+        nodes, cluster, storage = self._nodes, self._pool.fleet.cluster, self._context.storage
+        sharing = await storage.sharing(nodes)
+        layout = plan_layout(
+            self._record, self._attempt.number, cluster, self._context.store, sharing
+        )
+        await storage.send_workloads(nodes, layout.workloads)
+        meeting = await self._pool.rendezvous(nodes, required=self._run.launcher == "torch")
+        sites = tuple(
+            Site(
+                host=node.host,
+                run_dir=at_home(layout.run_dir, node.facts.home),
+                attempt_dir=at_home(layout.attempt_dir, node.facts.home),
+                workloads=at_home(layout.workloads, node.facts.home),
+                network=network_variables(interface, node.facts, cluster.network),
+                bash=node.facts.bash,
+            )
+            for node, interface in zip(nodes, meeting.interfaces, strict=True)
+        )
+        port = str(await nodes[0].call("net.free_port"))
+        declared = cluster.network.declared
+        return layout, Placement(sites, meeting.address, port, self._attempt.number, declared)
+
+    async def _supervise(self, job: Job, layout: Layout, placement: Placement) -> Outcome:
+        context = self._context
+        folder = context.store.folder(self._record.id) / attempt_name(self._attempt.number)
+        folder.mkdir(exist_ok=True)
+        logs = None if layout.logs_in_place else LogFetcher(job, folder)
+        supervisor = Supervisor(
+            job,
+            self._nodes,
+            context.secrets,
+            on_output=functools.partial(context.observer.output, self._record),
+            on_sizes=logs.grew if logs else lambda node, sizes: None,
+            on_lost=self._pool.lost,
+        )
+        outcome = await supervisor.run(self._run.timeout)
+        for error in outcome.unkillable:
+            self._pool.withhold(error)
+            context.observer.note(f"Warning: {error}")
+        try:
+            patience = _FETCH_AFTER_CANCEL if outcome.cancelled else None
+            await asyncio.wait_for(self._bring_back(logs, layout, placement), patience)
+        except HostError as error:
+            outcome.host_errors.append(error)
+        except asyncio.TimeoutError:
+            context.observer.note(f"The rest of the logs is on the nodes, in {layout.attempt_dir}.")
+        return outcome
+
+    async def _bring_back(
+        self, logs: LogFetcher | None, layout: Layout, placement: Placement
+    ) -> None:
+        await self._pool.settle()
+        with contextlib.suppress(HostError, ValueError):  # the job may have no Python
+            path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
+            self._record.versions["job"] = json.loads(
+                await self._nodes[0].call("files.read", path=path)
+            )
+        patterns = [*self._run.collect, *(m.file for m in self._run.metrics if m.file)]
+        sites = zip(self._nodes, placement.sites, strict=True)
+        folders = {node: site.run_dir for node, site in sites if not node.lost}
+        target = self._context.store.folder(self._record.id) / WORK
+        work = [logs.finish()] if logs else []
+        if patterns and not layout.files_in_place:
+            work.append(collect(folders, patterns, target))
+        await on_all(work)
+
+    def _versions(self) -> dict[str, Any]:
+        names = ("system", "kernel", "python", "vendor", "accelerators", "driver")
+        nodes = {n.name: {name: getattr(n.facts, name) for name in names} for n in self._nodes}
+        return {"muster": VERSION, "python": platform.python_version(), "nodes": nodes}
+
+
+def _shortage_failure(shortage: Shortage) -> Failure:
+    first, *others = shortage.errors
+    lines = [f"Also: {error}" for error in others[:20]]
+    if len(others) > len(lines):
+        lines.append(f"And {len(others) - len(lines):,} more hosts.")
+    return dataclasses.replace(host_failure(first), lines=tuple(lines))

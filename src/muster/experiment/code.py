@@ -1,0 +1,110 @@
+"""The state of the user's code, which decides whether a finished run still counts."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from muster.core.codec import digest
+from muster.core.manifest import Manifest, Run
+from muster.core.record import Code
+from muster.launch import workloads
+from muster.results.lock import LOCK_NAME
+
+_SCRIPTS = (".py", ".sh")
+_LARGE = 16 << 20  # a tracked data set is known by its size and time, and not read
+_NOT_CODE = frozenset({LOCK_NAME, "pyvenv.cfg", "conda-meta"})  # what marks such a folder
+
+
+class CodeReader:
+    """Code is what git tracks, and the folder's .py and .sh files that git does not know yet.
+    The files that describe the experiment are left out: what matters in them is in the run's id."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._folder = Path(manifest.source).parent
+        self._inputs = {os.path.realpath(path) for path in manifest.inputs}
+        self._hashes: dict[tuple[str, int, int, int], str] = {}
+
+    def read(self, run: Run) -> Code:
+        folders = [self._folder]
+        # A `workdir` that is here as well holds the code that really runs.
+        workdir = Path(run.workdir)
+        if workdir.is_absolute() and workdir != self._folder and os.path.isdir(workdir):
+            folders.append(workdir)
+        files = [self._contents(folder.resolve()) for folder in folders]
+        built_in = workloads.archive_name() if run.uses_workloads else ""
+        status = _git(
+            folders[-1], "status", "--porcelain=v2", "--branch", "-uno", "--no-ahead-behind"
+        )
+        lines = status.splitlines() if status else []
+        commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), None)
+        return Code(
+            digest=digest([files, built_in])[:16],
+            commit=None if commit == "(initial)" else commit,
+            dirty=None if status is None else any(not line.startswith("#") for line in lines),
+        )
+
+    def _contents(self, folder: Path) -> dict[str, str]:
+        results: dict[str, bool] = {}
+
+        def in_results(path: str) -> bool:
+            parent = os.path.dirname(path)
+            if parent not in results:
+                above = parent != path and not folder.is_relative_to(parent)
+                marked = any(os.path.exists(os.path.join(parent, mark)) for mark in _NOT_CODE)
+                results[parent] = above and (marked or in_results(parent))
+            return results[parent]
+
+        paths = (os.path.normpath(folder / name) for name in _code_files(folder))
+        return {
+            os.path.relpath(path, folder): content
+            for path in paths
+            if path not in self._inputs and not in_results(path) and (content := self._hash(path))
+        }
+
+    def _hash(self, path: str) -> str:
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):
+                return ""
+            if status.st_size > _LARGE:
+                return f"{status.st_size} {status.st_mtime_ns}"
+            key = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if key not in self._hashes:
+                self._hashes[key] = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+            return self._hashes[key]
+        except OSError:
+            return ""
+
+
+def _code_files(folder: Path) -> Iterator[str]:
+    tracked = _git(folder, "ls-files", "-z", "--recurse-submodules", "--", ":/")
+    if tracked is not None:
+        yield from filter(None, tracked.split("\0"))
+        if _git(folder, "check-ignore", "-q", ".") is None:
+            patterns = [f"*{suffix}" for suffix in _SCRIPTS]
+            new = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns)
+            yield from filter(None, (new or "").split("\0"))
+            return
+    for parent, folders, names in os.walk(folder):
+        if parent != str(folder) and not _NOT_CODE.isdisjoint([*names, *folders]):
+            folders.clear()
+            continue
+        folders[:] = [
+            name for name in folders if not name.startswith(".") and name != "node_modules"
+        ]
+        yield from (os.path.join(parent, name) for name in names if name.endswith(_SCRIPTS))
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """What git prints, or None if it fails or is not there."""
+    argv = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        done = subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    except OSError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -1,0 +1,61 @@
+"""The Jobs that an experiment would start, worked out without touching a host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from muster.core.errors import InputError
+from muster.core.job import Job
+from muster.core.manifest import Manifest
+from muster.core.record import RunRecord
+from muster.experiment.code import CodeReader
+from muster.experiment.resume import Plan, survey
+from muster.experiment.storage import plan_layout
+from muster.fleet.local import local_accelerators
+from muster.fleet.node import Facts
+from muster.launch.build import Placement, Site, build_job
+from muster.network.variables import network_variables
+from muster.results.store import Store
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What is settled only at the start stands in angle brackets, as in `<free port>`."""
+
+    record: RunRecord
+    plan: Plan
+    job: Job
+
+
+def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
+    """The true number for local nodes, and the Manifest's assumption for the others."""
+    return tuple(
+        local_accelerators(cluster.hosts) if cluster.hosts[0].local else assumed
+        for cluster, assumed in zip(manifest.clusters, manifest.accelerators, strict=True)
+    )
+
+
+def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
+    """It takes the nodes to share the results folder, unless the cluster has `storage`."""
+    for record, plan in survey(manifest, store, CodeReader(manifest), fresh):
+        run, attempt = record.run, len(record.attempts)
+        cluster = manifest.clusters[run.cluster]
+        hosts, network = cluster.hosts[: run.nodes], cluster.network
+        alone = (hosts[0].local or len(hosts) == 1) and not (network.interface or hosts[0].address)
+        if not record.attempts:
+            record.folder = f"{manifest.name}/{run.id}-XXXXXX"
+        layout = plan_layout(record, attempt, cluster, store, "own")
+        variables = network_variables(
+            network.interface or ("lo" if alone else "<interface>"), Facts(), network
+        )
+        sites = tuple(
+            Site(host, layout.run_dir, layout.attempt_dir, layout.workloads, variables)
+            for host in hosts
+        )
+        address = "127.0.0.1" if alone else hosts[0].address or "<first node's address>"
+        placement = Placement(sites, address, "<free port>", attempt, network.declared)
+        try:
+            yield Preview(record, plan, build_job(run, placement, manifest.active))
+        except ValueError as error:
+            raise InputError(str(error), manifest.source) from None

@@ -1,0 +1,57 @@
+"""What to do with a run, given what the results folder already holds of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from enum import Enum
+
+from muster.core.manifest import Manifest, Run
+from muster.core.record import RunRecord
+from muster.experiment.code import CodeReader
+from muster.results.store import Store
+
+
+class Plan(Enum):
+    NEW = "it has not run yet"
+    REUSE = "it has finished, and is reused"
+    GO_ON = "it is unfinished, and goes on in its folder"
+    CODE_CHANGED = "the code has changed"
+    FRESH = "--fresh or `reuse: false` says so"
+
+
+def survey(
+    manifest: Manifest, store: Store, reader: CodeReader, fresh: bool
+) -> Iterator[tuple[RunRecord, Plan]]:
+    """Each run's record as it stands before the run starts, and its plan. Writes nothing."""
+    digests: dict[tuple[str, bool], str] = {}
+
+    def same_code(run: Run, stored: RunRecord) -> bool:
+        key = run.workdir, run.uses_workloads
+        if key not in digests:
+            digests[key] = reader.read(run).digest
+        return stored.code is not None and stored.code.digest == digests[key]
+
+    for run in manifest.runs:
+        stored = store.load(run.id)
+        if stored is None:
+            plan = Plan.NEW
+        elif fresh or (stored.status == "ok" and not manifest.reuse):
+            plan = Plan.FRESH
+        elif stored.status != "ok":
+            plan = Plan.GO_ON
+        else:
+            plan = Plan.REUSE if same_code(run, stored) else Plan.CODE_CHANGED
+        yield _record_for(run, stored, plan, manifest), plan
+
+
+def _record_for(run: Run, stored: RunRecord | None, plan: Plan, manifest: Manifest) -> RunRecord:
+    if stored is None or plan not in (Plan.REUSE, Plan.GO_ON):
+        return RunRecord(run, folder=f"{manifest.name}/{run.id}-{os.urandom(3).hex()}")
+    stored.run = run  # its metrics and limits may have changed
+    if plan is Plan.GO_ON:
+        stored.status, stored.failure, stored.metrics = "pending", None, {}
+        for attempt in stored.attempts:
+            if attempt.status == "running":  # its controller was killed
+                attempt.status = "cancelled"
+    return stored

@@ -1,0 +1,1 @@
+"""Building a Job, supervising it, and saying why it failed."""

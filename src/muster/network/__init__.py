@@ -1,0 +1,1 @@
+"""Interface and adapter choice."""

@@ -1,0 +1,1 @@
+"""Log formats, the store, and comparison with a reference."""

@@ -1,0 +1,132 @@
+"""CSV as people save it, and CSV that is safe to open in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from muster.core.errors import InputError
+from muster.core.files import replacing
+from muster.core.manifest import param_text
+from muster.core.measures import Table
+from muster.core.text import read_text
+
+_NUMBER = re.compile(
+    r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf(?:inity)?)", re.I
+)
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_DECIMAL_COMMA = re.compile(
+    r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+(?:e[-+]?[0-9]+)?", re.I
+)
+_FORMULA = re.compile(r"'*(?:\s*[-+=@]|[\t\r])")
+
+
+def to_number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text.strip()) else None
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return repr(value).removesuffix(".0")
+    text = "" if value is None else param_text(value)
+    # A spreadsheet would run it as a formula. `read_table` takes the apostrophe off again.
+    return "'" + text if _FORMULA.match(text) and to_number(text) is None else text
+
+
+def read_table(path: Path, where: str = "") -> Table:
+    """Read a CSV file, whatever its encoding and separator, with its numbers in plain form."""
+    text = read_text(path, "reference", where)
+    text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's hint
+    readings = {separator: _rows(text, separator, path) for separator in ",;\t"}
+    separator = max(readings, key=lambda s: _evenness(readings[s]))
+    rows = readings[separator]
+    # A title above the header fills fewer cells than the table does.
+    while len(rows) > 2 and _filled(rows[0][1]) == 1 and _filled(rows[1][1]) > 1:
+        if all(to_number(cell) is None for cell in rows[1][1]):
+            del rows[0]
+        else:
+            break
+    if len(rows) < 2:
+        raise InputError(f"the reference {path} needs a header and at least one row.", where)
+    (first, header), body = rows[0], rows[1:]
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            message = f"this row has more cells than the header's {len(header)}. Check its commas."
+            raise InputError(message, f"{path}:{line}")
+    # A column with no name is a row number, or empty.
+    kept = [index for index, name in enumerate(header) if name]
+    columns = tuple(header[index] for index in kept)
+    if repeated := [name for name, times in Counter(columns).items() if times > 1]:
+        raise InputError(f'two columns are called "{repeated[0]}". Rename one.', f"{path}:{first}")
+    table = [[cells[i] if i < len(cells) else "" for i in kept] for _, cells in body]
+    lines = tuple(line for line, _ in body)
+    return Table(str(path), columns, _plain_numbers(table, separator, path, lines), lines)
+
+
+def _rows(text: str, separator: str, path: Path) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [_unguard(cell.strip()) for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"not valid CSV: {error}.", f"{path}:{reader.line_num}") from None
+    rows = [row for row in rows if any(row[1])]
+    # A line that starts with # is a comment, unless it has the table's shape, as `#gpus,loss` has.
+    shape = Counter(len(cells) for _, cells in rows if not cells[0].startswith("#")).most_common(1)
+    return [
+        (line, cells)
+        for line, cells in rows
+        if not cells[0].startswith("#")
+        or (not re.match(r"#+(\s|$)", cells[0]) and shape and len(cells) == shape[0][0] > 1)
+    ]
+
+
+def _unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _evenness(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """The right separator gives most rows the same number of cells, and more than one."""
+    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+
+def _plain_numbers(
+    table: list[list[str]], separator: str, path: Path, lines: Sequence[int]
+) -> tuple[tuple[str, ...], ...]:
+    """`1,048,576` and `2,5` as 1048576 and 2.5. The rest of the file decides what `1,234` is."""
+    cells = [cell for row in table for cell in row]
+    commas = any(_DECIMAL_COMMA.fullmatch(c) and not _GROUPED.fullmatch(c) for c in cells)
+    points = any(_GROUPED.fullmatch(c) and not _DECIMAL_COMMA.fullmatch(c) for c in cells)
+    points = points or (not commas and any("." in c and _NUMBER.fullmatch(c) for c in cells))
+
+    def plain(cell: str, line: int) -> str:
+        grouped, decimal = _GROUPED.fullmatch(cell), _DECIMAL_COMMA.fullmatch(cell)
+        if grouped and decimal and commas == points:
+            raise InputError(
+                f'"{cell}" could be {cell.replace(",", "")} or {cell.replace(",", ".")}. '
+                "Write it in one of those ways.",
+                f"{path}:{line}",
+            )
+        if decimal and commas and not (points and separator == ","):
+            return cell.replace(".", "").replace(",", ".")
+        if commas and not points and _GROUPED.fullmatch(cell.replace(".", ",")) and "," not in cell:
+            return cell.replace(".", "")
+        return cell.replace(",", "") if grouped else cell
+
+    return tuple(tuple(plain(c, line) for c in row) for row, line in zip(table, lines, strict=True))

@@ -1,0 +1,80 @@
+"""One controller at a time in a results folder."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+from collections.abc import Iterator
+
+from muster.core.errors import InputError
+from muster.results.store import Store
+
+LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
+
+
+@contextlib.contextmanager
+def claim(store: Store) -> Iterator[None]:
+    """Hold the folder. The kernel lets go of it when the controller dies, however that happens."""
+    path = store.root / LOCK_NAME
+    try:
+        if not path.exists() and store.load_manifest() is None:
+            _refuse_foreign_files(store)
+        store.root.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        message = f"cannot keep results in {store.root}: {error.strerror}. Choose another --out."
+        raise InputError(message) from None
+    try:
+        if holder := _take(descriptor):
+            raise InputError(
+                f"another controller ({holder}) is using {store.root}. "
+                "Wait for it to finish, or choose another --out."
+            )
+        os.ftruncate(descriptor, 0)
+        # A node that reads the same random line here shares the folder.
+        note = f"pid {os.getpid()} on {socket.gethostname()}\n{os.urandom(8).hex()}\n"
+        os.pwrite(descriptor, note.encode(), 0)
+        os.fsync(descriptor)
+        store.claim_note = note
+        try:
+            store.remove_scratch()
+            yield
+        finally:
+            os.ftruncate(descriptor, 0)
+    finally:
+        os.close(descriptor)
+
+
+def _take(descriptor: int) -> str:
+    """Take the lock, or say who has it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        holder = os.pread(descriptor, 300, 0).decode(errors="replace").partition("\n")[0]
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            return holder or "just starting"
+        # Lustre without its flock option has no locks, so the note in the file is all there is.
+        if holder and _may_be_alive(holder):
+            return f"{holder}; if that is gone, delete {LOCK_NAME}"
+    return ""
+
+
+def _may_be_alive(holder: str) -> bool:
+    pid, _, host = holder.removeprefix("pid ").partition(" on ")
+    if host != socket.gethostname() or not pid.isdigit():
+        return True
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
+
+
+def _refuse_foreign_files(store: Store) -> None:
+    for path in (store.results_csv, store.records_csv, store.report, store.manifest_file):
+        if path.exists():
+            message = f"{path} was not written by Muster, and would be overwritten."
+            raise InputError(f"{message} Choose another --out.")

@@ -1,0 +1,118 @@
+"""A results folder. Files are the store: they work on Lustre and NFS, and people can grep them."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from muster.core.codec import from_plain, to_plain
+from muster.core.errors import InputError
+from muster.core.files import SCRATCH_SUFFIX, replacing, write_text
+from muster.core.job import attempt_name, log_name
+from muster.core.manifest import Manifest
+from muster.core.record import RunRecord
+from muster.results.metrics import measure
+from muster.results.steplog import Record
+
+FORMAT = 1
+WORK = "work"  # the run folder that a job sees, inside runs/ID
+
+
+class Store:
+    """Reads anywhere. Only the holder of `lock.claim` may write."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.manifest_file = root / "manifest.json"
+        self.results_csv = root / "results.csv"
+        self.records_csv = root / "records.csv"
+        self.report = root / "report.html"
+        self.claim_note = ""  # what the lock file says while we hold it
+
+    def folder(self, run_id: str) -> Path:
+        return self.root / "runs" / run_id
+
+    def log(self, run_id: str, attempt: int, rank: int) -> Path:
+        return self.folder(run_id) / attempt_name(attempt) / log_name(rank)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_text(self.manifest_file, json.dumps({"format": FORMAT, **to_plain(manifest)}) + "\n")
+
+    def load_manifest(self) -> Manifest | None:
+        document = _read(self.manifest_file)
+        return None if document is None else from_plain(Manifest, document)
+
+    def save(self, record: RunRecord) -> None:
+        self.folder(record.id).mkdir(parents=True, exist_ok=True)
+        first = {"format": FORMAT, "id": record.id, "params": record.params, "hosts": record.hosts}
+        text = json.dumps(first | to_plain(record), indent=2, ensure_ascii=False)
+        write_text(self.folder(record.id) / "run.json", text + "\n")
+
+    def load(self, run_id: str) -> RunRecord | None:
+        """None for a run that has no record, or one that something else has damaged."""
+        document = _read(self.folder(run_id) / "run.json")
+        try:
+            return None if document is None else from_plain(RunRecord, document)
+        except (TypeError, AttributeError, ValueError):
+            return None
+
+    def set_aside(self, run_id: str) -> Path:
+        """Move a run's folder out of the way, whole."""
+        shelf = self.root / "superseded"
+        shelf.mkdir(exist_ok=True)
+        stem = f"{run_id}-{time.strftime('%Y%m%d-%H%M%S')}"
+        target, copies = shelf / stem, 1
+        while target.exists():
+            copies += 1
+            target = shelf / f"{stem}-{copies}"
+        return self.folder(run_id).rename(target)
+
+    def remove_scratch(self) -> None:
+        """Remove what a killed writer left, on a file system that has no nameless files."""
+        for pattern in ("", "runs/*/"):
+            for path in self.root.glob(f"{pattern}.*{SCRATCH_SUFFIX}"):
+                path.unlink(missing_ok=True)
+
+    def evaluate(self, record: RunRecord) -> None:
+        """Read the record's metrics afresh from its last attempt's logs, and save it."""
+        folder = self.folder(record.id)
+        if record.attempts:
+            ranks = record.run.world_size
+            order = dict.fromkeys([0, ranks - 1, *range(ranks)])
+            logs = [self.log(record.id, record.attempts[-1].number, rank) for rank in order]
+            # Logs that were deleted to save space leave the figures as they were.
+            if logs[0].exists():
+                with replacing(folder / "records.jsonl") as file:
+                    record.metrics = measure(
+                        record.run.metrics,
+                        logs,
+                        folder / WORK,
+                        lambda row: print(json.dumps(to_plain(row)), file=file),
+                    )
+        self.save(record)
+
+    def records(self, run_id: str) -> Iterator[Record]:
+        """A row for each step, as `evaluate` last found them."""
+        path = self.folder(run_id) / "records.jsonl"
+        if path.exists():
+            with path.open(encoding="utf-8") as file:
+                yield from map(json.loads, file)
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        return None
+    if document["format"] > FORMAT:
+        advice = "Upgrade Muster, or choose another --out."
+        raise InputError(
+            f"a newer Muster wrote this (format {document['format']}). {advice}", os.fspath(path)
+        )
+    return document

@@ -1,0 +1,62 @@
+"""This rank's device, and the process group that it belongs to."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    device: torch.device
+    backend: str
+
+    def synchronize(self) -> None:
+        """Wait for the device, so that a timer measures the work and not its queueing."""
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).synchronize()
+
+
+def choose_device(wanted: str = "auto") -> tuple[torch.device, str]:
+    """The device and its back end. ROCm builds of torch call theirs cuda, and RCCL nccl."""
+    local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+    if wanted in ("auto", "cuda") and torch.cuda.is_available():
+        if local_rank >= torch.cuda.device_count():
+            raise SystemExit(
+                f"local rank {local_rank} has no GPU: this node has {torch.cuda.device_count()}. "
+                "Lower ranks_per_node, or pass --device cpu."
+            )
+        torch.cuda.set_device(local_rank)
+        return torch.device("cuda", local_rank), "nccl"
+    if wanted in ("auto", "hpu") and importlib.util.find_spec("habana_frameworks"):
+        # These imports register the device and the back end with torch.
+        importlib.import_module("habana_frameworks.torch.core")
+        importlib.import_module("habana_frameworks.torch.distributed.hccl")
+        if importlib.import_module("habana_frameworks.torch.hpu").is_available():
+            return torch.device("hpu"), "hccl"
+    if wanted not in ("auto", "cpu"):
+        raise SystemExit(f"this PyTorch ({torch.__version__}) finds no {wanted} device.")
+    return torch.device("cpu"), "gloo"
+
+
+@contextlib.contextmanager
+def join(wanted_device: str = "auto") -> Iterator[World]:
+    """Join the job that torchrun's variables describe, or be a job of one without them."""
+    device, backend = choose_device(wanted_device)
+    if "RANK" in os.environ:
+        dist.init_process_group(backend, device_id=device if device.type == "cuda" else None)
+    else:
+        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
+    yield World(dist.get_rank(), dist.get_world_size(), device, backend)
+    # Not after an error: this can wait for peers that are waiting for us.
+    dist.destroy_process_group()
