@@ -1,0 +1,70 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lab import Lab, why_no_lab
+from project import Project
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab_available" in item.fixturenames:
+            item.add_marker(pytest.mark.lab)
+    items.sort(key=lambda item: item.get_closest_marker("lab") is not None)
+
+
+@pytest.fixture(scope="session")
+def lab_available():
+    """Any fixture that starts a Lab asks for this first."""
+    if reason := why_no_lab():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def _standing_lab(lab_available):
+    with Lab(hosts=4) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(_standing_lab):
+    """Four hosts that many tests use. A test that changes them takes `new_lab` instead."""
+    yield _standing_lab
+    _standing_lab.end_user_processes()
+
+
+@pytest.fixture
+def new_lab(lab_available):
+    """Three hosts for this test alone."""
+    with Lab(hosts=3) as lab:
+        yield lab
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder on this machine."""
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def shared(lab):
+    """A folder that the lab's controller and hosts share."""
+    return Project(Path(tempfile.mkdtemp(dir=lab.shared)), lab)
+
+
+@pytest.fixture
+def unshared(lab):
+    """A folder that only the lab's controller has."""
+    return Project(Path(tempfile.mkdtemp(dir=lab.private)), lab)

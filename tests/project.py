@@ -1,0 +1,98 @@
+"""A user's folder in which tests write files and type commands, here or in the lab."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+
+from lab.machine import UID
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def runs(self):
+        return self.json["runs"]
+
+
+class Project:
+    def __init__(self, folder, lab=None):
+        self.folder, self.lab = folder, lab
+        self.out = folder / "results/experiment"
+        self._own(folder)
+
+    def _own(self, path):
+        while self.lab and path.is_relative_to(self.folder):
+            os.chown(path, UID, UID)
+            path = path.parent
+
+    def write(self, name, content, mode=0o644):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = isinstance(content, str)
+        path.write_bytes(textwrap.dedent(content).lstrip("\n").encode() if text else content)
+        path.chmod(mode)
+        self._own(path)
+        return path
+
+    def experiment(self, text=None, **keys):
+        """Write experiment.yaml, from text or from keys."""
+        return self.write("experiment.yaml", text or json.dumps(keys, indent=1, ensure_ascii=False))
+
+    def start(self, *arguments, env=None, **options):
+        if self.lab:
+            return self.lab.muster(*arguments, cwd=self.folder, env=env, **options)
+        outside = {k: v for k, v in os.environ.items() if not k.startswith(("MUSTER_", "SLURM_"))}
+        process = subprocess.Popen(
+            [sys.executable, "-m", "muster", *map(str, arguments)],
+            cwd=self.folder,
+            env=outside | {"VIRTUAL_ENV": sys.prefix} | (env or {}),
+            encoding="utf-8",
+            errors="replace",
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+        )
+        process.inner = process.pid
+        return process
+
+    def muster(self, *arguments, status=0, env=None):
+        return finish(self.start(*arguments, env=env), status)
+
+    def run(self, *arguments, **options):
+        return self.muster("run", "experiment.yaml", *arguments, **options)
+
+    def rows(self, name="results.csv"):
+        with (self.out / name).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def record(self, run_id):
+        return json.loads((self.out / "runs" / run_id / "run.json").read_text())
+
+    def log(self, run_id, rank=0, attempt=0):
+        return self.out / "runs" / run_id / f"attempt-{attempt}" / f"rank-{rank}.log"
+
+
+def finish(process, status=0):
+    """Wait for a command. It must end with `status`, and never with a traceback of Muster's own."""
+    try:
+        out, err = process.communicate(timeout=200)
+    finally:
+        process.kill()
+    done = Done(process.returncode, out or "", err or "")
+    assert done.status == status, f"exit {done.status}, not {status}:\n{done.text[-6000:]}"
+    assert "\nTraceback" not in "\n" + done.err, done.err
+    return done
