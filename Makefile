@@ -16,7 +16,7 @@ lint: .venv/.installed
 	$(ACTIVE) mypy
 	$(ACTIVE) lint-imports
 
-lab:
+lab: .venv/.installed
 	@sh scripts/install-lab.sh
 
 bench: .venv/.installed

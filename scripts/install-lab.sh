@@ -37,6 +37,21 @@ if [ -n "$missing" ]; then
     done
 fi
 
+# Each NAME.pip lists the PyPI packages of one more venv, .lab/NAME, which also sees the main one's.
+lists=$(ls tests/lab/packages/*.pip 2>/dev/null || true)
+[ "${1:-}" != --peers ] || lists="$lists $(ls benchmarks/*.pip 2>/dev/null || true)"
+site() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+for list in $lists; do
+    folder="$PWD/.lab/$(basename "$list" .pip)"
+    if ! cmp -s "$list" "$folder/.installed"; then
+        rm -rf "$folder"
+        .venv/bin/python -m venv --without-pip "$folder"
+        site "$PWD/.venv" >"$(site "$folder")/main.pth"
+        DS_BUILD_OPS=0 "$folder/bin/python" -m pip install --quiet -r "$list"
+        cp "$list" "$folder/.installed"
+    fi
+done
+
 # Each NAME.conda lists the packages of one conda-forge environment, which goes to .lab/NAME.
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 for list in tests/lab/packages/*.conda; do

@@ -14,8 +14,8 @@ from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.experiment.controller import Controller
-from muster.experiment.interrupts import run_interruptibly
 from muster.experiment.preview import Preview, known_accelerators, preview
+from muster.fleet.interrupts import run_interruptibly
 from muster.report.page import write_report
 from muster.results import lock, tables, verdict
 from muster.results.store import Store

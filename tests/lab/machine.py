@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -137,11 +136,9 @@ class Machine:
         return found
 
     def shut_down(self):
-        if self._unshare.poll() is None:
-            os.kill(self.pid, signal.SIGKILL)
+        self._unshare.stdin.close()  # PID 1 leaves, and the kernel kills all the others
         for process in (*self._started, self._unshare):
             process.wait(60)
-        self._unshare.stdin.close()
         self._unshare.stdout.close()
 
 

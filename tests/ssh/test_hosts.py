@@ -52,7 +52,8 @@ def check_values_arrive(project, cluster):
 
 
 def test_values_arrive_unchanged_past_a_noisy_login(own, new_lab):
-    noise = "echo Welcome; printf 'no newline\\0\\365'; echo Oops >&2; (while echo tick; do sleep .01; done &)\n"
+    noise = "echo Welcome; printf 'no newline\\0\\365'; echo Oops >&2\n"
+    noise += "(while echo tick; do sleep .01; done &)\n"
     for host in new_lab.hosts:
         host.write(f"{HOME}/.bashrc", noise)
     check_values_arrive(own, {"hosts": "n[1-2]"})

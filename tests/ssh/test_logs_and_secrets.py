@@ -12,7 +12,8 @@ from project import finish
 FLOOD = """
 import hashlib, random, sys
 digest = hashlib.sha256()
-for block, times in ((b"x" * 99 + b"\\n", 10_000), (random.randbytes(1000), 1000), (b"y" * 1000, 1000)):
+lines = b"x" * 99 + b"\\n"
+for block, times in ((lines, 10_000), (random.randbytes(1000), 1000), (b"y" * 1000, 1000)):
     for _ in range(250 if block[0] == ord("y") else 50):
         digest.update(block * times)
         sys.stdout.buffer.write(block * times)
@@ -59,7 +60,7 @@ def test_secrets_reach_the_job_and_no_record_or_process_list(shared, lab):
     secrets = {"HF_TOKEN": "hf_from_the_shell", "WANDB_API_KEY": "key-in-the-file"}
     shared.write(
         "job.sh",
-        'echo "got $HF_TOKEN $WANDB_API_KEY"; touch up; until [ -e go ]; do sleep .05; done; exit 1',
+        'echo "got $HF_TOKEN $WANDB_API_KEY"; touch up; until [ -e go ]; do sleep .1; done; exit 1',
     )
     shared.experiment(
         cluster={"hosts": "n1", "pass_env": ["HF_TOKEN"]},

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections.abc import Iterable
 
 MAX_HOSTS = 100_000
 
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s\[\]])+")
 _BRACKETS = re.compile(r"\[([^\[\]:]*)\]")  # with a colon inside, it is an IPv6 address
+_LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 _SPAN = re.compile(r"([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?:/([1-9][0-9]{0,8}))?)?")
 
 
@@ -32,6 +34,25 @@ def expand(text: str, limit: int = MAX_HOSTS) -> list[str]:
             pieces[1::2] = numbers
             names.append("".join(pieces))
     return names
+
+
+def fold(names: Iterable[str]) -> str:
+    """`n1`, `n2`, `n3` as `n[1-3]`. `expand` gives the names back in the same order."""
+    groups: list[tuple[str, str, list[list[str]]]] = []  # before, after, and the spans' two ends
+    for name in names:
+        match = None if ":" in name else _LAST_NUMBER.fullmatch(name)
+        before, digits, after = match.groups() if match else (name, "", "")
+        if not (digits and groups and groups[-1][2] and groups[-1][:2] == (before, after)):
+            groups.append((before, after, [[digits, digits]] if digits else []))
+        elif digits == str(int((span := groups[-1][2][-1])[1]) + 1).zfill(len(span[0])):
+            span[1] = digits
+        else:
+            groups[-1][2].append([digits, digits])
+    texts = []
+    for before, after, spans in groups:
+        body = ",".join(first if first == last else f"{first}-{last}" for first, last in spans)
+        texts.append(before + (body if body.isdigit() or not body else f"[{body}]") + after)
+    return ",".join(texts)
 
 
 def _span(text: str, item: str) -> tuple[range, int]:

@@ -9,42 +9,28 @@ import functools
 import json
 import platform
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
-from muster.core.manifest import Manifest
-from muster.core.observer import Observer
 from muster.core.record import Attempt, Failure, RunRecord, Status
 from muster.core.version import VERSION
+from muster.experiment.context import Context
+from muster.experiment.placement import place
 from muster.experiment.pool import Pool, Shortage
-from muster.experiment.storage import Layout, Storage, at_home, plan_layout
+from muster.experiment.storage import Layout
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
-from muster.launch.build import PACKAGES_FILE, Placement, Site, build_job
+from muster.launch.build import PACKAGES_FILE, Placement, build_job
 from muster.launch.diagnosis import diagnose, host_failure
 from muster.launch.fetch import LogFetcher, collect
 from muster.launch.outcome import Outcome
 from muster.launch.supervisor import Supervisor
-from muster.network.variables import network_variables
-from muster.results.store import WORK, Store
+from muster.results.store import WORK
 
 _FETCH_AFTER_CANCEL = 2.0
-
-
-@dataclass(frozen=True)
-class Context:
-    """What all of an experiment's attempts share."""
-
-    manifest: Manifest
-    secrets: Mapping[str, str]
-    store: Store
-    storage: Storage
-    observer: Observer
 
 
 class AttemptRunner:
@@ -77,7 +63,8 @@ class AttemptRunner:
         context, record = self._context, self._record
         self._nodes = await self._pool.take(self._run)
         self._attempt.hosts = [node.host for node in self._nodes]
-        layout, placement = await self._place()
+        network = await self._pool.network.plan(self._nodes, self._run)
+        layout, placement = await place(context, record, self._nodes, network)
         try:
             job = build_job(self._run, placement, context.manifest.active)
         except ValueError as error:
@@ -106,29 +93,6 @@ class AttemptRunner:
             log = context.store.log(record.id, self._attempt.number, failure.rank)
             failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
         return "failed" if failure else "ok", failure
-
-    async def _place(self) -> tuple[Layout, Placement]:
-        nodes, cluster, storage = self._nodes, self._pool.fleet.cluster, self._context.storage
-        sharing = await storage.sharing(nodes)
-        layout = plan_layout(
-            self._record, self._attempt.number, cluster, self._context.store, sharing
-        )
-        await storage.send_workloads(nodes, layout.workloads)
-        meeting = await self._pool.rendezvous(nodes, required=self._run.launcher == "torch")
-        sites = tuple(
-            Site(
-                host=node.host,
-                run_dir=at_home(layout.run_dir, node.facts.home),
-                attempt_dir=at_home(layout.attempt_dir, node.facts.home),
-                workloads=at_home(layout.workloads, node.facts.home),
-                network=network_variables(interface, node.facts, cluster.network),
-                bash=node.facts.bash,
-            )
-            for node, interface in zip(nodes, meeting.interfaces, strict=True)
-        )
-        port = str(await nodes[0].call("net.free_port"))
-        declared = cluster.network.declared
-        return layout, Placement(sites, meeting.address, port, self._attempt.number, declared)
 
     async def _supervise(self, job: Job, layout: Layout, placement: Placement) -> Outcome:
         context = self._context

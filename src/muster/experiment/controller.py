@@ -12,8 +12,9 @@ from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
-from muster.experiment.attempt import AttemptRunner, Context
+from muster.experiment.attempt import AttemptRunner
 from muster.experiment.code import CodeReader
+from muster.experiment.context import Context
 from muster.experiment.pool import Pool
 from muster.experiment.resume import Plan, survey
 from muster.experiment.storage import Storage

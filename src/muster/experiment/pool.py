@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.core.manifest import Run
-from muster.core.text import count
+from muster.experiment.admission import Admission
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
-from muster.network.rendezvous import Rendezvous, candidates, find_rendezvous
+from muster.network.plan import NetworkPlanner
 
 # A sweep should not wait for a dead host at every run, nor give up on one that has rebooted.
 _RETRY_AFTER = 30.0
@@ -31,7 +31,8 @@ class Pool:
         self._note = note
         self._told: set[str] = set()
         self._down: dict[str, tuple[float, HostError]] = {}
-        self._rendezvous: dict[tuple[Node, ...], Rendezvous] = {}
+        self._admission = Admission(fleet.cluster, self._once)
+        self.network = NetworkPlanner(fleet.cluster.network, self._once)
         self._recoveries: list[asyncio.Task[object]] = []
 
     async def accelerators(self, nodes: int) -> int | None:
@@ -44,7 +45,7 @@ class Pool:
 
         async def suitable(host: Host) -> Node:
             node = await self._connect(host)
-            await _check(node, run)
+            await self._admission.admit(node, run)
             return node
 
         nodes, errors = await self._gather(run.nodes, suitable)
@@ -52,27 +53,8 @@ class Pool:
             raise Shortage(errors)
         for error in errors:
             self._once(f"Passed over: {error}")
-        slots = {node.host.slots for node in nodes} - {None, run.ranks_per_node}
-        if slots and run.per_accelerator:
-            self._once(
-                f"Each node runs {count(run.ranks_per_node, 'rank')}, whatever the hostfile's "
-                "slots say: the default is one per accelerator, else 1. Set `ranks_per_node`."
-            )
+        self._admission.chosen(nodes, run)
         return nodes
-
-    async def rendezvous(self, nodes: Sequence[Node], required: bool) -> Rendezvous:
-        """Without `required`, nodes that cannot reach each other get a warning and a best guess."""
-        key, network = tuple(nodes), self.fleet.cluster.network
-        if key not in self._rendezvous:
-            try:
-                self._rendezvous[key] = await find_rendezvous(nodes, network)
-            except HostError as error:
-                guesses = candidates(nodes, network)
-                if required or error.cause != "network" or not guesses:
-                    raise
-                self._once(f"Warning: {error}")
-                return Rendezvous(guesses[0], (network.interface,) * len(nodes))
-        return self._rendezvous[key]
 
     def lost(self, node: Node) -> None:
         """If only the agent died, a new one must clear what the old one left running."""
@@ -123,15 +105,3 @@ class Pool:
         if message not in self._told:
             self._told.add(message)
             self._note(message)
-
-
-async def _check(node: Node, run: Run) -> None:
-    have = node.facts.accelerators
-    if run.per_accelerator and run.ranks_per_node > max(have, 1):
-        problem = f"has {count(have, 'accelerator')} where other hosts have {run.ranks_per_node}"
-        raise HostError(node.name, problem, "Check it, or set `ranks_per_node`.", "environment")
-    # A folder with a slot in it, such as the run folder, is made at the start.
-    if "\0" not in run.workdir and not await node.call("files.can_enter", path=run.workdir):
-        problem = f"has no working folder {run.workdir} that this user can enter"
-        advice = "Put the code there, or set `workdir` to a folder that the nodes have."
-        raise HostError(node.name, problem, advice, "environment")

@@ -44,6 +44,12 @@ class Fleet:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(node.close() for node in self._nodes.values()))
 
+    async def connect_all(self) -> tuple[list[Node], list[HostError]]:
+        """The nodes that could be reached, in the cluster's order, and why the others could not."""
+        results = await fan_out(map(self.connect, self.cluster.hosts))
+        nodes = [result for result in results if isinstance(result, Node)]
+        return nodes, [result for result in results if isinstance(result, HostError)]
+
     async def connect(self, host: Host) -> Node:
         """The host's node, with a new agent if the last one was lost. Raises HostError."""
         if node := self._nodes.get(host.name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import errno
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -40,6 +40,13 @@ class Facts:
     addresses: tuple[Address, ...] = ()
     ssh_address: str = ""  # the node's own address on the connection that we came in through
     bash: bool = True
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: int | None  # None after the timeout, 127 for a missing program, minus N for signal N
+    out: str
+    errors: str
 
 
 class Link(Protocol):
@@ -98,6 +105,18 @@ class Node:
             return await reply
         finally:
             del self._calls[number]
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str = "~",
+        data: bytes | None = None,
+    ) -> Ran:
+        """Run a short command on the node, with `data` as its input. Raises HostError."""
+        arguments = {"argv": list(argv), "timeout": timeout, "env": dict(env or {}), "cwd": cwd}
+        return Ran(**await self.call("commands.run", data, **arguments))
 
     def receive(self, data: bytes) -> None:
         """Bytes from the agent; none means that the link has ended."""

@@ -117,7 +117,8 @@ def _process(
     if rank == 0:
         prelude.append(_list_packages(site))
     env[PRELUDE] = fill_slots("\n".join(prelude), site.paths)
-    shell = ("bash", "-eo", "pipefail", "-c") if site.bash else ("sh", "-ec")
+    # Under ssh, Debian's bash would read ~/.bashrc again, and a banner would land in the log.
+    shell = ("bash", "--norc", "-eo", "pipefail", "-c") if site.bash else ("sh", "-ec")
     return Process(
         rank=rank,
         argv=(*shell, RUN_PRELUDE + fill_slots(run.command, site.paths)),

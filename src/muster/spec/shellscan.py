@@ -15,6 +15,7 @@ _HEREDOC = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"\\])+
 _OPENERS = re.compile(r"""\$\(\(|\$\(|\$\{|\$\[|\$'|\(\(|[`'"(\[]""")
 _CLOSERS = {"'": "'", "$'": "'", '"': '"', "`": "`", "${": "}", "$[": "]", "[": "]"}
 _CLOSERS |= {"$(": ")", "(": ")", "$((": "))", "((": "))"}
+_PLAIN_INSIDE = {'"': ("'", "$'", "(", "(("), "${": ("(", "((")}
 _UNSURE = frozenset({"`", "${", "$((", "((", "$["})
 _QUOTES = {"'": Quoting.SINGLE, '"': Quoting.DOUBLE, "$'": Quoting.ANSI}
 _WORD_BREAKS = " \t\n;&|()<>"
@@ -75,11 +76,7 @@ class _Scanner:
         if self.text[self.at] == "$":
             self._refuse_hole_after("a $", "Remove the $, or write \\$ to keep it.")
         opener = match[0] if (match := _OPENERS.match(self.text, self.at)) else ""
-        if (
-            (inside == '"' and opener in ("'", "$'", "(", "((", "["))
-            or (opener == "[" and inside not in ("$[", "["))
-            or (inside == "${" and opener in ("(", "(("))
-        ):
+        if opener in _PLAIN_INSIDE.get(inside, ()) or (opener == "[" and inside not in ("$[", "[")):
             opener = ""
         elif opener == "((" and not self._in_commands():
             opener = "("

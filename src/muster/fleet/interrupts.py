@@ -1,4 +1,4 @@
-"""Running the controller so that Ctrl-C winds it down in order."""
+"""Running a command's work so that Ctrl-C winds it down in order."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
-def run_interruptibly(work: Coroutine[Any, Any, None]) -> None:
+def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     """Each KeyboardInterrupt cancels `work`, and is raised again once `work` has ended.
 
     The event loop has a thread of its own, so the interrupt cannot land in the middle of a write,
@@ -45,3 +47,4 @@ def run_interruptibly(work: Coroutine[Any, Any, None]) -> None:
         task.result()
     if interrupted:
         raise KeyboardInterrupt
+    return task.result()
