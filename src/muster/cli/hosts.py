@@ -1,0 +1,72 @@
+"""The common start of the commands that work on hosts: which hosts, and a Fleet of them."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from muster.core.errors import InputError
+from muster.core.text import printable
+
+if TYPE_CHECKING:
+    from muster.core.cluster import Cluster
+    from muster.fleet.fleet import Fleet
+    from muster.spec.cluster import LoadedCluster
+    from muster.spec.environment import EnvironmentBuilder
+
+T = TypeVar("T")
+
+
+def note(message: str) -> None:
+    """A line of progress, on standard error."""
+    click.echo(printable(message), err=True)
+
+
+def load_hosts(
+    hosts: str | None = None,
+    hostfile: Path | None = None,
+    cluster: Path | None = None,
+    exclude: str | None = None,
+    *,
+    changes: bool = False,
+    builder: EnvironmentBuilder | None = None,
+) -> LoadedCluster:
+    """The cluster that the values of `host_options` choose, with its warnings shown.
+
+    A command that `changes` hosts never falls back to this machine. Give a `builder` to get at
+    the secrets in the hosts' `env`.
+    """
+    from muster.spec.cluster import HostChoice, load_cluster
+    from muster.spec.environment import EnvironmentBuilder
+
+    builder = builder or EnvironmentBuilder()
+    loaded = load_cluster(HostChoice(hosts, hostfile, cluster, exclude), builder)
+    for warning in builder.warnings:
+        note(f"Warning: {warning}")
+    if changes and loaded.fallback:
+        raise InputError(
+            "no hosts are named. Give -w HOSTS, --hostfile FILE or -c FILE, or write a "
+            "cluster.yaml with `muster init`. For this machine, say -w localhost."
+        )
+    if not loaded.cluster.hosts:
+        raise InputError(
+            "a Slurm cluster has hosts only inside an allocation. Run this command under salloc "
+            "or sbatch, or name hosts that you can log in to with -w.",
+            str(loaded.files[0]) if loaded.files else "",
+        )
+    return loaded
+
+
+def on_fleet(cluster: Cluster, work: Callable[[Fleet], Awaitable[T]]) -> T:
+    """Await `work(fleet)`. Ctrl-C cancels it, and the agents are ended either way."""
+    from muster.fleet.fleet import Fleet
+    from muster.fleet.interrupts import run_interruptibly
+
+    async def with_fleet() -> T:
+        async with Fleet(cluster, note=note) as fleet:
+            return await work(fleet)
+
+    return run_interruptibly(with_fleet())
