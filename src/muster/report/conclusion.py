@@ -1,0 +1,34 @@
+"""The end of an experiment: its verdict, and every file that is derived from its records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from muster.core.manifest import Manifest
+from muster.core.record import RunRecord
+from muster.report.page import write_report
+from muster.results import harness, tables, verdict
+from muster.results.store import Store
+from muster.results.verdict import Check
+
+
+def conclude(
+    store: Store,
+    manifest: Manifest,
+    records: Sequence[RunRecord],
+    junit: Path | None = None,
+    metrics_file: Path | None = None,
+) -> list[Check]:
+    """Write results.csv, records.csv and report.html, and return what `expect` came to."""
+    if not records:  # it was interrupted before it began, and the old tables stay
+        return []
+    checks = verdict.judge(manifest, records)
+    tables.write_results(store, records)
+    tables.write_records(store, records)
+    write_report(store, manifest, records, checks)
+    if junit:
+        harness.write_verdicts(junit, manifest, records, checks)
+    if metrics_file:
+        harness.write_metrics(metrics_file, records)
+    return checks

@@ -1,0 +1,34 @@
+"""Files that the user names on the command line for us to write."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from muster.core.errors import InputError
+from muster.core.files import write_text
+
+
+def check_output(path: Path | None) -> None:
+    """Refuse, before the work begins, a path that could not be written at its end."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    nearest = next(p for p in (path, *path.absolute().parents) if os.path.exists(p))
+    if nearest != path and not nearest.is_dir():
+        raise InputError(f"cannot write {path}, as {nearest} is not a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write {path}: no permission for {nearest}.")
+
+
+def write_output(path: Path, text: str) -> None:
+    """A plain file is replaced whole. A link, a pipe or /dev/stdout is written through."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        else:
+            write_text(path, text)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
