@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from muster.core.codec import to_plain
@@ -33,6 +34,14 @@ def results_table(records: Sequence[RunRecord]) -> tuple[list[str], list[list[An
     return columns, rows
 
 
+def stored_records(store: Store, run_id: str) -> Iterator[dict[str, Any]]:
+    """A row for each step or message size, as `evaluate` last found them."""
+    path = store.folder(run_id) / "records.jsonl"
+    if path.exists():
+        with path.open(encoding="utf-8") as file:
+            yield from map(json.loads, file)
+
+
 def write_results(store: Store, records: Sequence[RunRecord]) -> None:
     write_csv(store.results_csv, *results_table(records))
 
@@ -42,14 +51,14 @@ def write_records(store: Store, records: Sequence[RunRecord]) -> None:
     swept = _in_order(name for record in records for name in record.run.swept)
     fields: dict[str, Any] = {}
     for record in records:
-        for row in store.records(record.id):
+        for row in stored_records(store, record.id):
             if len(fields) < _MAX_COLUMNS:
                 fields.update(row)
     taken = {*BOOKKEEPING, *swept}
     rows = (
         [record.id, record.run.repeat, *map(record.params.get, swept), *map(row.get, fields)]
         for record in records
-        for row in store.records(record.id)
+        for row in stored_records(store, record.id)
     )
     columns = ["id", "repeat", *swept, *(_column(name, taken) for name in fields)]
     write_csv(store.records_csv, columns, rows)
