@@ -12,9 +12,21 @@ from muster.fleet.node import Node
 
 
 class Admission:
-    def __init__(self, cluster: Cluster, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, note: Callable[[str], None], name: str = "", wait: bool = False
+    ) -> None:
+        """`name` is the experiment's, which others see on its claims."""
         self._cluster = cluster
         self._note = note
+        self._name = name
+        self._wait = wait
+
+    async def release(self, nodes: Sequence[Node]) -> None:
+        """Give up the claims on these nodes. Raises nothing."""
+
+    async def wait(self, run: Run, found: int, errors: Sequence[HostError]) -> bool:
+        """After a try that found too few nodes: pause, and say whether to try again."""
+        return False
 
     async def admit(self, node: Node, run: Run) -> None:
         """Raises HostError, which says why not."""

@@ -1,0 +1,51 @@
+"""What a site says about checks, and what a check finds."""
+
+from __future__ import annotations
+
+import fnmatch
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["ok", "warn", "fail", "skip"]
+
+# In the order in which they are reported. docs/check.md says what each looks for.
+BUILT_IN = (
+    *("connection", "login-noise"),
+    *("gpu-tool", "gpu-count", "gpu-driver", "gpu-ecc", "gpu-xid", "gpu-throttle", "gpu-pcie"),
+    *("gpu-links", "gpu-busy", "fabric-manager", "gpudirect", "acs"),
+    *("rdma-ports", "rdma-errors", "network-settings", "addresses", "tcp", "mtu", "names"),
+    *("clock", "disk", "shm", "memlock", "memory", "hugepages", "governor", "build-locks"),
+    *("job-environment", "odd-one-out", "matmul", "all-reduce"),
+)
+ENTRY_POINTS = "muster.checks"
+
+
+@dataclass(frozen=True)
+class SiteCheck:
+    """Shell text that runs on each host, and passes by leaving with 0."""
+
+    name: str = ""
+    run: str = ""
+    fix: str = ""
+    severity: Literal["warn", "fail"] = "fail"
+    quick: bool = False  # `muster run` does it too
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Checks:
+    disable: tuple[str, ...] = ()  # names, in which * matches anything
+    add: tuple[SiteCheck, ...] = ()
+    timeout: float = 15.0  # for each probe
+
+    def enabled(self, name: str) -> bool:
+        return not any(fnmatch.fnmatchcase(name, pattern) for pattern in self.disable)
+
+
+@dataclass(frozen=True)
+class Finding:
+    host: str
+    check: str
+    status: Verdict
+    message: str  # what was seen
+    fix: str = ""

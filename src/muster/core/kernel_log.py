@@ -1,0 +1,140 @@
+"""What the kernel's log says about accelerators and about processes killed for memory.
+
+It reads the lines of dmesg in any of its formats, of /dev/kmsg and of `journalctl -k`.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+# `hardware` and `driver` make a node unfit until something is done about it.
+Blame = Literal["hardware", "driver", "contained", "watch", "application", "follow-on"]
+
+_RESET = "Reset the GPU, or reboot the host; have the GPU replaced if it comes back."
+_LINK = "Reboot the host; have the NVLink hardware looked at if it comes back."
+_PROGRAM = "This is usually the program's fault. Suspect the GPU if different jobs meet it there."
+_XIDS: dict[int, tuple[Blame, str, str]] = {
+    13: ("application", "an engine exception", _PROGRAM),
+    31: ("application", "a page fault", _PROGRAM),
+    32: ("application", "a bad push buffer", _PROGRAM),
+    43: ("application", "it stopped processing", _PROGRAM),
+    45: ("follow-on", "a clean-up after another error", ""),
+    48: ("hardware", "a double-bit ECC error", _RESET),
+    62: ("hardware", "its controller halted", _RESET),
+    63: ("watch", "a memory row was remapped", "Reset the GPU when it is idle."),
+    64: ("hardware", "a memory row could not be remapped", _RESET),
+    69: ("application", "a class error", _PROGRAM),
+    74: ("hardware", "an NVLink error", _LINK),
+    79: ("hardware", "it fell off the bus", "Reboot the host; check the GPU's power and seating."),
+    92: ("watch", "many single-bit ECC errors", "Watch the GPU's ECC counters."),
+    94: ("contained", "a contained memory error", "Restart the job; reset the GPU when idle."),
+    95: ("hardware", "an uncontained memory error", _RESET),
+    109: ("driver", "a context switch timed out", _RESET),
+    119: ("driver", "its GSP firmware did not answer", _RESET),
+    120: ("driver", "a GSP firmware error", _RESET),
+    121: ("watch", "a corrected C2C link error", "Watch whether it comes back."),
+    140: ("hardware", "an unrecovered ECC error", _RESET),
+    143: ("hardware", "it failed to initialise", _RESET),
+    144: ("watch", "an NVLink error", _LINK),
+    145: ("watch", "an NVLink error", _LINK),
+    149: ("watch", "an NVLink error", _LINK),
+    154: ("follow-on", "a recovery action is needed", ""),
+}
+_UNLISTED: tuple[Blame, str, str] = ("watch", "an error", "Look it up in NVIDIA's Xid catalogue.")
+
+_BUS = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_BUS}[^)]*\): (\d+)(?:, pid=(\d+))?")
+_DEVICE = re.compile(_BUS)
+_OTHER_VENDORS: tuple[tuple[re.Pattern[str], Blame, str], ...] = (
+    (
+        re.compile(r"amdgpu.*(?:\b[1-9]\d* (?:new )?uncorrectable hardware error|ERREVENT_ATHUB)"),
+        "hardware",
+        "an uncorrectable hardware error",
+    ),
+    (re.compile(r"amdgpu.*GPU reset(?:\(\d+\))? failed"), "hardware", "a reset that failed"),
+    (re.compile(r"amdgpu.*GPU reset begin"), "contained", "a reset"),
+    (re.compile(r"habanalabs.*[Ff]ailed to reset"), "hardware", "a reset that failed"),
+    (re.compile(r"habanalabs.*(?:\bDERR\b|_DERR|[Dd]ouble.*ECC)"), "hardware", "an ECC error"),
+)
+_KILLED = re.compile(r"Killed process (\d+) \((.*?)\)(?:.*?anon-rss:(\d+)kB)?")
+# dmesg's "[  12.345678]", after "<4>" or "kern :warn :" if asked for, or kmsg's "4,812,12345678,".
+_STAMP = re.compile(r"(?:<\d+>|\w+ *:\w+ *: )?\[ *(\d+\.\d+)\]|\d+,\d+,(\d+),")
+
+
+@dataclass(frozen=True)
+class GpuEvent:
+    bus: str  # as 0000:9b:00; empty if the record does not say
+    xid: int | None  # None for other vendors than NVIDIA
+    blame: Blame
+    meaning: str
+    fix: str
+    pid: int | None = None
+    uptime: float | None = None  # seconds after boot, if the line says
+    line: str = ""
+
+    @property
+    def serious(self) -> bool:
+        return self.blame in ("hardware", "driver")
+
+    def __str__(self) -> str:
+        what = self.meaning if self.xid is None else f"Xid {self.xid} ({self.meaning})"
+        return f"{what} on the GPU at {self.bus}" if self.bus else what
+
+
+@dataclass(frozen=True)
+class OomKill:
+    pid: int  # in the host's own pid namespace
+    name: str
+    rss_bytes: int | None = None
+    cgroup: bool = False  # a cgroup's limit was reached, and not the host's memory
+    uptime: float | None = None
+    line: str = ""
+
+
+def gpu_events(text: str) -> list[GpuEvent]:
+    """In the log's order."""
+    events, bus = [], ""
+    for line in text.splitlines():
+        if xid := _XID.search(line):
+            code, pid = int(xid[2]), int(xid[3]) if xid[3] else None
+            known = _XIDS.get(code, _UNLISTED)
+            events.append(GpuEvent(bus_id(xid[1]), code, *known, pid, _uptime(line), line))
+        elif "NVRM" in line or "fallen off the bus" in line:
+            # The driver spreads this over several lines, with the address first and no Xid.
+            bus = bus_id(line) or bus
+            if "fallen off the bus" in line:
+                events.append(GpuEvent(bus, 79, *_XIDS[79], None, _uptime(line), line))
+        elif "amdgpu" in line or "habanalabs" in line:
+            for pattern, blame, meaning in _OTHER_VENDORS:
+                if pattern.search(line):
+                    at = _uptime(line)
+                    events.append(
+                        GpuEvent(bus_id(line), None, blame, meaning, _RESET, None, at, line)
+                    )
+                    break
+    return events
+
+
+def oom_kills(text: str) -> list[OomKill]:
+    kills, cgroup = [], False
+    for line in text.splitlines():
+        # Older kernels say which limit it was on the line before.
+        cgroup = cgroup or "Memory cgroup out of memory" in line or "CONSTRAINT_MEMCG" in line
+        if killed := _KILLED.search(line):
+            rss = int(killed[3]) * 1024 if killed[3] else None
+            kills.append(OomKill(int(killed[1]), killed[2], rss, cgroup, _uptime(line), line))
+            cgroup = False
+    return kills
+
+
+def bus_id(text: str) -> str:
+    """The first PCI address in `text`, as the kernel's Xid lines write it."""
+    found = _DEVICE.search(text)
+    return found[1].lower()[-10:] if found else ""
+
+
+def _uptime(line: str) -> float | None:
+    stamp = _STAMP.match(line)
+    return None if not stamp else float(stamp[1]) if stamp[1] else int(stamp[2]) / 1e6

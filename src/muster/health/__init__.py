@@ -1,0 +1,1 @@
+"""Probes, and the checks on their facts."""
