@@ -1,0 +1,76 @@
+"""The same command again: what is reused, and what survives a killed controller."""
+
+import csv
+import json
+import random
+import time
+
+from lab.machine import wait_for
+from project import finish
+
+
+def starts(project):
+    path = project.folder / "starts"
+    return path.read_text().split() if path.exists() else []
+
+
+def test_finished_runs_are_reused_until_the_code_changes(project):
+    project.write("job.sh", "echo $1 >>starts; echo a=$1 b=5; [ $1 != 2 ] || [ -e mended ]")
+    keys = {"run": "sh job.sh {{ n }}", "sweep": {"n": [1, 2]}}
+    project.experiment(**keys, metrics={"a": r"a=(\S+)"})
+    project.run(status=1)
+
+    project.write("mended", "")
+    project.experiment(**keys, metrics={"b": r"b=(\S+)"})
+    done = project.run("--json")
+    assert starts(project) == ["1", "2", "2"]
+    assert "1 finished run reused" in done.err
+    assert [(run["attempts"], run["metrics"]) for run in done.runs] == [
+        (1, {"b": 5}),
+        (2, {"b": 5}),
+    ]
+
+    project.write("job.sh", "echo new$1 >>starts; echo b=6")
+    assert "the code has changed" in project.run().err
+    assert starts(project)[3:] == ["new1", "new2"]
+    assert len(list(project.out.glob("superseded/*/run.json"))) == 2
+    project.run("--fresh")
+    assert len(starts(project)) == 7
+
+
+def test_a_second_controller_is_refused(project):
+    project.experiment(run="touch up; until [ -e go ]; do sleep .02; done")
+    first = project.start("run", "experiment.yaml")
+    wait_for((project.folder / "up").exists)
+    assert f"another controller (pid {first.pid}" in project.run(status=2).err
+    project.write("go", "")
+    finish(first)
+
+
+def test_a_folder_of_other_results_is_not_overwritten(project):
+    project.experiment(run="true")
+    mine = project.write("mine/results.csv", "a,b\n")
+    assert "not written by Muster" in project.run("--out", "mine", status=2).err
+    assert mine.read_text() == "a,b\n"
+
+
+def test_kill_9_at_any_moment_loses_nothing(project):
+    project.experiment(run="echo {{ n }} >>starts", sweep={"n": list(range(24))})
+    chance, finished = random.Random(1), {}
+    for _ in range(6):
+        before = len(starts(project))
+        process = project.start("run", "experiment.yaml")
+        wait_for(lambda: len(starts(project)) > before or process.poll() is not None)  # noqa: B023
+        time.sleep(chance.uniform(0, 0.15))
+        process.kill()
+        process.communicate()
+        records = [json.loads(path.read_text()) for path in project.out.glob("runs/*/run.json")]
+        now = {r["id"]: r["attempts"] for r in records if r["status"] == "ok"}
+        assert finished.items() <= now.items()
+        finished = now
+        with (project.out / "results.csv").open() as file:
+            assert len(list(csv.reader(file))) == 25
+    runs = project.run("--json").runs
+    assert {run["status"] for run in runs} == {"ok"}
+    assert all(project.record(name)["attempts"] == attempts for name, attempts in finished.items())
+    assert not list(project.out.glob("runs/*/.*tmp")) + list(project.out.glob(".*tmp"))
