@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from muster.core.checks import Checks
 from muster.core.environment import EnvChange
 
 
@@ -45,5 +46,6 @@ class Cluster:
     ssh: Ssh = field(default_factory=Ssh)
     network: Network = field(default_factory=Network)
     storage: str | None = None
+    checks: Checks = field(default_factory=Checks)
     # What a run's id knows of the cluster. Excluding a host does not change it.
     identity: str = ""

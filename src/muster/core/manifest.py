@@ -9,6 +9,7 @@ from typing import Any, Literal
 from muster.core.cluster import Cluster
 from muster.core.environment import Environment
 from muster.core.measures import Expect, Metric
+from muster.core.sync import Sync
 
 Launcher = Literal["torch", "node", "none"]
 
@@ -31,7 +32,11 @@ class Run:
     environment: tuple[Environment, ...] = ()  # the cluster's, then the experiment's
     metrics: tuple[Metric, ...] = ()
     collect: tuple[str, ...] = ()
+    sync: Sync | None = None
     timeout: float | None = None
+    hang_timeout: float | None = None
+    retries: int = 0
+    skip: str | None = None  # why the run is impossible
 
     @property
     def world_size(self) -> int:
@@ -65,6 +70,9 @@ class Manifest:
     allow_failure: tuple[str, ...] = ()
     host_timeout: float = 60.0
     reuse: bool = True
+    spares: int = 0
+    parallel: bool = False
+    wait: bool = False  # for enough free hosts
 
 
 def param_text(value: Any) -> str:

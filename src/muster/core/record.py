@@ -56,6 +56,7 @@ class Attempt:
     master: str | None = None  # address and port
     exits: dict[str, int] = field(default_factory=dict)  # by rank; minus N for signal N
     failure: Failure | None = None
+    gpu: dict[str, float] = field(default_factory=dict)  # use, memory and power, summed up
 
 
 @dataclass
@@ -67,6 +68,7 @@ class RunRecord:
     failure: Failure | None = None
     code: Code | None = None
     versions: dict[str, Any] = field(default_factory=dict)
+    image_id: str | None = None
     folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
 

@@ -28,6 +28,7 @@ from muster.launch.diagnosis import diagnose, host_failure
 from muster.launch.fetch import LogFetcher, collect
 from muster.launch.outcome import Outcome
 from muster.launch.supervisor import Supervisor
+from muster.results.evaluation import wanted_files
 from muster.results.store import WORK
 
 _FETCH_AFTER_CANCEL = 2.0
@@ -129,7 +130,7 @@ class AttemptRunner:
             self._record.versions["job"] = json.loads(
                 await self._nodes[0].call("files.read", path=path)
             )
-        patterns = [*self._run.collect, *(m.file for m in self._run.metrics if m.file)]
+        patterns = wanted_files(self._run)
         sites = zip(self._nodes, placement.sites, strict=True)
         folders = {node: site.run_dir for node, site in sites if not node.lost}
         target = self._context.store.folder(self._record.id) / WORK

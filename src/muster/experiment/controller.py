@@ -19,6 +19,7 @@ from muster.experiment.pool import Pool
 from muster.experiment.resume import Plan, survey
 from muster.experiment.storage import Storage
 from muster.fleet.fleet import Fleet
+from muster.results.evaluation import evaluate
 from muster.results.store import Store
 from muster.results.tables import write_results
 
@@ -74,7 +75,7 @@ class Controller(contextlib.AsyncExitStack):
             if record.status == "cancelled":
                 self._observer.finished(record)
                 raise asyncio.CancelledError
-            await asyncio.to_thread(store.evaluate, record)
+            await asyncio.to_thread(evaluate, store, record)
             await self._write_table()
             self._observer.finished(record)
 
@@ -86,7 +87,7 @@ class Controller(contextlib.AsyncExitStack):
             records.append(record)
             plans[record.id] = plan
             if plan is Plan.REUSE:
-                self._store.evaluate(record)
+                evaluate(self._store, record)
         self._store.save_manifest(manifest)
         return records, plans
 

@@ -24,6 +24,7 @@ _HOME_STORAGE = "~/muster"
 class Layout:
     """A leading `~` is still to be filled in by `at_home`."""
 
+    storage: str
     run_dir: str
     attempt_dir: str
     workloads: str
@@ -40,6 +41,7 @@ def plan_layout(
     storage = cluster.storage or default[sharing]
     base = own if in_place else f"{storage}/{record.folder}"
     return Layout(
+        storage=storage,
         run_dir=f"{base}/{WORK}",
         attempt_dir=f"{own if sharing == 'own' else base}/{attempt_name(attempt)}",
         workloads=f"{storage}/.muster/{workloads.archive_name()}",

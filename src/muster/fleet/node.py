@@ -23,6 +23,7 @@ class Address:
     address: str
     prefix: int = 0
     mbit_s: int = 0
+    mtu: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Facts:
     addresses: tuple[Address, ...] = ()
     ssh_address: str = ""  # the node's own address on the connection that we came in through
     bash: bool = True
+    rdma: bool = False  # it has InfiniBand, RoCE, EFA or Slingshot devices
 
 
 @dataclass(frozen=True)

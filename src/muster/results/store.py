@@ -5,18 +5,15 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
-from muster.core.files import SCRATCH_SUFFIX, replacing, write_text
+from muster.core.files import SCRATCH_SUFFIX, write_text
 from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
-from muster.results.metrics import measure
-from muster.results.steplog import Record
 
 FORMAT = 1
 WORK = "work"  # the run folder that a job sees, inside runs/ID
@@ -76,31 +73,6 @@ class Store:
         for pattern in ("", "runs/*/"):
             for path in self.root.glob(f"{pattern}.*{SCRATCH_SUFFIX}"):
                 path.unlink(missing_ok=True)
-
-    def evaluate(self, record: RunRecord) -> None:
-        """Read the record's metrics afresh from its last attempt's logs, and save it."""
-        folder = self.folder(record.id)
-        if record.attempts:
-            ranks = record.run.world_size
-            order = dict.fromkeys([0, ranks - 1, *range(ranks)])
-            logs = [self.log(record.id, record.attempts[-1].number, rank) for rank in order]
-            # Logs that were deleted to save space leave the figures as they were.
-            if logs[0].exists():
-                with replacing(folder / "records.jsonl") as file:
-                    record.metrics = measure(
-                        record.run.metrics,
-                        logs,
-                        folder / WORK,
-                        lambda row: print(json.dumps(to_plain(row)), file=file),
-                    )
-        self.save(record)
-
-    def records(self, run_id: str) -> Iterator[Record]:
-        """A row for each step, as `evaluate` last found them."""
-        path = self.folder(run_id) / "records.jsonl"
-        if path.exists():
-            with path.open(encoding="utf-8") as file:
-                yield from map(json.loads, file)
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ from muster.core.cluster import Cluster, Host, Network, Ssh
 from muster.core.codec import digest
 from muster.core.errors import InputError, suggest
 from muster.spec import yamlfile
+from muster.spec.checks import ChecksKeys, build_checks
 from muster.spec.environment import Env, EnvironmentBuilder, EnvironmentKeys
 from muster.spec.fields import (
     Line,
@@ -75,6 +76,7 @@ class ClusterKeys(EnvironmentKeys):
     ssh: SshKeys | None = None
     network: NetworkKeys | None = None
     storage: Line | None = None
+    checks: ChecksKeys | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ def load_cluster(
         ssh=ssh,
         network=Network(network.interface, tuple(network.hcas)),
         storage=keys.storage.node_path() if keys.storage else None,
+        checks=build_checks(keys.checks),
     )
     machines = [(host.target, host.port or ssh.port, host.address, host.env) for host in hosts]
     identity = digest([machines, ssh.jump, cluster.network.interface, cluster.network.hcas])

@@ -109,6 +109,8 @@ class Experiment:
             allow_failure=tuple(self._keys.allow_failure),
             host_timeout=self._keys.host_timeout,
             reuse=self._keys.reuse,
+            spares=self._keys.spares,
+            parallel=self._keys.parallel,
         )
 
     def _read_expect(self) -> Expect | None:

@@ -14,6 +14,7 @@ from muster.core.durations import parse_duration
 from muster.core.errors import InputError, suggest
 from muster.core.measures import Tolerance
 from muster.spec.values import Text
+from muster.spec.values import whole_number as whole_number
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Section")
@@ -24,13 +25,6 @@ def scalar(value: Any) -> Text:
         kind = "a list" if isinstance(value, list) else "a mapping"
         raise ValueError(f"needs a single value, not {kind}. Put it in quotes if it is text.")
     return value
-
-
-def whole_number(text: str, least: int = 1, most: int = 10**9) -> int:
-    if not re.fullmatch(r"[0-9]{1,30}", text.strip()) or not least <= int(text) <= most:
-        span = f"from {least} to {most:,}" if most < 10**9 else f"of {least} or more"
-        raise ValueError(f'"{text}" is not a whole number {span}.')
-    return int(text)
 
 
 def number(text: str) -> float:

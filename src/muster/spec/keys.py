@@ -10,9 +10,10 @@ from muster.core.errors import suggest
 from muster.core.manifest import Launcher
 from muster.core.record import CAUSES
 from muster.spec.environment import EnvironmentKeys
-from muster.spec.fields import Count, Line, Many, parsed_by
+from muster.spec.fields import Count, CountOrZero, Line, Many, parsed_by
 from muster.spec.measures import ExpectSection, Metrics, RunFile
 from muster.spec.sweep import check_name
+from muster.spec.sync import SyncKey
 from muster.spec.values import Text
 
 
@@ -44,6 +45,7 @@ class ExperimentKeys(EnvironmentKeys):
     ranks_per_node: Line | None = None
     launcher: Launcher | None = None
     workdir: Line | None = None
+    sync: SyncKey = []
     run: Line
     params: dict[Name, Any] = {}
     sweep: dict[Name, Any] = {}
@@ -55,5 +57,9 @@ class ExperimentKeys(EnvironmentKeys):
     expect: ExpectSection | None = None
     allow_failure: Many[Annotated[str, parsed_by(_cause)]] = []
     timeout: Line | None = None
+    hang_timeout: Line | None = None
     host_timeout: Annotated[float, parsed_by(_host_timeout)] = 60.0
     reuse: bool = True
+    retries: CountOrZero | None = None
+    spares: CountOrZero = 0
+    parallel: bool = False

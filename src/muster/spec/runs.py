@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from muster.agent.facts import VISIBLE_DEVICES, listed_devices
 from muster.core.codec import digest
@@ -24,11 +24,10 @@ from muster.spec.fields import whole_number
 from muster.spec.keys import ExperimentKeys
 from muster.spec.launchers import refuse_own_launcher
 from muster.spec.measures import build_metrics
+from muster.spec.sync import build_sync
 from muster.spec.templates import Scope, evaluate, render_shell, render_text, render_value
 from muster.spec.values import Text, as_data, as_text
 from muster.spec.variants import SHAPE
-
-T = TypeVar("T")
 
 _MAX_RANKS_PER_NODE = 4096
 _DEVICE_VARIABLES = frozenset(name for names in VISIBLE_DEVICES.values() for name in names)
@@ -63,8 +62,9 @@ class Variant:
     def runs(
         self, swept: tuple[str, ...], accelerators: int, builder: EnvironmentBuilder
     ) -> Iterator[Run]:
+        all_hosts = max(1, len(self.cluster.cluster.hosts) - self.keys.spares)
         derived: dict[str, Callable[[Scope], Any]] = {
-            "nodes": lambda scope: self._key("nodes", scope, len(self.cluster.cluster.hosts)),
+            "nodes": lambda scope: self._key("nodes", scope, all_hosts),
             "ranks_per_node": lambda scope: self._ranks_per_node(scope, accelerators),
             "world_size": lambda scope: self._shape("nodes", scope) * self._shape(SHAPE[1], scope),
             **{str(n): functools.partial(render_value, t) for n, t in self.keys.params.items()},
@@ -85,13 +85,7 @@ class Variant:
     ) -> Run:
         keys, cluster = self.keys, self.cluster.cluster
         nodes = self._shape("nodes", scope)
-        if nodes > len(cluster.hosts):
-            have = "no cluster is named" if self.cluster.fallback else "the cluster has only"
-            have += "" if self.cluster.fallback else f" {count(len(cluster.hosts), 'host')}"
-            advice = "Lower `nodes`, or name more hosts with `cluster:`, -c or -w."
-            raise InputError(
-                f"{nodes} nodes are wanted, but {have}. {advice}", self._where("nodes")
-            )
+        self._check_size(nodes)
         command = render_shell(keys.run, scope)
         if keys.launcher is None:
             refuse_own_launcher(command, keys.run.where)
@@ -112,9 +106,25 @@ class Variant:
             environment=(builder.build(self.cluster.keys, scope), builder.build(keys, scope)),
             metrics=self._metrics,
             collect=tuple(keys.collect),
-            timeout=_parsed(keys.timeout, scope, parse_duration) if keys.timeout else None,
+            sync=build_sync(keys.sync, self._folder, _node_folder(workdir) if workdir else None),
+            timeout=_duration(keys.timeout, scope),
+            hang_timeout=_duration(keys.hang_timeout, scope),
+            # A spare is of no use without a retry.
+            retries=keys.spares if keys.retries is None else keys.retries,
         )
         return dataclasses.replace(run, id=_identify(run, cluster.identity, workdir))
+
+    def _check_size(self, nodes: int) -> None:
+        hosts, spares = len(self.cluster.cluster.hosts), self.keys.spares
+        if nodes + spares <= hosts:
+            return
+        wanted = count(nodes, "node") + (f" and {count(spares, 'spare')}" if spares else "")
+        have = f"the cluster has only {count(hosts, 'host')}"
+        raise InputError(
+            f"{wanted} are wanted, but {'no cluster is named' if self.cluster.fallback else have}. "
+            "Ask for fewer, or name more hosts with `cluster:`, -c or -w.",
+            self._where("nodes"),
+        )
 
     def _key(self, name: str, scope: Scope, default: int) -> Any:
         text = getattr(self.keys, name)
@@ -157,9 +167,11 @@ def _holds(rule: Text, scope: Scope) -> bool:
     return bool(evaluate(source, scope, rule.where)[0])
 
 
-def _parsed(text: Text, scope: Scope, parse: Callable[[str], T]) -> T:
+def _duration(text: Text | None, scope: Scope) -> float | None:
+    if not text:
+        return None
     try:
-        return parse(render_text(text, scope))
+        return parse_duration(render_text(text, scope))
     except ValueError as error:
         raise InputError(str(error), text.where) from None
 
@@ -173,6 +185,7 @@ def _identify(run: Run, cluster: str, workdir: str | None) -> str:
         "environment": [_declared(layer) for layer in run.environment],
         "shape": [run.launcher, run.nodes, run.ranks_per_node],
         "workdir": workdir,
+        "sync": run.sync and run.sync.paths,
         "cluster": cluster,
         "repeat": run.repeat,
     }

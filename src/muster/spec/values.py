@@ -70,6 +70,13 @@ def current_folder() -> Path:
     return Path.cwd()
 
 
+def whole_number(text: str, least: int = 1, most: int = 10**9) -> int:
+    if not re.fullmatch(r"[0-9]{1,30}", text.strip()) or not least <= int(text) <= most:
+        span = f"from {least} to {most:,}" if most < 10**9 else f"of {least} or more"
+        raise ValueError(f'"{text}" is not a whole number {span}.')
+    return int(text)
+
+
 class _Typed:
     text: str
 
