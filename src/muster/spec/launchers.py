@@ -1,4 +1,4 @@
-"""Noticing a `run` that starts its own ranks, which Muster would then start once for each rank."""
+"""Whether `run` suits its launcher. One that starts its own ranks would be started for each."""
 
 from __future__ import annotations
 
@@ -12,11 +12,19 @@ _PER_NODE = (
     "`launcher: node` to run this once on each node with $NODE_RANK, $NNODES, $MASTER_ADDR and "
     "$MASTER_PORT."
 )
-_ONCE = "Add `launcher: none` to run this once; {{{{ hostfile }}}} lists the hosts for {0}."
+_ONCE = (
+    "Either drop {0} and its flags and set `launcher: {1}`, or add `launcher: none` to run this "
+    "once; {{{{ hostfile }}}} lists the hosts for {0}."
+)
 _ADVICE = {
     **dict.fromkeys(("torchrun", "torch.distributed.run", "torch.distributed.launch"), _PER_NODE),
     "accelerate": _PER_NODE,
     **dict.fromkeys(("deepspeed", "mpirun", "mpiexec", "srun"), _ONCE),
+}
+# The launchers' flags that say what the script is, and so are the user's to give.
+_SCRIPT_FLAGS = {
+    "torchrun": ("-m", "--module", "--no-python", "--no_python"),
+    "deepspeed": ("-m", "--module", "--no_python", "--no_local_rank"),
 }
 _MENTION = re.compile("|".join(map(re.escape, _ADVICE)))
 # Words after which the next one is still a program's name.
@@ -27,10 +35,27 @@ _LEADS = frozenset(
 )
 
 
+def check_command(launcher: str | None, command: str, where: str) -> None:
+    """`launcher` is None where the file names none."""
+    if launcher in (None, "mpi", *_SCRIPT_FLAGS):
+        refuse_own_launcher(command, where)
+    for word in command.split() if launcher in _SCRIPT_FLAGS else ():
+        if not word.startswith("-"):
+            break
+        if launcher and word not in _SCRIPT_FLAGS[launcher]:
+            message = (
+                f"with `launcher: {launcher}`, `run` is the script and its arguments, and Muster "
+                f"writes the launcher's flags. Drop {word}, or use `launcher: node` and call "
+                f"{launcher} yourself."
+            )
+            raise InputError(message, where)
+
+
 def refuse_own_launcher(command: str, where: str) -> None:
     if _MENTION.search(command) and (program := _launcher_in(command)):
         message = f"`run` calls {program}, and Muster would run that once for every rank. "
-        raise InputError(message + _ADVICE[program].format(program), where)
+        instead = "deepspeed" if program == "deepspeed" else "mpi"
+        raise InputError(message + _ADVICE[program].format(program, instead), where)
 
 
 def _launcher_in(command: str) -> str | None:

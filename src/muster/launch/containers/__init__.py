@@ -1,0 +1,1 @@
+"""Running a job inside Docker, Podman, Apptainer or Pyxis."""
