@@ -1,0 +1,1 @@
+"""Parameters, memory, FLOPs and parallel layouts of transformer models, by arithmetic alone."""
