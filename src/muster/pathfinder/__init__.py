@@ -1,0 +1,1 @@
+"""Link measurement, and the search for the best ring."""
