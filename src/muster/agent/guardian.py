@@ -51,6 +51,9 @@ def _work(lifeline: int) -> None:
 def _finish() -> None:
     for number in _ENDING:
         signal.signal(number, lambda *_: None)
-    if not processes.end(lambda: processes.descendants([os.getpid()]), GRACE):
+    for release in ledger.lifelines:
+        release()
+    survivors = processes.end(lambda: processes.descendants([os.getpid()]), GRACE)
+    if not ledger.settle() and not survivors:
         ledger.close_note()
     os._exit(0)

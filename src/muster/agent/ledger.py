@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import stat
-from typing import Any, Dict, List, Optional, Set
+import subprocess
+import threading
+from typing import Any, Callable, Dict, List, Optional, Set
 
 from . import native, processes
 
@@ -12,7 +14,12 @@ from . import native, processes
 OWNER_VARIABLE = "MUSTER_OWNER"
 OWNER = os.urandom(12).hex()
 
+_CLEANUP_PATIENCE = 8.0
+
 _note: Dict[str, Any] = {}
+_lock = threading.Lock()
+# Called first when the agent ends. Each closes the input of a container, which stops it.
+lifelines: List[Callable[[], None]] = []
 
 
 def open_note() -> None:
@@ -23,11 +30,37 @@ def open_note() -> None:
 
 def add(kind: str, pid: int) -> None:
     """Note one of the `agents`, or a process that they `started`."""
-    found, folder = processes.entry(pid), _folder()
-    if not found or not folder:
+    found = processes.entry(pid)
+    if found:
+        with _lock:
+            _note[kind] = {key: at for key, at in _note[kind].items() if _same(key, at)}
+            _note[kind][str(pid)] = found.started
+            _save()
+
+
+def set_cleanup(script: Optional[str]) -> None:
+    """While this is set, the job reaches beyond the agent's descendants, into a container or
+    another Slurm step. Whoever clears up after this agent runs the shell text `script` too."""
+    with _lock:
+        _note["cleanup"] = script
+        _save()
+
+
+def end_outsiders(grace: float) -> List[int]:
+    """End what this agent owns, wherever it is in the process tree."""
+    return _end_owned(OWNER, dict(_note["started"]), grace)
+
+
+def settle() -> List[int]:
+    """As the agent ends: clear what its job has left beyond its descendants."""
+    note = _load(OWNER)  # from the file, since the guardian does not see the worker's changes
+    return _clear(OWNER, note) if note.get("cleanup") else []
+
+
+def _save() -> None:
+    folder = _folder()
+    if not folder:
         return
-    _note[kind] = {key: at for key, at in _note[kind].items() if _same(key, at)}
-    _note[kind][str(pid)] = found.started
     target = os.path.join(folder, OWNER)
     # A full /tmp costs only this last line of defence; it must not stop the job.
     with contextlib.suppress(OSError):
@@ -48,20 +81,41 @@ def clear_remains() -> List[int]:
     folder = _folder()
     survivors: List[int] = []
     for owner in os.listdir(folder) if folder else ():
-        try:
-            note = json.loads(native.read(f"{folder}/{owner}"))
-        except ValueError:
-            continue
+        note = _load(owner)
         if note.get("system") != _system() or any(_same(*a) for a in note["agents"].items()):
             continue
-        left = _end_owned(owner, note["started"])
+        left = _clear(owner, note)
         survivors += left
         if not left:
             close_note(owner)
     return survivors
 
 
-def _end_owned(owner: str, known: Dict[str, str]) -> List[int]:
+def _load(owner: str) -> Dict[str, Any]:
+    folder = _folder()
+    try:
+        return dict(json.loads(native.read(f"{folder}/{owner}"))) if folder else {}
+    except ValueError:
+        return {}
+
+
+def _clear(owner: str, note: Dict[str, Any]) -> List[int]:
+    left = _end_owned(owner, note["started"], grace=0.5)
+    if note.get("cleanup"):
+        quiet = subprocess.DEVNULL
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(
+                [b"/bin/sh", b"-c", native.raw(note["cleanup"])],
+                stdin=quiet,
+                stdout=quiet,
+                stderr=quiet,
+                cwd="/",
+                timeout=_CLEANUP_PATIENCE,
+            )
+    return left
+
+
+def _end_owned(owner: str, known: Dict[str, str], grace: float) -> List[int]:
     mark = f"{OWNER_VARIABLE}={owner}"
 
     def find() -> Set[int]:
@@ -77,9 +131,18 @@ def _end_owned(owner: str, known: Dict[str, str]) -> List[int]:
         pids |= processes.descendants(pids)
         # Remember them, for a child with a cleared environment is only known by its parent.
         known.update({str(pid): entries[pid].started for pid in pids if pid in entries})
-        return pids
+        # Another user's are in a container, and it is for the engine to end those.
+        return {pid for pid in pids if may_signal(pid)}
 
-    return processes.end(find, grace=0.5)
+    return processes.end(find, grace)
+
+
+def may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
 
 
 def _same(pid: str, started: str) -> bool:

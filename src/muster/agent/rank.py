@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import subprocess
 import threading
 from typing import Any, Dict, Optional, Tuple
 
@@ -17,32 +18,25 @@ class Rank:
     """Output goes through a pipe and not straight to the file, because a program that opens
     /dev/stderr by name would truncate the file."""
 
-    def __init__(self, spec: Dict[str, Any], follow: bool) -> None:
+    def __init__(self, spec: Dict[str, Any], follow: bool, source: int) -> None:
+        """Copies the pipe `source` to the log, and closes it."""
         self.number: int = spec["rank"]
         self.size = 0
         self.tail = b""
         self.log_error: Optional[str] = None
+        self.pid: Optional[int] = None  # of its top process, as this node numbers it
+        self.status: Optional[int] = None  # minus N for signal N
         self._follow = follow
         self._unsent = b""
         self._skipped = 0
         self._lock = threading.Lock()
-
-        env = _encode(spec["defaults"])
-        env.update(native.login_environment())
-        env.update(_encode(spec["env"]))
-        env[b"PWD"] = cwd = native.path(spec["cwd"])
-        with contextlib.ExitStack() as on_error:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(source, _F_SETPIPE_SZ, 1 << 20)
+        try:
             log = os.open(native.path(spec["log"]), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-            on_error.callback(os.close, log)
-            source, sink = os.pipe()
-            on_error.callback(os.close, source)
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(sink, _F_SETPIPE_SZ, 1 << 20)
-            try:
-                self.child = children.Child(spec["argv"], env, cwd=cwd, stdout=sink, stderr=sink)
-            finally:
-                os.close(sink)
-            on_error.pop_all()
+        except OSError:
+            os.close(source)
+            raise
         self.pump = threading.Thread(target=self._copy, args=(source, log), daemon=True)
         self.pump.start()
 
@@ -75,6 +69,26 @@ class Rank:
             os.close(log)  # NFS reports a full disk only now
         except OSError as error:
             self.log_error = error.strerror
+
+
+class Started(Rank):
+    """One that this agent starts itself."""
+
+    def __init__(self, spec: Dict[str, Any], follow: bool) -> None:
+        env = _encode(spec["defaults"])
+        env.update(native.login_environment())
+        env.update(_encode(spec["env"]))
+        env[b"PWD"] = cwd = native.path(spec["cwd"])
+        stdin = subprocess.DEVNULL if spec.get("input") is None else subprocess.PIPE
+        source, sink = os.pipe()
+        try:
+            super().__init__(spec, follow, source)
+            self.child = children.Child(
+                spec["argv"], env, cwd=cwd, stdin=stdin, stdout=sink, stderr=sink, bufsize=0
+            )
+        finally:
+            os.close(sink)
+        self.pid = self.child.popen.pid
 
 
 def _encode(variables: Dict[str, str]) -> Dict[bytes, bytes]:

@@ -14,6 +14,9 @@ class Process:
     env: dict[str, str] = field(default_factory=dict)
     defaults: dict[str, str] = field(default_factory=dict)  # set unless the node has them already
     secrets: dict[str, str] = field(default_factory=dict)  # variable -> the secret's key
+    # Shell text for its standard input, which stays open: closing it ends a container.
+    # With this, the secrets go there too, and not into the environment.
+    input: str | None = None
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,25 @@ class NodeJob:
     processes: tuple[Process, ...]
     folders: tuple[str, ...] = ()  # made before the start
     files: dict[str, str] = field(default_factory=dict)  # written before the start: path -> text
+    # With `pipes`, a private folder, the agent does not start `processes` itself. A launcher does,
+    # on this node or on the first, and each reports through that folder (see launch.shim).
+    pipes: str | None = None
+    launcher: Process | None = None
+    cleanup: str = ""  # shell text to run once the job is over, however it ended
 
 
 @dataclass(frozen=True)
 class Job:
     nodes: tuple[NodeJob, ...]
+    led: bool = False  # the first node's launcher starts the ranks of all nodes
 
 
 def log_name(rank: int) -> str:
     return f"rank-{rank}.log"
+
+
+def launcher_log_name(node: int) -> str:
+    return f"launcher-{node}.log"
 
 
 def attempt_name(number: int) -> str:

@@ -106,7 +106,7 @@ def _process(
         **variables,
     }
     # Python holds back its output when that goes to a pipe, and a killed rank would lose it.
-    defaults = {"PYTHONUNBUFFERED": "1"}
+    defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     (env if placement.network_is_declared else defaults).update(site.network)
     if run.launcher == "torch":
         env["TORCHELASTIC_RESTART_COUNT"] = str(placement.attempt)

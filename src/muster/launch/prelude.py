@@ -6,9 +6,11 @@ in `setup` does what it says.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
 from muster.core.environment import EnvChange, Environment
+from muster.core.job import Process
 from muster.core.shell import quote, quote_path
 
 FAILED = "muster: could not build the environment at"
@@ -42,6 +44,15 @@ def secret_carriers(layers: Sequence[Environment]) -> dict[str, str]:
     """The variables that bring the secrets to the prelude, and the key of each."""
     changes = (change for layer in layers for change in layer.env if change.secret)
     return {SECRET_PREFIX + change.value: change.value for change in changes}
+
+
+def with_secrets(process: Process, secrets: Mapping[str, str]) -> Process:
+    """The process as its node gets it, with the values in place."""
+    values = {name: secrets[key] for name, key in process.secrets.items() if key in secrets}
+    if process.input is None:
+        return dataclasses.replace(process, env=process.env | values)
+    lines = [f"export {name}={quote(value)}\n" for name, value in values.items()]
+    return dataclasses.replace(process, input="".join(lines) + process.input)
 
 
 def export(change: EnvChange) -> str:

@@ -10,17 +10,23 @@ from typing import Any
 
 from muster.agent.wire import Header
 from muster.core.codec import to_plain
+from muster.core.environment import redact
 from muster.core.errors import HostError
-from muster.core.job import Job, NodeJob
+from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.text import screen_lines
-from muster.fleet.fleet import unkillable
+from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Node
+from muster.launch.containers.detect import last_words
 from muster.launch.diagnosis import is_echo
 from muster.launch.outcome import Exit, Outcome
+from muster.launch.prelude import with_secrets
 
 # Together these keep the end of a failed job within 5 s.
 _WAIT_FOR_CULPRIT = 1.5
 GRACE = 2.0
+_LAUNCHER_GRACE = 0.5
+# A launcher outlasts its ranks, and may have the last word: mpirun knows who left too early.
+_WAIT_FOR_LAUNCHERS = 5.0
 # After success, something like `> >(tee log)` may still be writing.
 _LINGER = 1.0
 
@@ -36,63 +42,107 @@ class Supervisor:
         on_lost: Callable[[Node], None],
     ) -> None:
         self.outcome = Outcome()
+        self.running = {process.rank for share in job.nodes for process in share.processes}
+        self._led = job.led
         self._shares = list(zip(nodes, job.nodes, strict=True))
         self._secrets = secrets
         self._on_output = on_output
         self._on_sizes = on_sizes
         self._on_lost = on_lost
-        self._running = {process.rank for share in job.nodes for process in share.processes}
         # Most programs log on the first rank, and Megatron on the last.
-        self._follow = sorted({min(self._running), max(self._running)})
+        self._follow = sorted({min(self.running), max(self.running)})
         self._exits: dict[int, Exit] = {}
+        self._launchers = {node for node, share in self._shares if share.launcher}
+        self._shimmed = bool(self._launchers)
+        self._told: list[Exit] = []  # ranks that their launcher ended
+        self._complaints: list[HostError] = []  # of launchers that failed
+        self._errands: list[asyncio.Future[Any]] = []
+        self._ended = False
         self._over = asyncio.Event()
+        self._all_exited = asyncio.Event()
+
+    def end(self) -> None:
+        """End the job as a timeout does. The caller knows why; the outcome does not say."""
+        self._ended = True
+        self._over.set()
 
     async def run(self, timeout: float | None) -> Outcome:
         """Being cancelled ends the job too, and shows in the outcome."""
         for node, _ in self._shares:
             node.on_event = functools.partial(self._hear, node)
         starts = [asyncio.ensure_future(self._start(*pair)) for pair in self._shares]
+        self._errands.append(asyncio.ensure_future(self._launch(starts)))
         try:
             await asyncio.wait_for(self._over.wait(), timeout)
         except asyncio.TimeoutError:
-            self.outcome.timed_out = True
+            self.outcome.timed_out = bool(self.running)
         except asyncio.CancelledError:
             self.outcome.cancelled = True
-        went_well = not (self._running or self.outcome.failures)
-        pairs = zip(self._shares, starts, strict=True)
-        stops = asyncio.gather(*(self._stop(node, start, went_well) for (node, _), start in pairs))
+        self._over.set()
         try:
             # Ctrl-C does not wait for a silent host, whose lease will end its ranks.
-            await asyncio.wait_for(stops, GRACE + 2 if self.outcome.cancelled else None)
+            await asyncio.wait_for(
+                self._stop(starts), GRACE + 2 if self.outcome.cancelled else None
+            )
         except (asyncio.TimeoutError, asyncio.CancelledError):
             self.outcome.cancelled = True
+        for errand in self._errands:
+            errand.cancel()
         for node, _ in self._shares:
             node.on_event = lambda header, payload: None
+        self._blame_launcher()
         return self.outcome
 
     async def _start(self, node: Node, share: NodeJob) -> None:
-        processes = [self._with_secrets(to_plain(process)) for process in share.processes]
+        await self._call(
+            node,
+            "job.start",
+            processes=[self._with_secrets(process) for process in share.processes],
+            folders=share.folders,
+            files=share.files,
+            follow=self._follow,
+            pipes=share.pipes,
+            cleanup=share.cleanup,
+        )
+
+    async def _launch(self, starts: Sequence[asyncio.Future[None]]) -> None:
+        """A launcher may start ranks on any node, so all must be ready for them."""
+        await asyncio.wait(starts)
+        calls = (
+            self._call(node, "job.launch", process=self._with_secrets(share.launcher))
+            for node, share in self._shares
+            if share.launcher and not self._over.is_set()
+        )
+        await asyncio.gather(*calls)
+
+    async def _call(self, node: Node, function: str, **arguments: Any) -> None:
         try:
-            await node.call(
-                "job.start",
-                processes=processes,
-                folders=share.folders,
-                files=share.files,
-                follow=self._follow,
-            )
+            await node.call(function, **arguments)
         except HostError as error:
             self._host_failed(error)
 
-    def _with_secrets(self, process: dict[str, Any]) -> dict[str, Any]:
-        wanted = process.pop("secrets").items()
-        process["env"] |= {name: self._secrets[key] for name, key in wanted if key in self._secrets}
-        return process
+    def _with_secrets(self, process: Process) -> dict[str, Any]:
+        plain: dict[str, Any] = to_plain(with_secrets(process, self._secrets))
+        return plain
 
-    async def _stop(self, node: Node, start: asyncio.Future[None], went_well: bool) -> None:
-        await start
-        with contextlib.suppress(HostError):  # a lost node is in the outcome already
-            if pids := await node.call("job.stop", grace=GRACE, linger=_LINGER if went_well else 0):
-                self.outcome.unkillable.append(unkillable(node.name, pids))
+    async def _stop(self, starts: Sequence[asyncio.Future[None]]) -> None:
+        went_well = not (self.running or self.outcome.failures)
+        grace = GRACE
+        if self._shimmed and self.running:
+            warnings = fan_out([node.call("job.warn") for node, _ in self._shares])
+            self._errands.append(asyncio.ensure_future(warnings))
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._all_exited.wait(), GRACE)
+            grace = _LAUNCHER_GRACE
+
+        async def stop(node: Node, start: asyncio.Future[None]) -> None:
+            await start
+            with contextlib.suppress(HostError):  # a lost node is in the outcome already
+                linger = _LINGER if went_well else 0
+                if pids := await node.call("job.stop", grace=grace, linger=linger):
+                    self.outcome.unkillable.append(unkillable(node.name, pids))
+
+        await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
 
     def _hear(self, node: Node, header: Header, payload: bytes) -> None:
         event, rank = header["event"], header.get("rank", 0)
@@ -104,7 +154,12 @@ class Supervisor:
         elif event == "sizes":
             self._on_sizes(node, dict(header["sizes"]))
         elif event == "exit":
-            self._exited(Exit(node.name, rank, header["status"], header["asked"], payload))
+            exit = Exit(node.name, rank, header["status"], header["asked"], payload)
+            self._exited(exit, header["told"])
+        elif event == "launcher":
+            self._launcher_exited(node, header["status"], payload)
+        elif event == "order":
+            self._pass_on(header["host"], header["command"])
         elif event == "tail" and rank in self._exits:
             self._exits[rank].tail = payload
         elif event == "log_error":
@@ -115,15 +170,70 @@ class Supervisor:
             self._host_failed(node.lost)
             self._on_lost(node)
 
-    def _exited(self, exit: Exit) -> None:
+    def _exited(self, exit: Exit, told: bool) -> None:
+        if told and not exit.asked:
+            exit.asked = True
+            self._told.append(exit)
         self.outcome.exits.append(exit)
         self._exits[exit.rank] = exit
-        self._running.discard(exit.rank)
-        if not self._running or (exit.status != 0 and not is_echo(exit)):
-            self._over.set()
-        elif exit.status != 0:
+        self.running.discard(exit.rank)
+        if not self.running:
+            self._all_exited.set()
+        if told or (exit.status != 0 and is_echo(exit)):
             # Stopping now would cut off the real culprit, which may still be printing its error.
-            asyncio.get_running_loop().call_later(_WAIT_FOR_CULPRIT, self._over.set)
+            self._end_in(_WAIT_FOR_CULPRIT if self.running or self._launchers else 0)
+        elif exit.status != 0:
+            self._over.set()
+        elif not self.running:
+            self._end_in(_WAIT_FOR_LAUNCHERS if self._launchers else 0)
+
+    def _launcher_exited(self, node: Node, status: int, said: bytes) -> None:
+        self._launchers.discard(node)
+        if self._over.is_set():
+            return
+        if self._led and node is self._shares[0][0]:
+            self._launchers.clear()
+            # Its ranks' reports may still be on their way from the other nodes.
+            asyncio.get_running_loop().call_later(_WAIT_FOR_CULPRIT, self._miss_ranks, node)
+        if status != 0:
+            words = last_words(redact(said.decode(errors="replace"), self._secrets.values()))
+            self._complain(node, f"ended with status {status}: {words}")
+            self._end_in(_WAIT_FOR_CULPRIT)
+        if not (self.running or self._launchers):
+            self._over.set()
+
+    def _miss_ranks(self, node: Node) -> None:
+        if self.running and not self._over.is_set():
+            self._complain(node, f"ended with no word from rank {min(self.running)}")
+            self._over.set()
+
+    def _complain(self, node: Node, how: str) -> None:
+        index = [node for node, _ in self._shares].index(node)
+        advice = f"Read {launcher_log_name(index)}, beside the ranks' logs."
+        self._complaints.append(
+            HostError(node.name, f"has a launcher that {how}", advice, "unknown")
+        )
+
+    def _blame_launcher(self) -> None:
+        """Ranks that a launcher ended are to blame only where nothing else is."""
+        outcome = self.outcome
+        if self._ended or outcome.timed_out or outcome.failures or outcome.host_errors:
+            return
+        if self._complaints:
+            outcome.host_errors.append(self._complaints[0])
+        elif failed := [exit for exit in self._told if exit.status != 0]:
+            failed[0].asked = False
+        elif self._told and (self.running or any(exit.status for exit in outcome.exits)):
+            self._complain(self._shares[0][0], f"ended rank {self._told[0].rank} early")
+            outcome.host_errors += self._complaints
+
+    def _pass_on(self, host: str, command: str) -> None:
+        """mpirun's remote shell leads here; `host` is the node's number."""
+        node = self._shares[int(host)][0]
+        self._errands.append(asyncio.ensure_future(self._call(node, "job.order", command=command)))
+
+    def _end_in(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._over.set)
 
     def _host_failed(self, error: HostError) -> None:
         if all(known.host != error.host for known in self.outcome.host_errors):
