@@ -1,0 +1,115 @@
+"""Asking the nodes of a job that has failed or hung what they know."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from muster.core.errors import HostError
+from muster.core.job import Job
+from muster.core.record import Failure, RunRecord
+from muster.fleet.node import Node
+from muster.launch.diagnosis.ranks import Evidence
+from muster.launch.diagnosis.stacks import RankStack, describe, from_dump, from_py_spy
+
+T = TypeVar("T")
+
+_PATIENCE = 20.0
+_PROBE_TIMEOUT = 3.0
+
+
+async def mark_start(nodes: Sequence[Node]) -> None:
+    await _ask({node: node.call("evidence.mark") for node in nodes})
+
+
+async def gather_evidence(nodes: Sequence[Node]) -> dict[str, Evidence]:
+    answers = await _ask({node: node.call("evidence.since_mark") for node in nodes})
+    return {node.name: Evidence(**answer) for node, answer in answers.items()}
+
+
+async def live_stacks(nodes: Sequence[Node], record: RunRecord) -> list[str]:
+    """Lines that say where a running job's ranks are. It needs py-spy, and disturbs nothing."""
+    found = await _ask({node: node.call("stacks.look", run_id=record.id) for node in nodes})
+    stacks = [_stack(node, rank, "") for node, ranks in found.items() for rank in ranks]
+    return describe(stacks) or ["No process of this run was found on its hosts."]
+
+
+async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int]) -> list[RankStack]:
+    """Every rank's stack. Where py-spy cannot read it, the rank prints it as it is aborted."""
+    gone = [
+        RankStack(share.host, process.rank, "X")
+        for share in job.nodes
+        for process in share.ranks
+        if process.rank not in running
+    ]
+
+    async def look(node: Node) -> Any:
+        return await node.call("stacks.look", tops=await node.call("job.pids"))
+
+    found = await _ask({node: look(node) for node in nodes})
+    pythons = {node: [rank for rank in ranks if rank["python"]] for node, ranks in found.items()}
+    dumps: dict[tuple[Node, int], str] = {}
+    if any("spied" not in rank for ranks in pythons.values() for rank in ranks):
+        logs = {process.rank: process.log for share in job.nodes for process in share.ranks}
+        pids = {node: [[r["pid"], logs[r["log_of"]]] for r in pythons[node]] for node in found}
+        await _ask({n: n.call("stacks.freeze", pids=[pid for pid, _ in pids[n]]) for n in found})
+        said = await _ask({node: node.call("stacks.abort", logs=pids[node]) for node in found})
+        for node, texts in said.items():
+            dumps |= {(node, pid): text for (pid, _), text in zip(pids[node], texts, strict=True)}
+    return gone + [
+        _stack(node, rank, dumps.get((node, rank["pid"]), ""))
+        for node, ranks in found.items()
+        for rank in ranks
+    ]
+
+
+async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Failure | None:
+    """A host that the controller reaches and its peers do not. Each tries the next two."""
+    if len(nodes) < 2 or any(node not in addresses for node in nodes):
+        return None
+    token = os.urandom(12).hex()
+    ports = await _ask({node: node.call("net.listen", token=token) for node in nodes})
+    ring = list(ports)
+    pairs = [(n, ring[(i + step) % len(ring)]) for i, n in enumerate(ring) for step in (1, 2)]
+
+    async def fails(source: Node, target: Node) -> bool:
+        probe = {"targets": [addresses[target]], "port": ports[target], "token": token}
+        with contextlib.suppress(HostError):
+            answer = await source.call("net.reach", **probe, timeout=_PROBE_TIMEOUT)
+            return "source" not in answer[addresses[target]]
+        return False
+
+    pairs = [(source, target) for source, target in pairs if source is not target]
+    results = await asyncio.gather(*(fails(*pair) for pair in pairs))
+    await _ask({node: node.call("net.stop_listening", token=token) for node in ring})
+    broken = [pair for pair, failed in zip(pairs, results, strict=True) if failed]
+    if not broken:
+        return None
+    lines = tuple(f"{source.name} cannot connect to {target.name}" for source, target in broken)
+    advice = "Check the cables, the switch ports and the firewalls, or run `muster check`."
+    in_all = [node for node in ring if all(node in pair for pair in broken)]
+    if len(in_all) != 1:
+        return Failure("network", f"the nodes have lost touch: {lines[0]}.", advice, lines=lines[:8])
+    message = f"{in_all[0].name} is cut off from the other nodes."
+    return Failure("network", message, advice, in_all[0].name, lines=lines[:8])
+
+
+def _stack(node: Node, rank: Mapping[str, Any], dump: str) -> RankStack:
+    frames = from_py_spy(rank["spied"]) if "spied" in rank else from_dump(dump)
+    details = rank["program"], rank["kernel"], rank.get("problem", "")
+    return RankStack(node.name, rank["rank"], rank["state"], frames, *details)
+
+
+async def _ask(calls: Mapping[Node, Awaitable[T]]) -> dict[Node, T]:
+    """The answers that came. A node that has none must not hide what the others know."""
+    answers = {}
+
+    async def one(node: Node) -> None:
+        with contextlib.suppress(HostError, asyncio.TimeoutError):
+            answers[node] = await asyncio.wait_for(calls[node], _PATIENCE)
+
+    await asyncio.gather(*map(one, calls))
+    return {node: answers[node] for node in calls if node in answers}

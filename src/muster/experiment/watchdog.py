@@ -1,0 +1,75 @@
+"""Noticing that a job has hung: nothing is printed, or its step no longer advances."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from muster.core.durations import format_duration
+from muster.fleet.node import Node
+from muster.results.live import Progress, progress
+
+WARN_AFTER = 600.0
+# The agents report the logs' sizes once a second, so news can be this late.
+_LAG = 1.5
+_LINES_READ = 200
+
+
+class Watchdog:
+    """Time passes only through `tick`, so a controller that was held up blames no job."""
+
+    def __init__(self, limit: float | None, warn: Callable[[str], None]) -> None:
+        self._limit = limit
+        self._warn = warn
+        self._sizes: dict[int, int] = {}
+        self._steps: dict[int, tuple[int | None, int | None]] = {}
+        self._latest: Progress | None = None
+        self._silent = 0.0
+        self._stalled = 0.0
+        self._warned = False
+
+    def sizes(self, sizes: dict[int, int]) -> None:
+        if any(size != self._sizes.get(rank, 0) for rank, size in sizes.items()):
+            self._sizes.update(sizes)
+            self._silent = 0.0
+
+    def output(self, rank: int, lines: Sequence[str]) -> None:
+        self._silent = 0.0
+        if not (seen := progress("\n".join(lines[-_LINES_READ:]))):
+            return
+        mark = seen.step, seen.size_bytes
+        if mark == (None, None) or mark != self._steps.get(rank):
+            self._steps[rank], self._latest, self._stalled = mark, seen, 0.0
+
+    def tick(self, seconds: float) -> str | None:
+        """The symptom, once the job counts as hung."""
+        self._silent += seconds
+        latest = self._latest
+        # After its last step a job may evaluate or save for as long as it goes on printing.
+        if latest and latest.step is not None and latest.step != latest.total:
+            self._stalled += seconds
+        idle = max(self._silent, self._stalled)
+        if self._limit is not None and idle >= self._limit + _LAG:
+            return self._symptom(self._limit)
+        if idle >= WARN_AFTER and not self._warned:
+            advice = "`muster status --stacks` shows where the ranks are."
+            if self._limit is None:
+                advice += " With `hang_timeout`, Muster would end the job and name the culprit."
+            self._warn(f"{self._symptom(WARN_AFTER)} {advice}")
+        self._warned = idle >= WARN_AFTER
+        return None
+
+    async def watch(self, nodes: Sequence[Node]) -> str:
+        """Returns the symptom. A break in the network is no hang, however long it lasts."""
+        pause = min(1.0, (self._limit or 10) / 10)
+        while True:
+            await asyncio.sleep(pause)
+            if any(node.overdue for node in nodes):
+                self._silent = self._stalled = 0.0
+            elif symptom := self.tick(pause):
+                return symptom
+
+    def _symptom(self, seconds: float) -> str:
+        if self._silent >= seconds or not self._latest:
+            return f"No rank has printed for {format_duration(seconds)}."
+        return f"The job has been at step {self._latest.step} for {format_duration(seconds)}."
