@@ -61,3 +61,8 @@ def matching(folder: str, patterns: List[str]) -> Dict[str, List[int]]:
                 identity = [status.st_size, status.st_mtime_ns, status.st_ino]
                 found[native.cooked(os.path.relpath(name, root))] = identity
     return found
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(native.path(path))

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from typing import Any
 
 from . import wire
@@ -31,7 +32,8 @@ def deliver_to(channel: int) -> None:
 def _deliver(channel: int) -> None:
     try:
         while True:
-            for chunk in wire.encode(*_waiting.get()):
+            header, payload = _waiting.get()
+            for chunk in wire.encode(dict(header, at=time.monotonic()), payload):
                 while chunk:
                     chunk = chunk[os.write(channel, chunk) :]
     except OSError:

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Set
 
 from . import native
 
@@ -83,3 +83,20 @@ def end(find: Callable[[], Set[int]], grace: float) -> List[int]:
     send(pids, signal.SIGCONT)
     wait_gone(find, grace)
     return sorted(wait_gone(find, _KILL_PATIENCE, kill=True))
+
+
+def identity() -> Dict[str, Any]:
+    """The arguments with which `end_agent` finds this process."""
+    found = entry(os.getpid())
+    return {"pid": os.getpid(), "started": found and found.started}
+
+
+def end_agent(pid: int, started: str) -> List[int]:
+    """End another agent and all below it, if it is still there. Returns the pids that won't die."""
+
+    def find() -> Set[int]:
+        found = entry(pid)
+        return {pid} if found and found.alive and found.started == started else set()
+
+    send(find(), signal.SIGTERM)
+    return sorted(wait_gone(find, _KILL_PATIENCE + 5))

@@ -8,7 +8,7 @@ import shutil
 import signal
 import threading
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List
 
 from . import commands, native, processes
 
@@ -16,10 +16,10 @@ Rank = Dict[str, Any]
 _STUCK_LOOKS = 10
 
 
-def look(run_id: str = "", tops: Optional[List[List[int]]] = None) -> List[Rank]:
+def look(tops: List[List[int]]) -> List[Rank]:
     """Each rank's main process and its state, and its stack where py-spy can read it. The job goes
-    on. `tops` pairs each rank with its top process; otherwise they are found by `run_id`."""
-    ranks = _find(run_id, tops)
+    on. `tops` pairs each rank with its top process."""
+    ranks = _find(tops)
     for _ in range(_STUCK_LOOKS):  # any read from a disk is in state D for a moment
         waiting = [rank for rank in ranks if rank["state"] == "D"]
         time.sleep(0.1 if waiting else 0)
@@ -80,13 +80,9 @@ def _dump(pid: int, log: bytes) -> str:
         return ""
 
 
-def _find(run_id: str, tops: Optional[List[List[int]]]) -> List[Rank]:
+def _find(tops: List[List[int]]) -> List[Rank]:
     table = processes.table()
-    if tops is None:
-        marked = (p for p in table if _variables(p).get("MUSTER_RUN_ID") == run_id)
-        owners = {pid: int(_variables(pid).get("NODE_RANK", 0)) for pid in marked}
-    else:
-        owners = {pid: rank for rank, top in tops for pid in {top, *processes.descendants([top])}}
+    owners = {pid: rank for rank, top in tops for pid in {top, *processes.descendants([top])}}
     # What Muster started may be a launcher, whose children are the real ranks.
     claimed = {pid: _variables(pid).get("RANK", "") for pid in owners}
     real = {pid: int(rank) for pid, rank in claimed.items() if rank.isdigit()}

@@ -9,7 +9,7 @@ import time
 import traceback
 from typing import Iterable, Optional
 
-from . import children, ledger, outbox, wire
+from . import children, ledger, outbox, processes, wire
 
 
 def serve(lifeline: int, ending: Iterable[int]) -> None:
@@ -21,7 +21,7 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
     for number in ending:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
     outbox.deliver_to(sink)
-    outbox.event("hello", unkillable=ledger.clear_remains())
+    outbox.event("hello", unkillable=ledger.clear_remains(), agent=processes.identity())
 
     decoder = wire.Decoder()
     lease: Optional[float] = None
@@ -30,15 +30,17 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
         while True:
             # The timeout is short because a signal may go to another thread and not wake this one.
             ready = select.select([source, lifeline, signalled], [], [], 0.25)[0]
+            if lease is not None and time.monotonic() - heard > lease:
+                return
             if not ready:
-                if lease is not None and time.monotonic() - heard > lease:
-                    return
                 continue
             data = os.read(source, 1 << 20) if ready == [source] else b""
             if not data:
                 return
-            heard = time.monotonic()
             for header, payload in decoder.feed(data):
+                # The lease counts from our last message that the controller has seen. So it knows
+                # when the lease ends, also if only one direction is cut or a renewal comes late.
+                heard = header.get("seen") or time.monotonic()
                 if "call" in header:
                     threading.Thread(target=_answer, args=(header, payload), daemon=True).start()
                 else:

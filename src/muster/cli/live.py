@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,20 +19,35 @@ from muster.cli.progress import Lines
 from muster.core.durations import format_duration
 from muster.core.record import RunRecord
 from muster.core.text import printable
-from muster.results import steplog
+from muster.results.live import Progress, progress
 from muster.results.tables import format_cell
 
 _OUTPUT_LINES = 8
+_RUNS_SHOWN = 10
+
+
+@dataclass
+class _Running:
+    label: str
+    began: float = field(default_factory=time.monotonic)
+    latest: Progress = field(default_factory=Progress)
+    first_step: tuple[int, float] | None = None  # its number, and when it was seen
+    left: float | None = None
+    output: deque[str] = field(default_factory=lambda: deque(maxlen=_OUTPUT_LINES))
+
+    def saw(self, latest: Progress, steps: object) -> None:
+        """A log that names its last step, or a parameter called `steps`, gives an estimate."""
+        self.latest, steps, now = latest, latest.total or steps, time.monotonic()
+        if latest.step is not None and isinstance(steps, int):
+            first, then = self.first_step = self.first_step or (latest.step, now)
+            if first < latest.step <= steps and now - then > 0.5:
+                self.left = (steps - latest.step) * (now - then) / (latest.step - first)
 
 
 class LiveView(Lines):
     def __init__(self) -> None:
         super().__init__()
-        self._label = ""
-        self._latest: steplog.Record = {}
-        self._first_step: tuple[float, float] | None = None  # its number, and when it was seen
-        self._left_in_run: float | None = None
-        self._output: deque[str] = deque(maxlen=_OUTPUT_LINES)
+        self._runs: dict[str, _Running] = {}
         self._console = Console(stderr=True)
         self._live = Live(
             console=self._console,
@@ -55,55 +71,50 @@ class LiveView(Lines):
 
     def started(self, record: RunRecord) -> None:
         super().started(record)
-        self._label = printable(record.run.label)
+        self._runs[record.id] = _Running(printable(record.run.label))
 
     def output(self, record: RunRecord, rank: int, lines: Sequence[str]) -> None:
-        if rank == 0:
-            self._output.extend(lines[-_OUTPUT_LINES:])
-        for self._latest in steplog.records("\n".join(lines[-50:])):
-            self._estimate(self._latest.get("step"), record.params.get("steps"))
+        if run := self._runs.get(record.id):
+            if rank == 0:
+                run.output.extend(lines[-_OUTPUT_LINES:])
+            if latest := progress("\n".join(lines[-50:])):
+                run.saw(latest, record.params.get("steps"))
 
     def finished(self, record: RunRecord) -> None:
+        run = self._runs.pop(record.id, None)
         # A short job's output would otherwise be gone before anyone had read it.
-        if self._output and not record.failure and not record.metrics:
-            self.note("\n".join(f"  | {line}" for line in self._output))
+        if run and run.output and not record.failure and not record.metrics:
+            self.note("\n".join(f"  | {line}" for line in run.output))
         super().finished(record)
-        self._label, self._latest, self._first_step, self._left_in_run = "", {}, None, None
-        self._output.clear()
 
-    def _estimate(self, step: object, steps: object) -> None:
-        """A parameter called `steps` gives an estimate before any run has finished."""
-        if not isinstance(step, float) or not isinstance(steps, int):
-            return
-        now = time.monotonic()
-        first, then = self._first_step = self._first_step or (step, now)
-        if first < step <= steps and now - then > 0.5:
-            self._left_in_run = (steps - step) * (now - then) / (step - first)
-
-    def _time_left(self) -> str:
-        spent = time.monotonic() - self.began if self._label else 0
-        if self.durations:
-            each = statistics.fmean(self.durations)
-        elif self._left_in_run is not None:
-            each = spent + self._left_in_run
-        else:
+    def _time_left(self, runs: list[_Running]) -> str:
+        spent = [time.monotonic() - run.began for run in runs]
+        lengths = [s + run.left for s, run in zip(spent, runs, strict=True) if run.left is not None]
+        if not (self.durations or lengths):
             return "time left not known yet"
-        left = max(0, each - spent) + each * max(0, self.total - self.done - 1)
+        each = statistics.fmean(self.durations or lengths)
+        ahead = [
+            max(0, each - s) if r.left is None else r.left for s, r in zip(spent, runs, strict=True)
+        ]
+        waiting = max(0, self.total - self.done - len(runs))
+        left = max(ahead, default=0) + each * waiting / max(1, len(runs))
         return f"about {format_duration(round(left))} left"
 
     def _render(self) -> RenderableType:
         if not self.total:
             return Text("Connecting", style="dim")
+        runs = list(self._runs.values())
         head = Table.grid(padding=(0, 2))
-        tally = f"{self.done} done, {self.total - self.done} to go, {self._time_left()}"
+        tally = f"{self.done} done, {self.total - self.done} to go, {self._time_left(runs)}"
         head.add_row(ProgressBar(self.total, self.done, width=20), Text(tally, style="bold"))
         rows: list[RenderableType] = [head]
-        if label := self._label:
-            latest = self._latest
-            figures = [f"{k} {format_cell(latest[k])}" for k in ("step", "loss") if k in latest]
-            elapsed = format_duration(round(time.monotonic() - self.began))
-            rows.append(_clipped("  ".join([*figures, elapsed, label]), "cyan"))
-            rows += [_clipped(f"  | {line}", "dim") for line in list(self._output)]
+        for run in runs[:_RUNS_SHOWN]:
+            latest = {"step": run.latest.step, "loss": run.latest.loss}
+            figures = [f"{k} {format_cell(v)}" for k, v in latest.items() if v is not None]
+            elapsed = format_duration(round(time.monotonic() - run.began))
+            rows.append(_clipped("  ".join([*figures, elapsed, run.label]), "cyan"))
+            shown = list(run.output)[-max(1, _OUTPUT_LINES // len(runs)) :]
+            rows += [_clipped(f"  | {line}", "dim") for line in shown]
         return Group(*rows)
 
 

@@ -7,7 +7,6 @@ import os
 import queue
 import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 
 from muster.core.durations import format_duration
@@ -42,7 +41,8 @@ class Lines(Observer):
         self.total = 0
         self.done = 0
         self.durations: list[float] = []
-        self.began = time.monotonic()  # of the run in progress
+        self._numbers: dict[str, int] = {}  # each run's place in the sweep
+        self._running: set[str] = set()
         self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._writer = threading.Thread(target=self._write_all, daemon=True)
 
@@ -62,34 +62,35 @@ class Lines(Observer):
 
     def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
         self.total, self.done = len(to_run) + len(reused), len(reused)
+        self._numbers = {record.id: n for n, record in enumerate(to_run, len(reused) + 1)}
 
     def started(self, record: RunRecord) -> None:
-        self.began = time.monotonic()
+        self._running.add(record.id)
         hosts = record.hosts
         where = (
             ", ".join(hosts) if len(hosts) <= 8 else f"{count(len(hosts), 'host')} from {hosts[0]}"
         )
-        self.note(f"[{self.done + 1}/{self.total}] {record.run.label} starts on {where}")
+        self.note(f"{self._heading(record)} starts on {where}")
 
     def output(self, record: RunRecord, rank: int, lines: Sequence[str]) -> None:
         if rank == 0 and self._waiting.qsize() < _BACKLOG:
-            self._waiting.put("\n".join(f"  | {line}" for line in lines))
+            whose = record.id if len(self._running) > 1 else ""
+            self._waiting.put("\n".join(f"  {whose}| {line}" for line in lines))
 
     def finished(self, record: RunRecord) -> None:
         self.done += 1
-        seconds = record.attempts[-1].seconds
+        self._running.discard(record.id)
+        seconds = record.attempts[-1].seconds if record.attempts else 0
         if record.status == "ok":
             self.durations.append(seconds)
         figures = " ".join(f"{k}={format_cell(v)}" for k, v in list(record.metrics.items())[:6])
         how = f"{record.status} after {format_duration(seconds)}"
-        self.note(f"[{self.done}/{self.total}] {record.run.label} {how}  {figures}".rstrip())
-        if failure := record.failure:
-            lines = [
-                f"{failure.message} [{failure.cause}]",
-                *(f"  {line}" for line in failure.lines),
-            ]
-            lines.append(f"{failure.advice} Log: {failure.log}" if failure.log else failure.advice)
-            self.note("\n".join(filter(None, lines)))
+        self.note(f"{self._heading(record)} {how}  {figures}".rstrip())
+        if record.failure:
+            self.note(str(record.failure))
+
+    def _heading(self, record: RunRecord) -> str:
+        return f"[{self._numbers.get(record.id, self.total)}/{self.total}] {record.run.label}"
 
     def _write_all(self) -> None:
         for text in iter(self._waiting.get, None):

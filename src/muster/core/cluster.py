@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from muster.core.checks import Checks
 from muster.core.environment import EnvChange
+from muster.core.slurm import Slurm
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,7 @@ class Cluster:
     network: Network = field(default_factory=Network)
     storage: str | None = None
     checks: Checks = field(default_factory=Checks)
+    slurm: Slurm | None = None  # jobs are submitted, and so `hosts` is empty
+    allocation: str | None = None  # the Slurm job that holds the hosts; srun reaches them
     # What a run's id knows of the cluster. Excluding a host does not change it.
     identity: str = ""

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from muster.core.cluster import Cluster
+from muster.core.container import Container
 from muster.core.environment import Environment
 from muster.core.measures import Expect, Metric
+from muster.core.model import ModelFacts
+from muster.core.steps import Step
 from muster.core.sync import Sync
 
-Launcher = Literal["torch", "node", "none"]
+Launcher = Literal["torch", "node", "none", "mpi", "torchrun", "deepspeed"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Run:
     environment: tuple[Environment, ...] = ()  # the cluster's, then the experiment's
     metrics: tuple[Metric, ...] = ()
     collect: tuple[str, ...] = ()
+    container: Container | None = None
+    before: tuple[Step, ...] = ()
+    after: tuple[Step, ...] = ()
+    model: ModelFacts | None = None
     sync: Sync | None = None
     timeout: float | None = None
     hang_timeout: float | None = None
@@ -45,6 +52,14 @@ class Run:
     @property
     def uses_workloads(self) -> bool:
         return "muster_workloads" in self.command
+
+    @property
+    def remark(self) -> str | None:
+        """What the user should know of it before anything is queued."""
+        if self.skip:
+            return f"{self.label} is skipped: {self.skip}"
+        warning = self.model and self.model.warning
+        return f"Warning: {self.label}: {warning}" if warning else None
 
     @property
     def label(self) -> str:
@@ -72,6 +87,8 @@ class Manifest:
     reuse: bool = True
     spares: int = 0
     parallel: bool = False
+    resubmit: int = 0
+    on_finish: str | None = None  # shell text
     wait: bool = False  # for enough free hosts
 
 

@@ -36,6 +36,11 @@ class Failure:
     lines: tuple[str, ...] = ()  # the end of the culprit's log, with secrets hidden
     log: str | None = None  # relative to the results folder
 
+    def __str__(self) -> str:
+        last = f"{self.advice} Log: {self.log}" if self.log else self.advice
+        lines = [f"{self.message} [{self.cause}]", *(f"  {line}" for line in self.lines), last]
+        return "\n".join(filter(None, lines))
+
 
 @dataclass(frozen=True)
 class Code:
@@ -68,6 +73,7 @@ class RunRecord:
     failure: Failure | None = None
     code: Code | None = None
     versions: dict[str, Any] = field(default_factory=dict)
+    sharing: str | None = None  # whether the nodes saw the results folder
     image_id: str | None = None
     folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import json
 import platform
 import time
@@ -18,13 +17,16 @@ from muster.core.job import Job, attempt_name
 from muster.core.record import Attempt, Failure, RunRecord, Status
 from muster.core.version import VERSION
 from muster.experiment.context import Context
+from muster.experiment.inquiry import Inquiry
 from muster.experiment.placement import place
 from muster.experiment.pool import Pool, Shortage
 from muster.experiment.storage import Layout
+from muster.experiment.watchdog import Watchdog
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
+from muster.health.usage import Sampler
 from muster.launch.build import PACKAGES_FILE, Placement, build_job
-from muster.launch.diagnosis import diagnose, host_failure
+from muster.launch.diagnosis import host_failure
 from muster.launch.fetch import LogFetcher, collect
 from muster.launch.outcome import Outcome
 from muster.launch.supervisor import Supervisor
@@ -36,13 +38,16 @@ _FETCH_AFTER_CANCEL = 2.0
 
 class AttemptRunner:
     def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
+        self.nodes: list[Node] = []
+        self.running = False  # its ranks are
+        self.found_no_hosts = False
         self._context = context
         self._pool = pool
         self._record = record
         self._run = record.run
+        self._before = record.hosts
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         self._attempt = Attempt(len(record.attempts), started=now)
-        self._nodes: list[Node] = []
 
     async def run(self) -> None:
         """Leaves the result in the record. Being cancelled gives the status `cancelled`."""
@@ -50,88 +55,117 @@ class AttemptRunner:
         record.attempts.append(attempt)
         began = time.monotonic()
         try:
+            self.nodes = await self._pool.take(self._run, self._before)
+            began = time.monotonic()
             attempt.status, attempt.failure = await self._try()
         except Shortage as shortage:
+            self.found_no_hosts = True
             attempt.status, attempt.failure = "failed", _shortage_failure(shortage)
         except HostError as error:
             attempt.status, attempt.failure = "failed", host_failure(error)
         except asyncio.CancelledError:
             attempt.status = "cancelled"
+        finally:
+            self._pool.give_back(self.nodes)
         attempt.seconds = round(time.monotonic() - began, 3)
         record.status, record.failure = attempt.status, attempt.failure
 
     async def _try(self) -> tuple[Status, Failure | None]:
         context, record = self._context, self._record
-        self._nodes = await self._pool.take(self._run)
-        self._attempt.hosts = [node.host for node in self._nodes]
-        network = await self._pool.network.plan(self._nodes, self._run)
-        layout, placement = await place(context, record, self._nodes, network)
+        self._attempt.hosts = [node.host for node in self.nodes]
+        network = await self._pool.network.plan(self.nodes, self._run)
+        layout, placement = await place(context, record, self.nodes, network)
         try:
             job = build_job(self._run, placement, context.manifest.active)
         except ValueError as error:
             raise HostError(
-                self._nodes[0].name, "has an awkward path", str(error), "environment"
+                self.nodes[0].name, "has an awkward path", str(error), "environment"
             ) from None
         self._attempt.master = f"{placement.address}:{placement.port}"
-        record.status, record.run_dir = "running", placement.sites[0].run_dir
+        record.status, record.failure = "running", None
+        record.run_dir, record.sharing = placement.sites[0].run_dir, layout.sharing
         record.versions = self._versions()
-        await asyncio.to_thread(context.store.save, record)
+        inquiry = Inquiry(self.nodes, network)
+        await asyncio.gather(asyncio.to_thread(context.store.save, record), inquiry.begin())
         context.observer.started(record)
 
-        outcome = await self._supervise(job, layout, placement)
+        outcome = await self._supervise(job, layout, placement, inquiry)
         self._attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
         if outcome.cancelled:
             return "cancelled", None
-        if outcome.timed_out:
-            message = (
-                f"the run was ended at its timeout of {format_duration(self._run.timeout or 0)}."
-            )
-            return "timeout", Failure(
-                "timeout", message, "Raise `timeout`, if it only needs longer."
-            )
-        failure = diagnose(outcome, context.secrets.values())
+        if outcome.timed_out and not inquiry.hang:
+            limit = format_duration(self._run.timeout or 0)
+            message = f"the run was ended at its timeout of {limit}."
+            advice = "Raise `timeout`, if it only needs longer."
+            return "timeout", Failure("timeout", message, advice)
+        failure = await inquiry.verdict(outcome, list(context.secrets.values()))
+        if failure and failure.cause == "network" and failure.host is None:
+            self._pool.pardon([node.name for node in self.nodes if node.lost])
         if failure and failure.rank is not None:
             log = context.store.log(record.id, self._attempt.number, failure.rank)
-            failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
+            if log.exists():
+                failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
         return "failed" if failure else "ok", failure
 
-    async def _supervise(self, job: Job, layout: Layout, placement: Placement) -> Outcome:
-        context = self._context
+    async def _supervise(
+        self, job: Job, layout: Layout, placement: Placement, inquiry: Inquiry
+    ) -> Outcome:
+        context, note = self._context, self._context.observer.note
         folder = context.store.folder(self._record.id) / attempt_name(self._attempt.number)
         folder.mkdir(exist_ok=True)
         logs = None if layout.logs_in_place else LogFetcher(job, folder)
-        supervisor = Supervisor(
-            job,
-            self._nodes,
-            context.secrets,
-            on_output=functools.partial(context.observer.output, self._record),
-            on_sizes=logs.grew if logs else lambda node, sizes: None,
-            on_lost=self._pool.lost,
+        watchdog = Watchdog(
+            self._run.hang_timeout, lambda text: note(f"Warning: {self._run.label}: {text}")
         )
-        outcome = await supervisor.run(self._run.timeout)
+
+        def on_output(rank: int, lines: list[str]) -> None:
+            watchdog.output(rank, lines)
+            context.observer.output(self._record, rank, lines)
+
+        def on_sizes(node: Node, sizes: dict[int, int]) -> None:
+            watchdog.sizes(sizes)
+            if logs:
+                logs.grew(node, sizes)
+
+        async def watch() -> None:
+            await inquiry.examine_hang(await watchdog.watch(self.nodes), job, supervisor)
+
+        supervisor = Supervisor(
+            job, self.nodes, context.secrets, on_output, on_sizes, self._pool.lost
+        )
+        async with Sampler(self.nodes, self._run, folder) as usage:
+            watching, self.running = asyncio.create_task(watch()), True
+            try:
+                outcome = await supervisor.run(self._run.timeout)
+                if inquiry.hang and not outcome.cancelled:
+                    await watching
+            finally:
+                watching.cancel()
+                self.running = False
+        self._attempt.gpu = usage.summary
         for error in outcome.unkillable:
             self._pool.withhold(error)
-            context.observer.note(f"Warning: {error}")
+            note(f"Warning: {error}")
         try:
             patience = _FETCH_AFTER_CANCEL if outcome.cancelled else None
             await asyncio.wait_for(self._bring_back(logs, layout, placement), patience)
         except HostError as error:
             outcome.host_errors.append(error)
         except asyncio.TimeoutError:
-            context.observer.note(f"The rest of the logs is on the nodes, in {layout.attempt_dir}.")
+            note(f"The rest of the logs is on the nodes, in {layout.attempt_dir}.")
         return outcome
 
     async def _bring_back(
         self, logs: LogFetcher | None, layout: Layout, placement: Placement
     ) -> None:
-        await self._pool.settle()
+        await self._pool.fence.visited()
         with contextlib.suppress(HostError, ValueError):  # the job may have no Python
             path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
             self._record.versions["job"] = json.loads(
-                await self._nodes[0].call("files.read", path=path)
+                await self.nodes[0].call("files.read", path=path)
             )
         patterns = wanted_files(self._run)
-        sites = zip(self._nodes, placement.sites, strict=True)
+        sites = zip(self.nodes, placement.sites, strict=True)
         folders = {node: site.run_dir for node, site in sites if not node.lost}
         target = self._context.store.folder(self._record.id) / WORK
         work = [logs.finish()] if logs else []
@@ -141,7 +175,7 @@ class AttemptRunner:
 
     def _versions(self) -> dict[str, Any]:
         names = ("system", "kernel", "python", "vendor", "accelerators", "driver")
-        nodes = {n.name: {name: getattr(n.facts, name) for name in names} for n in self._nodes}
+        nodes = {n.name: {name: getattr(n.facts, name) for name in names} for n in self.nodes}
         return {"muster": VERSION, "python": platform.python_version(), "nodes": nodes}
 
 

@@ -1,9 +1,10 @@
-"""Takes a Manifest's runs, one after another, to their records."""
+"""Takes a Manifest's runs to their records."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import signal
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -12,13 +13,14 @@ from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
-from muster.experiment.attempt import AttemptRunner
 from muster.experiment.code import CodeReader
 from muster.experiment.context import Context
+from muster.experiment.driver import Driver, Review
+from muster.experiment.inquiry import live_stacks
 from muster.experiment.pool import Pool
-from muster.experiment.resume import Plan, survey
+from muster.experiment.resume import SETTLED, Plan, survey
 from muster.experiment.storage import Storage
-from muster.fleet.fleet import Fleet
+from muster.fleet.fleet import Fleet, fan_out
 from muster.results.evaluation import evaluate
 from muster.results.store import Store
 from muster.results.tables import write_results
@@ -27,13 +29,17 @@ from muster.results.tables import write_results
 class Controller(contextlib.AsyncExitStack):
     """Use it with `async with`, while the store is claimed. `records` is always up to date."""
 
-    def __init__(self, store: Store, observer: Observer) -> None:
+    def __init__(self, store: Store, observer: Observer, review: Review | None = None) -> None:
         super().__init__()
         self.records: list[RunRecord] = []
         self._store = store
         self._observer = observer
+        self._review = review
         self._pools: dict[int, Pool] = {}
+        self._drivers: list[Driver] = []
+        self._ending = False
         self._next_table = 0.0
+        self._writing = asyncio.Lock()
 
     async def count_accelerators(self, manifest: Manifest) -> tuple[int, ...]:
         """The number on each node, for each cluster that has runs which depend on it."""
@@ -54,70 +60,147 @@ class Controller(contextlib.AsyncExitStack):
             counts[index] = counts[index] if found is None else found
         return tuple(counts)
 
-    async def execute(self, manifest: Manifest, secrets: Mapping[str, str], fresh: bool) -> None:
-        """When cancelled, it ends the run in progress, records that, and starts no other."""
-        store, reader = self._store, CodeReader(manifest)
-        self.records, plans = await asyncio.to_thread(self._resume, manifest, reader, fresh)
-        self._announce(plans)
+    async def execute(
+        self,
+        manifest: Manifest,
+        secrets: Mapping[str, str],
+        fresh: bool,
+        reader: CodeReader | None = None,
+    ) -> None:
+        """When cancelled, it ends the runs in progress, records that, and starts no other."""
+        store, reader = self._store, reader or CodeReader(manifest)
         context = Context(manifest, secrets, store, Storage(store), self._observer)
+        found = await asyncio.to_thread(list, survey(manifest, store, reader, fresh))
+        plans = {record.id: plan for record, plan in found}
+        to_run = [record for record, plan in found if plan not in SETTLED]
+        if manifest.spares:
+            for index in sorted({record.run.cluster for record in to_run}):
+                await self._require_shared_storage(context, await self._pool(manifest, index))
+        self.records = [record for record, _ in found]
+        await asyncio.to_thread(self._resume, manifest, plans)
+        self._announce(plans)
         await self._write_table()
-        for record in self.records:
-            if plans[record.id] is Plan.REUSE:
-                continue
+
+        tasks: set[asyncio.Task[None]] = set()
+        try:
+            for record in to_run:
+                pool = await self._pool(manifest, record.run.cluster)
+                await pool.reserve(record.run)
+                _reap(tasks)
+                if self._ending:
+                    break
+                tasks.add(asyncio.create_task(self._run(context, pool, record, plans, reader)))
+                if not manifest.parallel:
+                    await asyncio.wait(tasks)
+            while tasks:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                _reap(tasks)
+        finally:
+            await _wind_down(tasks)
+
+    async def signal(self, name: str) -> list[str]:
+        """Send SIG`name` to the program of every running rank. Returns the ids of their runs."""
+        drivers = [driver for driver in self._drivers if driver.attempt.running]
+        nodes = [node for driver in drivers for node in driver.attempt.nodes]
+        number = signal.Signals[f"SIG{name}"].value
+        await fan_out(node.call("job.signal", number=number) for node in nodes)
+        return [driver.record.id for driver in drivers]
+
+    async def stacks(self) -> str:
+        """Where the ranks of the runs in progress are, for people. It disturbs none of them."""
+        lines = []
+        for driver in [driver for driver in self._drivers if driver.attempt.running]:
+            lines += [f"{driver.record.run.label}:", *await live_stacks(driver.attempt.nodes)]
+        return "\n".join(lines) or "No run is in progress."
+
+    async def _run(
+        self,
+        context: Context,
+        pool: Pool,
+        record: RunRecord,
+        plans: Mapping[str, Plan],
+        reader: CodeReader,
+    ) -> None:
+        store, driver = self._store, Driver(context, pool, record, self._review)
+        self._drivers.append(driver)
+        try:
             # Read for each run, because people go on editing while a sweep runs.
             record.code = await asyncio.to_thread(reader.read, record.run)
             if plans[record.id] is not Plan.GO_ON and store.folder(record.id).exists():
                 store.set_aside(record.id)
-            pool = await self._pool(manifest, record.run.cluster)
-            await AttemptRunner(context, pool, record).run()
-            # Saved before the logs are read, which can take long, so that a kill cannot lose it.
-            store.save(record)
-            if record.status == "cancelled":
-                self._observer.finished(record)
-                raise asyncio.CancelledError
+            await driver.run()
+            self._ending |= driver.hosts_are_ending
+        finally:
+            self._drivers.remove(driver)
+            pool.unreserve(record.run)
+        # Saved before the logs are read, which can take long, so that a kill cannot lose it.
+        store.save(record)
+        if record.status != "cancelled" or driver.hosts_are_ending:
             await asyncio.to_thread(evaluate, store, record)
             await self._write_table()
-            self._observer.finished(record)
+        self._observer.finished(record)
 
-    def _resume(
-        self, manifest: Manifest, reader: CodeReader, fresh: bool
-    ) -> tuple[list[RunRecord], dict[str, Plan]]:
-        records, plans = [], {}
-        for record, plan in survey(manifest, self._store, reader, fresh):
-            records.append(record)
-            plans[record.id] = plan
-            if plan is Plan.REUSE:
+    async def _require_shared_storage(self, context: Context, pool: Pool) -> None:
+        nodes, errors = await pool.fleet.connect_all()
+        for error in errors:
+            pool.withhold(error, for_good=True)  # nothing is proved of it
+        await context.storage.require_shared(nodes, pool.fleet.cluster, context.manifest.source)
+
+    def _resume(self, manifest: Manifest, plans: Mapping[str, Plan]) -> None:
+        for record in self.records:
+            if plans[record.id] is Plan.REUSE:
                 evaluate(self._store, record)
         self._store.save_manifest(manifest)
-        return records, plans
 
     def _announce(self, plans: Mapping[str, Plan]) -> None:
         note, tally = self._observer.note, Counter(plans.values())
         if reused := tally[Plan.REUSE]:
             note(f"{count(reused, 'finished run')} reused. Use --fresh to run everything again.")
-        if unfinished := tally[Plan.GO_ON]:
-            note(f"Going on with {count(unfinished, 'unfinished run')}.")
-        for plan in (Plan.CODE_CHANGED, Plan.FRESH):
+        if begun := sum(plans[r.id] is Plan.GO_ON and bool(r.attempts) for r in self.records):
+            note(f"Going on with {count(begun, 'unfinished run')}.")
+        for plan in (Plan.CODE_CHANGED, Plan.IMAGE_CHANGED, Plan.REJECTED, Plan.FRESH):
             if tally[plan]:
                 aside = self._store.root / "superseded"
                 note(
                     f"Running {count(tally[plan], 'run')} again: {plan.value}. "
                     f"The old results move to {aside}."
                 )
+        for record in self.records:
+            if remark := record.run.remark:
+                note(remark)
         self._observer.planned(
-            [record for record in self.records if plans[record.id] is not Plan.REUSE],
+            [record for record in self.records if plans[record.id] not in SETTLED],
             [record for record in self.records if plans[record.id] is Plan.REUSE],
         )
 
     async def _write_table(self) -> None:
         """After each run, unless the sweep is so large that this would slow it down."""
-        began = time.monotonic()
-        if len(self.records) <= 1000 or began >= self._next_table:
-            await asyncio.to_thread(write_results, self._store, self.records)
-            self._next_table = time.monotonic() + 50 * (time.monotonic() - began)
+        async with self._writing:
+            began = time.monotonic()
+            if len(self.records) <= 1000 or began >= self._next_table:
+                await asyncio.to_thread(write_results, self._store, self.records)
+                self._next_table = time.monotonic() + 50 * (time.monotonic() - began)
 
     async def _pool(self, manifest: Manifest, index: int) -> Pool:
         if index not in self._pools:
-            fleet = Fleet(manifest.clusters[index], manifest.host_timeout, self._observer.note)
-            self._pools[index] = Pool(await self.enter_async_context(fleet), self._observer.note)
+            note = self._observer.note
+            fleet = Fleet(manifest.clusters[index], manifest.host_timeout, note)
+            self._pools[index] = Pool(await self.enter_async_context(fleet), manifest, note)
         return self._pools[index]
+
+
+def _reap(tasks: set[asyncio.Task[None]]) -> None:
+    """Take the finished ones out, and raise what they raised."""
+    for task in [task for task in tasks if task.done()]:
+        tasks.remove(task)
+        task.result()
+
+
+async def _wind_down(tasks: set[asyncio.Task[None]]) -> None:
+    """Each further Ctrl-C is passed on, and cuts short what the runs are waiting for."""
+    while waiting := [task for task in tasks if not task.done()]:
+        for task in waiting:
+            task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait(waiting)
+    _reap({task for task in tasks if not task.cancelled()})

@@ -10,10 +10,13 @@ from typing import Any, TypeVar
 
 from muster.core.errors import HostError
 from muster.core.job import Job
-from muster.core.record import Failure, RunRecord
+from muster.core.record import Failure
 from muster.fleet.node import Node
-from muster.launch.diagnosis.ranks import Evidence
-from muster.launch.diagnosis.stacks import RankStack, describe, from_dump, from_py_spy
+from muster.launch.diagnosis.ranks import Evidence, diagnose, gpu_failure, host_failure
+from muster.launch.diagnosis.stacks import RankStack, describe, from_dump, from_py_spy, hang_failure
+from muster.launch.outcome import Outcome
+from muster.launch.supervisor import Supervisor
+from muster.network.plan import NetworkPlan
 
 T = TypeVar("T")
 
@@ -21,20 +24,66 @@ _PATIENCE = 20.0
 _PROBE_TIMEOUT = 3.0
 
 
-async def mark_start(nodes: Sequence[Node]) -> None:
-    await _ask({node: node.call("evidence.mark") for node in nodes})
+class Inquiry:
+    """For one attempt."""
+
+    def __init__(self, nodes: Sequence[Node], network: NetworkPlan) -> None:
+        self.hang: str | None = None  # the symptom
+        self._nodes = nodes
+        self._network = network
+        self._stacks: list[RankStack] = []
+
+    async def begin(self) -> None:
+        await _ask({node: node.call("evidence.mark") for node in self._nodes})
+
+    async def examine_hang(self, symptom: str, job: Job, supervisor: Supervisor) -> None:
+        """Take the stacks, and end the job."""
+        if supervisor.ending:
+            return
+        self.hang = symptom
+        # The ranks die as they give their stacks, and the first must not bring down the rest.
+        with supervisor.held():
+            self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
+        supervisor.end()
+
+    async def verdict(self, outcome: Outcome, secrets: list[str]) -> Failure | None:
+        nodes = self._nodes
+        if not (self.hang or outcome.failures or outcome.host_errors):
+            return None
+        if len(nodes) > 1 and all(node.lost for node in nodes) and not outcome.failures:
+            message = f"all {len(nodes)} hosts were lost together, so the fault is on this side."
+            advice = (
+                "Check this machine's network. With `--detach --controller HOST` it is not needed."
+            )
+            return Failure("network", message, advice, lines=(str(nodes[0].lost),))
+        answers = await _ask({node: node.call("evidence.since_mark") for node in nodes})
+        evidence = {node.name: Evidence(**answer) for node, answer in answers.items()}
+        failure: Failure | None
+        if not self.hang:
+            failure = diagnose(outcome, secrets, evidence)
+        elif outcome.host_errors:
+            failure = host_failure(outcome.host_errors[0])
+        else:
+            failure = gpu_failure(evidence) or hang_failure(self._stacks, self.hang)
+        if failure and failure.host is None and failure.cause in ("hang", "network"):
+            return await find_cut(nodes, self._addresses()) or failure
+        return failure
+
+    def _addresses(self) -> dict[Node, str]:
+        """Each node's, on the interface that the job used, in the master address's family."""
+        six = ":" in self._network.address
+        return {
+            node: entry.address
+            for node, interface in zip(self._nodes, self._network.interfaces, strict=True)
+            for entry in node.facts.addresses
+            if entry.interface == interface and (":" in entry.address) == six
+        }
 
 
-async def gather_evidence(nodes: Sequence[Node]) -> dict[str, Evidence]:
-    answers = await _ask({node: node.call("evidence.since_mark") for node in nodes})
-    return {node.name: Evidence(**answer) for node, answer in answers.items()}
-
-
-async def live_stacks(nodes: Sequence[Node], record: RunRecord) -> list[str]:
+async def live_stacks(nodes: Sequence[Node]) -> list[str]:
     """Lines that say where a running job's ranks are. It needs py-spy, and disturbs nothing."""
-    found = await _ask({node: node.call("stacks.look", run_id=record.id) for node in nodes})
-    stacks = [_stack(node, rank, "") for node, ranks in found.items() for rank in ranks]
-    return describe(stacks) or ["No process of this run was found on its hosts."]
+    found = await _ask({node: _look(node) for node in nodes})
+    return describe([_stack(node, rank, "") for node, ranks in found.items() for rank in ranks])
 
 
 async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int]) -> list[RankStack]:
@@ -42,18 +91,14 @@ async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int])
     gone = [
         RankStack(share.host, process.rank, "X")
         for share in job.nodes
-        for process in share.ranks
+        for process in share.processes
         if process.rank not in running
     ]
-
-    async def look(node: Node) -> Any:
-        return await node.call("stacks.look", tops=await node.call("job.pids"))
-
-    found = await _ask({node: look(node) for node in nodes})
+    found = await _ask({node: _look(node) for node in nodes})
     pythons = {node: [rank for rank in ranks if rank["python"]] for node, ranks in found.items()}
     dumps: dict[tuple[Node, int], str] = {}
     if any("spied" not in rank for ranks in pythons.values() for rank in ranks):
-        logs = {process.rank: process.log for share in job.nodes for process in share.ranks}
+        logs = {process.rank: process.log for share in job.nodes for process in share.processes}
         pids = {node: [[r["pid"], logs[r["log_of"]]] for r in pythons[node]] for node in found}
         await _ask({n: n.call("stacks.freeze", pids=[pid for pid, _ in pids[n]]) for n in found})
         said = await _ask({node: node.call("stacks.abort", logs=pids[node]) for node in found})
@@ -92,9 +137,15 @@ async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Fail
     advice = "Check the cables, the switch ports and the firewalls, or run `muster check`."
     in_all = [node for node in ring if all(node in pair for pair in broken)]
     if len(in_all) != 1:
-        return Failure("network", f"the nodes have lost touch: {lines[0]}.", advice, lines=lines[:8])
+        return Failure(
+            "network", f"the nodes have lost touch: {lines[0]}.", advice, lines=lines[:8]
+        )
     message = f"{in_all[0].name} is cut off from the other nodes."
     return Failure("network", message, advice, in_all[0].name, lines=lines[:8])
+
+
+async def _look(node: Node) -> Any:
+    return await node.call("stacks.look", tops=await node.call("job.pids"))
 
 
 def _stack(node: Node, rank: Mapping[str, Any], dump: str) -> RankStack:

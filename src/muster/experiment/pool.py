@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError
-from muster.core.manifest import Run
+from muster.core.manifest import Manifest, Run
 from muster.experiment.admission import Admission
+from muster.experiment.fence import Fence
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
 from muster.network.plan import NetworkPlanner
@@ -26,56 +28,111 @@ class Shortage(Exception):
 
 
 class Pool:
-    def __init__(self, fleet: Fleet, note: Callable[[str], None]) -> None:
+    def __init__(self, fleet: Fleet, manifest: Manifest, note: Callable[[str], None]) -> None:
         self.fleet = fleet
+        self.network = NetworkPlanner(fleet.cluster.network, self._once)
+        self.fence = Fence(self._connect)
+        self._admission = Admission(fleet.cluster, self._once, manifest.name, manifest.wait)
         self._note = note
         self._told: set[str] = set()
-        self._down: dict[str, tuple[float, HostError]] = {}
-        self._admission = Admission(fleet.cluster, self._once)
-        self.network = NetworkPlanner(fleet.cluster.network, self._once)
-        self._recoveries: list[asyncio.Task[object]] = []
+        self._down: dict[str, tuple[float, HostError]] = {}  # and until when
+        self._aside: set[str] = set()
+        self._busy: set[str] = set()
+        self._claimed: dict[str, Node] = {}
+        self._room = len(fleet.cluster.hosts) - manifest.spares
+        self._reserved = 0
+        self._choosing = asyncio.Lock()
+        self._freed = asyncio.Event()
 
     async def accelerators(self, nodes: int) -> int | None:
         """The most that any of the first `nodes` usable hosts has; None if none can be reached."""
-        found, _ = await self._gather(nodes, self._connect)
+        found, _ = await self._gather(self._lineup(nodes, ()), nodes, self._connect)
         return max((node.facts.accelerators for node in found), default=None)
 
-    async def take(self, run: Run) -> list[Node]:
-        """Connected nodes for `run`, in the cluster's order. Raises Shortage."""
+    async def reserve(self, run: Run) -> None:
+        """Wait until `run` fits beside the runs in progress, with the spares still held back."""
+        while self._reserved and self._reserved + run.nodes > self._room:
+            await self._next_change()
+        self._reserved += run.nodes
+
+    def unreserve(self, run: Run) -> None:
+        self._reserved -= run.nodes
+        self._freed.set()
+
+    async def take(self, run: Run, before: Sequence[str] = ()) -> list[Node]:
+        """Checked nodes for `run`, in rank order, until `give_back`. `before` are the hosts of its
+        last attempt, which keep their places. Raises Shortage."""
 
         async def suitable(host: Host) -> Node:
-            node = await self._connect(host)
+            node = self._claimed[host.name] = await self._connect(host)
             await self._admission.admit(node, run)
             return node
 
-        nodes, errors = await self._gather(run.nodes, suitable)
-        if len(nodes) < run.nodes:
-            raise Shortage(errors)
+        async with self._choosing:
+            while True:
+                lineup = self._lineup(run.nodes, before)
+                nodes, errors = await self._gather(lineup, run.nodes, suitable)
+                if len(nodes) == run.nodes:
+                    break
+                self._freed.clear()
+                # Two experiments that wait must not each hold half of the hosts.
+                await self._release_idle()
+                if self._busy:
+                    await self._freed.wait()
+                elif not await self._admission.wait(run, len(nodes), errors):
+                    raise Shortage(errors)
+            self._busy.update(node.name for node in nodes)
+            await self._release_idle()
         for error in errors:
-            self._once(f"Passed over: {error}")
+            if error.host not in self._aside:
+                self._once(f"Passed over: {error}")
+        for name in self._aside.intersection(node.name for node in nodes):
+            self._once(f"{name} is used again: it passes the checks, and no other host is free.")
         self._admission.chosen(nodes, run)
-        return nodes
+        return self._in_rank_order(nodes, before)
+
+    def give_back(self, nodes: Sequence[Node]) -> None:
+        self._busy.difference_update(node.name for node in nodes)
+        self._freed.set()
 
     def lost(self, node: Node) -> None:
-        """If only the agent died, a new one must clear what the old one left running."""
         if node.silent and node.lost:
             self.withhold(node.lost)
-        else:
-            self._recoveries.append(asyncio.ensure_future(fan_out([self._connect(node.host)])))
+        self.fence.lost(node)
 
-    def withhold(self, error: HostError) -> None:
-        self._down[error.host] = time.monotonic(), error
+    def withhold(self, error: HostError, for_good: bool = False) -> None:
+        self._down[error.host] = math.inf if for_good else time.monotonic() + _RETRY_AFTER, error
 
-    async def settle(self) -> None:
-        """Wait until the lost nodes have been dealt with."""
-        recoveries, self._recoveries = self._recoveries, []
-        await asyncio.gather(*recoveries)
+    def pardon(self, names: Sequence[str]) -> None:
+        """These hosts were lost through no fault of theirs, so try them again at once."""
+        for name in names:
+            self._down.pop(name, None)
+
+    def set_aside(self, name: str) -> None:
+        """For the rest of the experiment, this host is the last choice."""
+        if name not in self._aside and len(self.fleet.cluster.hosts) > 1:
+            self._aside.add(name)
+            self._note(f"{name} is set aside for the rest of the experiment.")
+
+    def _lineup(self, wanted: int, before: Sequence[str]) -> list[Host]:
+        free = [host for host in self.fleet.cluster.hosts if host.name not in self._busy]
+        kept = set(before)
+        return sorted(
+            free, key=lambda h: (h.name in self._aside, h.name in self._down, h.name not in kept)
+        )
+
+    def _in_rank_order(self, nodes: list[Node], before: Sequence[str]) -> list[Node]:
+        by_name = {node.name: node for node in nodes}
+        names = [host.name for host in self.fleet.cluster.hosts if host.name in by_name]
+        if len(before) == len(names):
+            kept = set(before)
+            new = (name for name in names if name not in kept)
+            return [by_name[name if name in by_name else next(new)] for name in before]
+        return [by_name[name] for name in names]
 
     async def _gather(
-        self, wanted: int, attempt: Callable[[Host], Awaitable[Node]]
+        self, waiting: list[Host], wanted: int, attempt: Callable[[Host], Awaitable[Node]]
     ) -> tuple[list[Node], list[HostError]]:
-        hosts = self.fleet.cluster.hosts
-        waiting = sorted(hosts, key=lambda host: host.name in self._down)
         nodes: list[Node] = []
         errors: list[HostError] = []
         while waiting and (missing := wanted - len(nodes)):
@@ -85,14 +142,13 @@ class Pool:
                     errors.append(result)
                 else:
                     nodes.append(result)
-        order = {host.name: index for index, host in enumerate(hosts)}
         errors += [self._down[host.name][1] for host in waiting if host.name in self._down]
-        return sorted(nodes, key=lambda node: order[node.name]), errors
+        return nodes, errors
 
     async def _connect(self, host: Host) -> Node:
         if host.name in self._down:
-            since, error = self._down[host.name]
-            if time.monotonic() - since < _RETRY_AFTER:
+            until, error = self._down[host.name]
+            if time.monotonic() < until:
                 raise error
             del self._down[host.name]
         try:
@@ -100,6 +156,14 @@ class Pool:
         except HostError as error:
             self.withhold(error)
             raise
+
+    async def _release_idle(self) -> None:
+        idle = [name for name in self._claimed if name not in self._busy]
+        await self._admission.release([self._claimed.pop(name) for name in idle])
+
+    async def _next_change(self) -> None:
+        self._freed.clear()
+        await self._freed.wait()
 
     def _once(self, message: str) -> None:
         if message not in self._told:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from enum import Enum
 
 from muster.core.manifest import Manifest, Run
-from muster.core.record import RunRecord
+from muster.core.record import Failure, RunRecord
 from muster.experiment.code import CodeReader
+from muster.results.evaluation import redeemed
 from muster.results.store import Store
 
 
@@ -18,6 +19,12 @@ class Plan(Enum):
     GO_ON = "it is unfinished, and goes on in its folder"
     CODE_CHANGED = "the code has changed"
     FRESH = "--fresh or `reuse: false` says so"
+    IMAGE_CHANGED = "the image has changed"
+    REJECTED = "the output was not sound"
+    SKIP = "it is impossible, and is skipped"
+
+
+SETTLED = (Plan.REUSE, Plan.SKIP)  # nothing is started for these
 
 
 def survey(
@@ -34,18 +41,28 @@ def survey(
 
     for run in manifest.runs:
         stored = store.load(run.id)
-        if stored is None:
+        if run.skip:
+            plan = Plan.SKIP
+        elif stored is None:
             plan = Plan.NEW
-        elif fresh or (stored.status == "ok" and not manifest.reuse):
+        elif fresh or (_ran_to_its_end(stored) and not manifest.reuse):
             plan = Plan.FRESH
-        elif stored.status != "ok":
+        elif not _ran_to_its_end(stored):
             plan = Plan.GO_ON
+        elif stored.status != "ok" and not redeemed(store, stored, run):
+            plan = Plan.REJECTED  # going on would find a checkpoint at the last step
         else:
             plan = Plan.REUSE if same_code(run, stored) else Plan.CODE_CHANGED
         yield _record_for(run, stored, plan, manifest), plan
 
 
+def _ran_to_its_end(stored: RunRecord) -> bool:
+    return bool(stored.attempts) and stored.attempts[-1].status == "ok"
+
+
 def _record_for(run: Run, stored: RunRecord | None, plan: Plan, manifest: Manifest) -> RunRecord:
+    if run.skip:
+        return RunRecord(run, "skipped", failure=Failure("environment", run.skip))
     if stored is None or plan not in (Plan.REUSE, Plan.GO_ON):
         return RunRecord(run, folder=f"{manifest.name}/{run.id}-{os.urandom(3).hex()}")
     stored.run = run  # its metrics and limits may have changed

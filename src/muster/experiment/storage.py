@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from muster.core.cluster import Cluster
+from muster.core.errors import InputError
+from muster.core.hostlist import fold
 from muster.core.job import attempt_name
 from muster.core.record import RunRecord
-from muster.fleet.fleet import on_all
+from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
-from muster.results.lock import LOCK_NAME
 from muster.results.store import WORK, Store
 
 # Whether the nodes see the results folder: as its owner, as another user who may write, or not.
@@ -24,6 +26,7 @@ _HOME_STORAGE = "~/muster"
 class Layout:
     """A leading `~` is still to be filled in by `at_home`."""
 
+    sharing: Sharing
     storage: str
     run_dir: str
     attempt_dir: str
@@ -35,12 +38,14 @@ class Layout:
 def plan_layout(
     record: RunRecord, attempt: int, cluster: Cluster, store: Store, sharing: Sharing
 ) -> Layout:
+    if record.sharing == "none":  # the run's folder stays where its first attempt had it
+        sharing = "none"
     own = str(store.folder(record.id))
     in_place = sharing == "own" and not cluster.storage
-    default = {"own": str(store.root), "writable": f"{store.root}/nodes", "none": _HOME_STORAGE}
-    storage = cluster.storage or default[sharing]
+    storage = _storage(cluster, store, sharing)
     base = own if in_place else f"{storage}/{record.folder}"
     return Layout(
+        sharing=sharing,
         storage=storage,
         run_dir=f"{base}/{WORK}",
         attempt_dir=f"{own if sharing == 'own' else base}/{attempt_name(attempt)}",
@@ -48,6 +53,11 @@ def plan_layout(
         logs_in_place=sharing == "own",
         files_in_place=in_place,
     )
+
+
+def _storage(cluster: Cluster, store: Store, sharing: Sharing) -> str:
+    default = {"own": str(store.root), "writable": f"{store.root}/nodes", "none": _HOME_STORAGE}
+    return cluster.storage or default[sharing]
 
 
 def at_home(path: str, home: str) -> str:
@@ -60,11 +70,32 @@ class Storage:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._sharing: dict[Node, Sharing] = {}
+        self._proved: dict[str, Sharing] = {}
         self._sent: set[tuple[Node, str]] = set()
 
     async def sharing(self, nodes: Sequence[Node]) -> Sharing:
         found = set(await on_all(map(self._ask, nodes)))
+        found.update(self._proved[node.name] for node in nodes if node.name in self._proved)
         return "none" if "none" in found else "writable" if "writable" in found else "own"
+
+    async def require_shared(self, nodes: Sequence[Node], cluster: Cluster, where: str) -> None:
+        """Raises InputError unless each node reads what the first writes under `storage`."""
+        if not nodes:
+            return
+        sharing = await self.sharing(nodes)
+        storage, token = _storage(cluster, self._store, sharing), os.urandom(12).hex().encode()
+        path = f"{storage}/.muster/proof-{token.decode()}"
+        await nodes[0].call("files.write", token, path=path)
+        answers = await fan_out(node.call("files.read", path=path) for node in nodes)
+        await nodes[0].call("files.remove", path=path)
+        if apart := [n.name for n, answer in zip(nodes, answers, strict=True) if answer != token]:
+            raise InputError(
+                f"`spares` needs storage that all hosts share, or a spare would have no checkpoint, "
+                f"but {storage} on {nodes[0].name} is not the same folder on {fold(apart)}. "
+                "Set `storage` to a shared folder, or remove `spares`.",
+                where,
+            )
+        self._proved.update((node.name, sharing) for node in nodes)
 
     async def send_workloads(self, nodes: Sequence[Node], path: str) -> None:
         new = [node for node in nodes if (node, path) not in self._sent]
@@ -73,6 +104,6 @@ class Storage:
 
     async def _ask(self, node: Node) -> Sharing:
         if node not in self._sharing:
-            path, content = str(self._store.root / LOCK_NAME), self._store.claim_note
+            path, content = str(self._store.claim_file), self._store.claim_note
             self._sharing[node] = await node.call("files.sharing", path=path, content=content)
         return self._sharing[node]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import errno
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from muster.agent import wire
+from muster.agent import guardian, wire
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
@@ -41,6 +42,8 @@ class Facts:
     addresses: tuple[Address, ...] = ()
     ssh_address: str = ""  # the node's own address on the connection that we came in through
     bash: bool = True
+    # Network variables that the host sets itself: the value, and where.
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
     rdma: bool = False  # it has InfiniBand, RoCE, EFA or Slingshot devices
 
 
@@ -88,11 +91,38 @@ class Node:
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._ids = itertools.count()
         self._silence = 0.0
+        self._lease = 0.0
+        self._heard = time.monotonic()
+        self._stamp: float | None = None  # the node's clock on its latest message
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def agent(self) -> dict[str, Any]:
+        """What names this agent's process on its node."""
+        return dict((self.hello.result() or {})["agent"])
+
+    @property
+    def overdue(self) -> bool:
+        return self._silence > 2 * self._interval
+
+    @property
+    def lease_over_by(self) -> float:
+        """When the agent must have ended its ranks if it has not heard from us, by our clock."""
+        return self._heard + self._allowance + guardian.GRACE + 1
+
+    @property
+    def _interval(self) -> float:
+        return min(2.0, self._lease / 8)
+
+    @property
+    def _allowance(self) -> float:
+        """The agent's lease. It counts from a message that it sent up to two renewals ago."""
+        return self._lease + 2 * self._interval
 
     async def begin(self, lease: float) -> None:
         """After the hello: start the lease and learn the node's facts."""
-        self._renew(lease)
+        self._lease = lease
+        self._renew()
         self.facts = from_plain(Facts, await self.call("facts.gather"))
 
     async def call(self, function: str, data: bytes | None = None, **arguments: Any) -> Any:
@@ -129,6 +159,8 @@ class Node:
             self._lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
         self._silence = 0
         for header, payload in self.decoder.feed(data):
+            if not self.lost:
+                self._heard, self._stamp = time.monotonic(), header.get("at", self._stamp)
             if "event" not in header:
                 self._settle(header, payload)
             elif header["event"] == "hello" and not self.hello.done():
@@ -142,7 +174,7 @@ class Node:
         return await self.link.finish(0 if self.silent else patience)
 
     def _send(self, header: wire.Header, payload: bytes = b"") -> None:
-        self.link.write(b"".join(wire.encode(header, payload)))
+        self.link.write(b"".join(wire.encode(header | {"seen": self._stamp}, payload)))
 
     def _settle(self, header: wire.Header, payload: bytes) -> None:
         reply = self._calls.get(header["id"])
@@ -153,18 +185,18 @@ class Node:
         else:
             reply.set_result(header.get("result", payload))
 
-    def _renew(self, lease: float) -> None:
+    def _renew(self) -> None:
         # Silence is counted in renewals that went unanswered and not by the clock, so that a
         # controller that was itself held up does not blame its hosts.
+        lease = self._lease
         if self._silence >= lease:
             self.silent = True
             advice = "Check the host and the network. `host_timeout` sets how long Muster waits."
             self._lose(HostError(self.name, f"was silent for {format_duration(lease)}", advice))
             return
-        interval = min(2.0, lease / 8)
-        self._silence += interval
-        self._send({"lease": lease})
-        self._timer = self._loop.call_later(interval, self._renew, lease)
+        self._silence += self._interval
+        self._send({"lease": self._allowance})
+        self._timer = self._loop.call_later(self._interval, self._renew)
 
     def _lose(self, error: HostError) -> None:
         if self.lost:

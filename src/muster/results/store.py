@@ -28,6 +28,7 @@ class Store:
         self.results_csv = root / "results.csv"
         self.records_csv = root / "records.csv"
         self.report = root / "report.html"
+        self.claim_file = root / ".muster-lock"
         self.claim_note = ""  # what the lock file says while we hold it
 
     def folder(self, run_id: str) -> Path:

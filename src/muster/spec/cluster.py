@@ -29,6 +29,8 @@ from muster.spec.fields import (
     whole_number,
 )
 from muster.spec.hosts import check_user, name_apart, parse_hosts, read_hostfile
+from muster.spec.prepare import PrepareKeys
+from muster.spec.slurm import SlurmKeys, allocated_hosts, build_slurm, place
 from muster.spec.templates import Scope
 from muster.spec.values import Text
 
@@ -73,9 +75,11 @@ class ClusterKeys(EnvironmentKeys):
     hosts: Many[Annotated[HostKeys, BeforeValidator(_host_item)]] | None = None
     hostfile: Line | None = None
     local: Annotated[int, parsed_by(lambda text: whole_number(text, most=1024))] | None = None
+    slurm: SlurmKeys | None = None
     ssh: SshKeys | None = None
     network: NetworkKeys | None = None
     storage: Line | None = None
+    prepare: PrepareKeys | None = None
     checks: ChecksKeys | None = None
 
 
@@ -98,20 +102,27 @@ class LoadedCluster:
 
 
 def load_cluster(
-    choice: HostChoice, builder: EnvironmentBuilder, declared: Any = None
+    choice: HostChoice,
+    builder: EnvironmentBuilder,
+    declared: Any = None,
+    slurm: SlurmKeys | None = None,
 ) -> LoadedCluster:
-    """`declared` is an experiment's `cluster:`. With -w or --hostfile, the cluster file that would
-    otherwise apply still gives everything but the list of hosts."""
+    """`declared` and `slurm` are an experiment's `cluster:` and `slurm:`. With -w or --hostfile,
+    the cluster file that would otherwise apply still gives everything but the list of hosts."""
     if choice.hosts is not None and choice.hostfile:
         raise InputError("both --hosts and --hostfile are given. Keep one.")
     tree, where, files = _find_file(choice, declared)
     yamlfile.refuse_unfilled(tree)
     keys = validate(ClusterKeys, tree, where)
     sources = [key for key in ("hosts", "hostfile", "local") if getattr(keys, key) is not None]
+    named = bool(sources or choice.hostfile) or choice.hosts is not None
+    sources += ["slurm"] if "slurm" in tree else []
     if len(sources) > 1:
         message = f"both `{sources[0]}` and `{sources[1]}` are set. Keep one."
         raise InputError(message, where_is(tree, [sources[1]], where))
 
+    request = build_slurm(keys.slurm, slurm) if slurm or "slurm" in tree else None
+    scheduled = not named and bool(request or allocated_hosts())
     listed = _listed_hosts(keys.hosts or [], builder)
     if choice.hostfile:
         where = "--hostfile"
@@ -123,13 +134,15 @@ def load_cluster(
     elif keys.hostfile:
         hosts = read_hostfile(keys.hostfile.local_path(), keys.hostfile.where)
         files.append(keys.hostfile.local_path())
+    elif scheduled:
+        hosts = allocated_hosts()
     elif keys.local or not where:
         names = [f"local{n}" for n in range(keys.local)] if keys.local else ["localhost"]
         hosts = [Host(name, name, local=True) for name in names]
     else:
         hosts = listed
-    if not hosts:
-        raise InputError("no hosts are named. Give `hosts`, `hostfile` or `local`, or -w.", where)
+    if not (hosts or scheduled):
+        raise InputError("no hosts are named. Give `hosts`, `hostfile`, `local` or `slurm`.", where)
 
     hosts, repeated = name_apart(hosts)
     if repeated:
@@ -147,8 +160,10 @@ def load_cluster(
     )
     machines = [(host.target, host.port or ssh.port, host.address, host.env) for host in hosts]
     identity = digest([machines, ssh.jump, cluster.network.interface, cluster.network.hcas])
-    cluster = dataclasses.replace(cluster, hosts=_without(hosts, choice.exclude), identity=identity)
-    return LoadedCluster(cluster, keys, tuple(files), fallback=not where)
+    kept = _without(hosts, choice.exclude) if hosts else ()
+    cluster = dataclasses.replace(cluster, hosts=kept, identity=identity)
+    cluster = place(cluster, request, named, choice.exclude)
+    return LoadedCluster(cluster, keys, tuple(files), fallback=not (where or scheduled))
 
 
 def _find_file(choice: HostChoice, declared: Any) -> tuple[Any, str, list[Path]]:

@@ -47,10 +47,11 @@ class Experiment:
                 ExperimentKeys, one, self._where("variants", name) if name else self._top
             )
             cluster = None if (choice and choice.cluster) else keys.cluster
-            if cluster not in declared:
-                declared.append(cluster)
-                self._clusters.append(load_cluster(choice or HostChoice(), self._builder, cluster))
-            index = declared.index(cluster)
+            wish = cluster, keys.slurm
+            if wish not in declared:
+                declared.append(wish)
+                self._clusters.append(load_cluster(choice or HostChoice(), self._builder, *wish))
+            index = declared.index(wish)
             variant = Variant(name, keys, self._clusters[index], index, self._path.parent)
             self._variants.append(variant)
         if (size := sum(variant.size for variant in self._variants)) > MAX_RUNS:
@@ -111,6 +112,8 @@ class Experiment:
             reuse=self._keys.reuse,
             spares=self._keys.spares,
             parallel=self._keys.parallel,
+            resubmit=self._keys.resubmit,
+            on_finish=str(self._keys.on_finish) if self._keys.on_finish else None,
         )
 
     def _read_expect(self) -> Expect | None:

@@ -9,9 +9,13 @@ from muster.core.durations import parse_duration
 from muster.core.errors import suggest
 from muster.core.manifest import Launcher
 from muster.core.record import CAUSES
+from muster.spec.container import ContainerKey
 from muster.spec.environment import EnvironmentKeys
 from muster.spec.fields import Count, CountOrZero, Line, Many, parsed_by
 from muster.spec.measures import ExpectSection, Metrics, RunFile
+from muster.spec.model import ModelSection
+from muster.spec.slurm import SlurmKeys
+from muster.spec.steps import Steps
 from muster.spec.sweep import check_name
 from muster.spec.sync import SyncKey
 from muster.spec.values import Text
@@ -41,12 +45,17 @@ Name = Annotated[Text, parsed_by(check_name)]
 class ExperimentKeys(EnvironmentKeys):
     name: Annotated[str, parsed_by(_folder_name)] | None = None
     cluster: Any = None
+    slurm: SlurmKeys | None = None
     nodes: Line | None = None
     ranks_per_node: Line | None = None
     launcher: Launcher | None = None
     workdir: Line | None = None
     sync: SyncKey = []
+    container: ContainerKey | None = None
+    before: Steps = []
     run: Line
+    after: Steps = []
+    model: ModelSection | None = None
     params: dict[Name, Any] = {}
     sweep: dict[Name, Any] = {}
     variants: Any = None  # applied before these keys are checked
@@ -63,3 +72,5 @@ class ExperimentKeys(EnvironmentKeys):
     retries: CountOrZero | None = None
     spares: CountOrZero = 0
     parallel: bool = False
+    resubmit: CountOrZero = 0
+    on_finish: Line | None = None

@@ -19,11 +19,14 @@ from muster.core.shell import slot
 from muster.core.text import count
 from muster.spec import sweep
 from muster.spec.cluster import LoadedCluster
+from muster.spec.container import build_container, container_identity
 from muster.spec.environment import EnvironmentBuilder
 from muster.spec.fields import whole_number
 from muster.spec.keys import ExperimentKeys
-from muster.spec.launchers import refuse_own_launcher
+from muster.spec.launchers import check_command
 from muster.spec.measures import build_metrics
+from muster.spec.model import build_model
+from muster.spec.steps import build_steps, steps_identity
 from muster.spec.sync import build_sync
 from muster.spec.templates import Scope, evaluate, render_shell, render_text, render_value
 from muster.spec.values import Text, as_data, as_text
@@ -87,8 +90,10 @@ class Variant:
         nodes = self._shape("nodes", scope)
         self._check_size(nodes)
         command = render_shell(keys.run, scope)
-        if keys.launcher is None:
-            refuse_own_launcher(command, keys.run.where)
+        check_command(keys.launcher, command, keys.run.where)
+        on_slurm = bool(cluster.slurm or cluster.allocation)
+        ranks_per_node = self._shape("ranks_per_node", scope)
+        model = build_model(keys.model, scope, nodes * ranks_per_node)
         workdir = keys.workdir and keys.workdir.part(render_text(keys.workdir, scope))
         names = [name for name in dict.fromkeys([*swept, *map(str, keys.params)]) if name in scope]
         run = Run(
@@ -97,7 +102,7 @@ class Variant:
             workdir=_node_folder(workdir) if workdir else str(self._folder),
             launcher=keys.launcher or "torch",
             nodes=nodes,
-            ranks_per_node=self._shape("ranks_per_node", scope),
+            ranks_per_node=ranks_per_node,
             per_accelerator=automatic and self._listed_devices(scope) is None,
             cluster=self.index,
             repeat=scope.get("repeat"),
@@ -106,6 +111,11 @@ class Variant:
             environment=(builder.build(self.cluster.keys, scope), builder.build(keys, scope)),
             metrics=self._metrics,
             collect=tuple(keys.collect),
+            container=build_container(keys.container, scope, on_slurm, keys.run.where),
+            before=build_steps(keys.before, scope),
+            after=build_steps(keys.after, scope),
+            model=model,
+            skip=model.impossible if model else None,
             sync=build_sync(keys.sync, self._folder, _node_folder(workdir) if workdir else None),
             timeout=_duration(keys.timeout, scope),
             hang_timeout=_duration(keys.hang_timeout, scope),
@@ -116,7 +126,7 @@ class Variant:
 
     def _check_size(self, nodes: int) -> None:
         hosts, spares = len(self.cluster.cluster.hosts), self.keys.spares
-        if nodes + spares <= hosts:
+        if nodes + spares <= hosts or self.cluster.cluster.slurm:
             return
         wanted = count(nodes, "node") + (f" and {count(spares, 'spare')}" if spares else "")
         have = f"the cluster has only {count(hosts, 'host')}"
@@ -179,12 +189,15 @@ def _duration(text: Text | None, scope: Scope) -> float | None:
 def _identify(run: Run, cluster: str, workdir: str | None) -> str:
     """Hash what decides the result. Empty parts are left out, so that a key which a later version
     adds does not change the ids of the runs that do not use it."""
+    steps = [steps_identity(run.before), steps_identity(run.after)]
     parts = {
         "command": run.command,
         "params": run.params,
         "environment": [_declared(layer) for layer in run.environment],
         "shape": [run.launcher, run.nodes, run.ranks_per_node],
         "workdir": workdir,
+        "container": container_identity(run.container),
+        "steps": steps if any(steps) else None,
         "sync": run.sync and run.sync.paths,
         "cluster": cluster,
         "repeat": run.repeat,

@@ -16,17 +16,12 @@ Tree = dict[Text, Any]
 
 SHAPE = ("nodes", "ranks_per_node")
 # These hold for the experiment as a whole.
-_NOT_IN_VARIANTS: tuple[str, ...] = (
-    "name",
-    "variants",
-    "expect",
-    "allow_failure",
-    "host_timeout",
-    "reuse",
+_NOT_IN_VARIANTS = frozenset(
+    {"name", "variants", "expect", "allow_failure", "host_timeout", "reuse", "spares", "parallel"}
+    | {"resubmit", "on_finish"}
 )
-_NOT_IN_VARIANTS += ("spares", "parallel")
 # A variant changes these key by key, and replaces any other whole.
-_MERGED = ("params", "sweep", "env", "metrics")
+_MERGED = ("params", "sweep", "env", "metrics", "slurm")
 # Setting the first takes the place of the second.
 _DISPLACES = {"conda": "venv", "venv": "conda"}
 
