@@ -33,7 +33,7 @@ def test_a_terminal_gets_the_live_view(project):
 
     try:
         wait_for(lambda: "step 7  loss 2.5" in screen().partition("1 done, 2 to go, about")[2])
-        assert "hello from rank 0" in screen()
+        wait_for(lambda: "hello from rank 0" in screen())
         assert "hello from rank 1" not in screen()
         project.write("go", "")
         wait_for(lambda: screen() and process.poll() is not None)

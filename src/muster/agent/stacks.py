@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, Dict, List
 
-from . import commands, native, processes
+from . import commands, job, native, processes
 
 Rank = Dict[str, Any]
 _STUCK_LOOKS = 10
@@ -35,7 +35,7 @@ def look(tops: List[List[int]]) -> List[Rank]:
 
 def freeze(pids: List[int]) -> None:
     """Before any rank on any node is aborted, since one rank's death unblocks the others."""
-    processes.send(pids, signal.SIGSTOP)
+    job.send(pids, signal.SIGSTOP)
 
 
 def abort(logs: List[List[Any]]) -> List[str]:
@@ -65,8 +65,8 @@ def _dump(pid: int, log: bytes) -> str:
     try:
         with open(log, "rb") as file:
             file.seek(0, os.SEEK_END)
-            processes.send([pid], signal.SIGABRT)
-            processes.send([pid], signal.SIGCONT)
+            job.send([pid], signal.SIGABRT)
+            job.send([pid], signal.SIGCONT)
             processes.wait_gone(lambda: {pid} if _state(pid) not in "ZX" else set(), 3)
             said = b""
             for _ in range(20):  # the end of it may still be in a pipe

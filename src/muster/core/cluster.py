@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from muster.core.checks import Checks
 from muster.core.environment import EnvChange
+from muster.core.order import HostOrder
 from muster.core.slurm import Slurm
 
 
@@ -35,6 +36,7 @@ class Ssh:
 class Network:
     interface: str | None = None
     hcas: tuple[str, ...] = ()
+    order: HostOrder | None = None
 
     @property
     def declared(self) -> bool:

@@ -38,12 +38,8 @@ class Inquiry:
 
     async def examine_hang(self, symptom: str, job: Job, supervisor: Supervisor) -> None:
         """Take the stacks, and end the job."""
-        if supervisor.ending:
-            return
         self.hang = symptom
-        # The ranks die as they give their stacks, and the first must not bring down the rest.
-        with supervisor.held():
-            self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
+        self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
         supervisor.end()
 
     async def verdict(self, outcome: Outcome, secrets: list[str]) -> Failure | None:
@@ -96,7 +92,7 @@ async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int])
     ]
     found = await _ask({node: _look(node) for node in nodes})
     pythons = {node: [rank for rank in ranks if rank["python"]] for node, ranks in found.items()}
-    dumps: dict[tuple[Node, int], str] = {}
+    dumps: dict[tuple[Node, Any], str] = {}
     if any("spied" not in rank for ranks in pythons.values() for rank in ranks):
         logs = {process.rank: process.log for share in job.nodes for process in share.processes}
         pids = {node: [[r["pid"], logs[r["log_of"]]] for r in pythons[node]] for node in found}

@@ -15,6 +15,7 @@ from muster.experiment.fence import Fence
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
 from muster.network.plan import NetworkPlanner
+from muster.pathfinder.order import arrange
 
 # A sweep should not wait for a dead host at every run, nor give up on one that has rebooted.
 _RETRY_AFTER = 30.0
@@ -81,6 +82,7 @@ class Pool:
                     await self._freed.wait()
                 elif not await self._admission.wait(run, len(nodes), errors):
                     raise Shortage(errors)
+            nodes = self._in_rank_order(nodes, before)
             self._busy.update(node.name for node in nodes)
             await self._release_idle()
         for error in errors:
@@ -89,7 +91,7 @@ class Pool:
         for name in self._aside.intersection(node.name for node in nodes):
             self._once(f"{name} is used again: it passes the checks, and no other host is free.")
         self._admission.chosen(nodes, run)
-        return self._in_rank_order(nodes, before)
+        return nodes
 
     def give_back(self, nodes: Sequence[Node]) -> None:
         self._busy.difference_update(node.name for node in nodes)
@@ -115,19 +117,22 @@ class Pool:
             self._note(f"{name} is set aside for the rest of the experiment.")
 
     def _lineup(self, wanted: int, before: Sequence[str]) -> list[Host]:
-        free = [host for host in self.fleet.cluster.hosts if host.name not in self._busy]
-        kept = set(before)
-        return sorted(
-            free, key=lambda h: (h.name in self._aside, h.name in self._down, h.name not in kept)
-        )
+        cluster, kept = self.fleet.cluster, set(before)
+        free = {host.name: host for host in cluster.hosts if host.name not in self._busy}
+        doubtful = [name for name in free if name in self._aside or name in self._down]
+        sound = [name for name in free if name not in self._aside and name not in self._down]
+        names = sorted(arrange(cluster.network.order, sound, wanted), key=lambda n: n not in kept)
+        return [free[name] for name in names + sorted(doubtful, key=self._aside.__contains__)]
 
     def _in_rank_order(self, nodes: list[Node], before: Sequence[str]) -> list[Node]:
         by_name = {node.name: node for node in nodes}
         names = [host.name for host in self.fleet.cluster.hosts if host.name in by_name]
-        if len(before) == len(names):
+        if order := self.fleet.cluster.network.order:
+            names = arrange(order, names)
+        elif len(before) == len(names):
             kept = set(before)
             new = (name for name in names if name not in kept)
-            return [by_name[name if name in by_name else next(new)] for name in before]
+            names = [name if name in by_name else next(new) for name in before]
         return [by_name[name] for name in names]
 
     async def _gather(

@@ -90,7 +90,7 @@ class Storage:
         await nodes[0].call("files.remove", path=path)
         if apart := [n.name for n, answer in zip(nodes, answers, strict=True) if answer != token]:
             raise InputError(
-                f"`spares` needs storage that all hosts share, or a spare would have no checkpoint, "
+                "`spares` needs shared storage, or a spare would have no checkpoint, "
                 f"but {storage} on {nodes[0].name} is not the same folder on {fold(apart)}. "
                 "Set `storage` to a shared folder, or remove `spares`.",
                 where,

@@ -69,6 +69,9 @@ class SshKeys(Section):
 class NetworkKeys(Section):
     interface: Word | None = None
     hcas: Many[Word] = []
+    # Read only for an experiment, so that other commands work when these files are stale.
+    order: Line | None = None
+    graph: Line | None = None
 
 
 class ClusterKeys(EnvironmentKeys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from muster.spec.environment import EnvironmentBuilder, active_environment
 from muster.spec.fields import validate, where_is
 from muster.spec.keys import ExperimentKeys
 from muster.spec.measures import build_expect
+from muster.spec.order import ordered_identity, read_order
 from muster.spec.runs import Variant
 from muster.spec.sweep import MAX_RUNS
 from muster.spec.values import current_folder
@@ -50,7 +52,8 @@ class Experiment:
             wish = cluster, keys.slurm
             if wish not in declared:
                 declared.append(wish)
-                self._clusters.append(load_cluster(choice or HostChoice(), self._builder, *wish))
+                loaded = load_cluster(choice or HostChoice(), self._builder, *wish)
+                self._clusters.append(_with_order(loaded))
             index = declared.index(wish)
             variant = Variant(name, keys, self._clusters[index], index, self._path.parent)
             self._variants.append(variant)
@@ -149,3 +152,16 @@ class Experiment:
 
     def _where(self, *path: str) -> str:
         return where_is(self._tree, list(path), self._top)
+
+
+def _with_order(loaded: LoadedCluster) -> LoadedCluster:
+    file = loaded.keys.network and loaded.keys.network.order
+    if not file:
+        return loaded
+    order = read_order(file, loaded.cluster)
+    cluster = dataclasses.replace(
+        loaded.cluster,
+        network=dataclasses.replace(loaded.cluster.network, order=order),
+        identity=ordered_identity(loaded.cluster, order),
+    )
+    return dataclasses.replace(loaded, cluster=cluster, files=(*loaded.files, file.local_path()))

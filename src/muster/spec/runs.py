@@ -22,6 +22,7 @@ from muster.spec.cluster import LoadedCluster
 from muster.spec.container import build_container, container_identity
 from muster.spec.environment import EnvironmentBuilder
 from muster.spec.fields import whole_number
+from muster.spec.graph import GraphFile
 from muster.spec.keys import ExperimentKeys
 from muster.spec.launchers import check_command
 from muster.spec.measures import build_metrics
@@ -47,6 +48,8 @@ class Variant:
         self.axes = sweep.read_axes(keys.sweep)
         self.used: set[str] = set()  # the names that placeholders have asked for
         self._folder = folder
+        graph = cluster.keys.network and cluster.keys.network.graph
+        self._graph = GraphFile(graph) if graph else None
         self._metrics = build_metrics(keys.metrics)
         self.columns = [column for axis in self.axes for column in axis.columns]
         for key in (*keys.params, *keys.sweep):
@@ -122,6 +125,7 @@ class Variant:
             # A spare is of no use without a retry.
             retries=keys.spares if keys.retries is None else keys.retries,
         )
+        run = self._graph.applied(run) if self._graph else run
         return dataclasses.replace(run, id=_identify(run, cluster.identity, workdir))
 
     def _check_size(self, nodes: int) -> None:

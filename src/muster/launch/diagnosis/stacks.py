@@ -123,7 +123,7 @@ def hang_failure(stacks: Sequence[RankStack], symptom: str) -> Failure:
         "T": "Something on that host sent it SIGSTOP, or a debugger holds it.",
         "D": "Look for a dead mount or a failing device on that host.",
         "X": "Every rank must make the same collective calls, up to the end.",
-    }.get(first.state, "See what it waits for there. If it only needs longer, raise `hang_timeout`.")
+    }.get(first.state, "See what it waits for. If it only needs longer, raise `hang_timeout`.")
     message = f"{first.host} rank {first.rank} stopped first: it is {first.place}{rest}. {symptom}"
     failure = Failure("hang", printable(message), advice, first.host, first.rank, lines)
     if len(suspects) == 1:
