@@ -22,9 +22,11 @@ class Piped:
         argv: Sequence[str],
         on_output: Callable[[bytes], None],
         env: Mapping[str, str] | None = None,
+        on_errors: Callable[[bytes], None] = lambda data: None,
     ) -> None:
         self.errors = b""  # the end of standard error
         self._on_output = on_output
+        self._on_errors = on_errors
         self._unsent = bytearray()
         self._loop = asyncio.get_running_loop()
         pipe = subprocess.PIPE
@@ -95,13 +97,17 @@ class Piped:
             self._loop.remove_reader(self._stderr)
         elif data is not None:
             self.errors = (self.errors + data)[-8000:]
+            self._on_errors(data)
 
 
-async def capture(argv: Sequence[str], timeout: float) -> tuple[int, str, str]:
+async def capture(
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, data: bytes = b""
+) -> tuple[int, str, str]:
     """Run a short helper program. Returns its status, output and errors."""
     pieces: list[bytes] = []
     ended = asyncio.Event()
-    child = Piped(argv, lambda data: pieces.append(data) if data else ended.set())
+    child = Piped(argv, lambda piece: pieces.append(piece) if piece else ended.set(), env)
+    child.write(data)  # no more than a pipe holds
     child.close_input()
     try:
         with contextlib.suppress(asyncio.TimeoutError):

@@ -8,11 +8,12 @@ import os
 import random
 import re
 import shlex
-import shutil
 import stat
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
@@ -20,12 +21,16 @@ from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
 from muster.fleet.ssh_errors import explain, was_dropped
+from muster.fleet.ssh_gate import Gate
 from muster.fleet.transport import NoHello, start_agent
+
+T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10
 _LOGIN_TIMEOUT = 50  # login scripts on a busy shared file system are slow
 _REUSE_TIMEOUT = 8
 _KEEPALIVE = 30
+_TRIES, _TRIES_BY_JUMP = 5, 10
 # What a user's interactive settings would do to a stream of frames, or to many connections at once.
 _FIXED = ("BatchMode=yes", "RequestTTY=no", "ClearAllForwardings=yes", "ForwardX11=no")
 
@@ -38,9 +43,11 @@ class Route:
     target: str
     settings: dict[str, str]  # the effective configuration, as `ssh -G` prints it
     socket: Path | None  # of our own shared connection
+    identities: tuple[str, ...] = ()  # the key files that it would try
 
-    def argv(self, command: str) -> list[str]:
-        return ["ssh", *self.options, "--", self.target, command]
+    def argv(self, command: str, *overrides: str) -> list[str]:
+        """`overrides` are as for `ssh -o`, and win over every other setting."""
+        return ["ssh", *(f"-o{o}" for o in overrides), *self.options, "--", self.target, command]
 
 
 class SshTransport:
@@ -49,38 +56,53 @@ class SshTransport:
         self._lease = lease
         self._note = note
         self._routes: dict[Host, Route] = {}
+        self._gates: dict[str, Gate] = defaultdict(Gate)  # one for each jump host
 
     async def open(self, host: Host) -> Node:
+        command = "exec " + shlex.join(bundle.command(self._ssh.python))
+
+        async def attempt(route: Route, deadline: float) -> Node:
+            node = await start_agent(host, route.argv(command), deadline)
+            self.note_first_contact(host, node.link.errors)
+            return node
+
+        return await self.log_in(host, attempt)
+
+    async def log_in(self, host: Host, attempt: Callable[[Route, float], Awaitable[T]]) -> T:
+        """Await `attempt(route, seconds)`, again where its NoHello may pass. Raises HostError."""
         route = await self.route(host)
-        argv = route.argv("exec " + shlex.join(bundle.command(self._ssh.python)))
         if route.socket and route.socket.exists():
             # A master whose host has died still accepts commands, and ignores ConnectTimeout.
             try:
-                return await start_agent(host, argv, _REUSE_TIMEOUT)
+                return await attempt(route, _REUSE_TIMEOUT)
             except NoHello as silence:
                 if silence.status not in (None, 255):
                     raise silence.on_node(host.name, self._ssh.python) from None
                 await self.retire(host)
         given = route.settings.get("connecttimeout", "")
         deadline = (int(given) if given.isdigit() else CONNECT_TIMEOUT) + _LOGIN_TIMEOUT
+        jump = route.settings.get("proxyjump") or route.settings.get("proxycommand")
+        gate = self._gates[jump] if jump else Gate()
         tries = 0
         while True:
             try:
-                node = await start_agent(host, argv, deadline)
+                async with gate.passage():
+                    return await attempt(route, deadline)
             except NoHello as silence:
                 tries += 1
-                if tries > 4 or not was_dropped(silence):
+                if tries >= (_TRIES_BY_JUMP if jump else _TRIES) or not was_dropped(silence):
                     raise explain(host, route.settings, silence, self._ssh.python) from None
-                await asyncio.sleep(random.uniform(0.1, 0.3) * 2**tries)
-            else:
-                if re.search(rb"Permanently added", node.link.errors) and _keeps_keys(route):
-                    self._note(f"{host.name}: first contact; its host key is now in known_hosts.")
-                return node
+                await asyncio.sleep(random.uniform(0.1, 0.3) * 2 ** min(tries, 3))
+
+    def note_first_contact(self, host: Host, ssh_said: bytes) -> None:
+        keeps_keys = self._routes[host].settings.get("userknownhostsfile") != "/dev/null"
+        if keeps_keys and b"Permanently added" in ssh_said:
+            self._note(f"{host.name}: first contact; its host key is now in known_hosts.")
 
     async def retire(self, host: Host) -> None:
         """Make the next command log in afresh. Commands that use the old connection go on."""
         route = await self.route(host)
-        if route.socket:
+        if route.socket and route.socket.exists():
             await capture(["ssh", *route.options, "-O", "stop", "--", route.target], 5)
             route.socket.unlink(missing_ok=True)
 
@@ -90,10 +112,12 @@ class SshTransport:
         return self._routes[host]
 
     async def _find_route(self, host: Host) -> Route:
-        if not shutil.which("ssh"):
-            raise MusterError("there is no ssh on this machine's PATH. Install the OpenSSH client.")
         chosen = self._chosen(host)
-        status, text, errors = await capture(["ssh", *chosen, "-G", "--", host.target], 30)
+        try:
+            status, text, errors = await capture(["ssh", *chosen, "-G", "--", host.target], 30)
+        except FileNotFoundError:
+            message = "there is no ssh on this machine's PATH. Install the OpenSSH client."
+            raise MusterError(message) from None
         if status:
             problem = f"has ssh settings that ssh refuses: {NoHello(status, errors).last_words}"
             raise HostError(host.name, problem, "Check `ssh:` and ~/.ssh/config.", "environment")
@@ -116,7 +140,8 @@ class SshTransport:
             socket = folder / hashlib.sha256(f"{text}{extra}".encode()).hexdigest()[:24]
             extra += ["ControlMaster=auto", f"ControlPath={socket}", "ControlPersist=10m"]
         options = (*(f"-o{o}" for o in _FIXED), *chosen, *(f"-o{o}" for o in extra))
-        return Route(options, host.target, settings, socket)
+        identities = tuple(re.findall(r"^identityfile (.*)", text, re.M))
+        return Route(options, host.target, settings, socket, identities)
 
     def _chosen(self, host: Host) -> list[str]:
         ssh = self._ssh
@@ -128,10 +153,6 @@ class SshTransport:
         }
         words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
         return words + [f"-o{option}" for option in ssh.options]
-
-
-def _keeps_keys(route: Route) -> bool:
-    return route.settings.get("userknownhostsfile") != "/dev/null"
 
 
 def _socket_folder() -> Path | None:
