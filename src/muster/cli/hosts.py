@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from muster.core.errors import InputError
+from muster.core.errors import HostError, InputError
+from muster.core.hostlist import fold
 from muster.core.text import printable
 
 if TYPE_CHECKING:
-    from muster.core.cluster import Cluster
+    from muster.core.cluster import Cluster, Host
     from muster.fleet.fleet import Fleet
+    from muster.fleet.node import Node
     from muster.spec.cluster import LoadedCluster
     from muster.spec.environment import EnvironmentBuilder
 
@@ -53,11 +55,23 @@ def load_hosts(
         )
     if not loaded.cluster.hosts:
         raise InputError(
-            "a Slurm cluster has hosts only inside an allocation. Run this command under salloc "
-            "or sbatch, or name hosts that you can log in to with -w.",
+            "a Slurm cluster has hosts only inside an allocation. Run this command under "
+            "`salloc -N NODES`, or name hosts that you can log in to with -w.",
             str(loaded.files[0]) if loaded.files else "",
         )
     return loaded
+
+
+def load_plain_hosts(
+    hosts: str | None, hostfile: Path | None, cluster: Path | None, exclude: str | None
+) -> Cluster:
+    """As `load_hosts` with `changes`, for a command that must start fast."""
+    from muster.core.cluster import Cluster
+    from muster.spec.hosts import plain_hosts
+
+    if hosts and not (hostfile or cluster) and (plain := plain_hosts(hosts, exclude)):
+        return Cluster(plain)
+    return load_hosts(hosts, hostfile, cluster, exclude, changes=True).cluster
 
 
 def on_fleet(cluster: Cluster, work: Callable[[Fleet], Awaitable[T]]) -> T:
@@ -70,3 +84,27 @@ def on_fleet(cluster: Cluster, work: Callable[[Fleet], Awaitable[T]]) -> T:
             return await work(fleet)
 
     return run_interruptibly(with_fleet())
+
+
+async def each_node(
+    fleet: Fleet, work: Callable[[Node], Awaitable[T]], hosts: Sequence[Host] | None = None
+) -> dict[str, T | HostError]:
+    """Await `work(node)` for each host as soon as it answers. The results are by host name."""
+    from muster.fleet.fleet import fan_out
+
+    async def on_host(host: Host) -> T:
+        return await work(await fleet.connect(host))
+
+    hosts = fleet.cluster.hosts if hosts is None else hosts
+    return dict(zip((h.name for h in hosts), await fan_out(map(on_host, hosts)), strict=True))
+
+
+def note_errors(results: Mapping[str, object]) -> bool:
+    """Show the HostErrors among `results`, equal ones together. True if there are any."""
+    alike: dict[str, list[str]] = {}
+    for name, result in results.items():
+        if isinstance(result, HostError):
+            alike.setdefault(f"{result.problem}. {result.advice}".rstrip(), []).append(name)
+    for trouble, names in alike.items():
+        note(f"muster: {fold(names)} {trouble}")
+    return bool(alike)

@@ -8,9 +8,20 @@ from typing import Any, TypeVar
 
 import click
 
+from muster.core.durations import parse_duration
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
+
+
+def duration(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """The callback of an option that takes a length of time. Gives seconds."""
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import ipaddress
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -11,9 +12,9 @@ from pathlib import Path
 
 from muster.core import hostlist
 from muster.core.cluster import Host
-from muster.core.errors import InputError
+from muster.core.errors import InputError, suggest
 from muster.core.text import read_text
-from muster.spec.fields import whole_number
+from muster.spec.values import whole_number
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _USER = re.compile(r"\w[\w.@\\+-]*\$?")
@@ -122,3 +123,32 @@ def name_apart(hosts: Iterable[Host]) -> tuple[list[Host], list[str]]:
         for host in unique.values()
     ]
     return named, repeated
+
+
+def without(hosts: list[Host], exclude: str | None) -> tuple[Host, ...]:
+    try:
+        unwanted = set(hostlist.expand(exclude or ""))
+    except ValueError as error:
+        raise InputError(str(error), "--exclude") from None
+    spellings = [{h.name, h.target, f"{h.user}@{h.target}"} for h in hosts]
+    if unwanted and not any(unwanted & names for names in spellings):
+        hint = suggest(min(unwanted), [host.name for host in hosts[:20]])
+        raise InputError(f'"{exclude}" matches none of the hosts. {hint}', "--exclude")
+    kept = tuple(host for host, names in zip(hosts, spellings, strict=True) if not unwanted & names)
+    if not kept:
+        raise InputError("this leaves no host. Exclude fewer.", "--exclude")
+    return kept
+
+
+def plain_hosts(names: str, exclude: str | None) -> tuple[Host, ...] | None:
+    """The hosts of -w, without the imports of `load_cluster`. None where that has more to
+    say: a cluster file or an allocation applies, a host is repeated, or it is this machine."""
+    if (
+        any(map(os.environ.get, ("MUSTER_CLUSTER", "SLURM_JOB_ID")))
+        or Path("cluster.yaml").exists()
+    ):
+        return None
+    hosts, repeated = name_apart(parse_hosts(names, "--hosts"))
+    if repeated or not hosts or hosts[0].target == "localhost":
+        return None
+    return without(hosts, exclude)

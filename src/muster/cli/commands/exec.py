@@ -1,0 +1,78 @@
+"""`muster exec`."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from muster.cli.hosts import load_plain_hosts, note, on_fleet
+from muster.cli.options import duration, host_options, json_option
+
+
+@click.command(
+    "exec",
+    short_help="Run a shell command on every host.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("words", metavar="COMMAND", nargs=-1, required=True)
+@click.option("-b", "--group", is_flag=True, help="Show equal output once, when all have ended.")
+@click.option(
+    "--timeout",
+    callback=duration,
+    metavar="TIME",
+    help="End the command on a host after this long.",
+)
+@click.option("--sudo", is_flag=True, help="Run it as root. A password is asked for once.")
+@click.option(
+    "-f",
+    "--fanout",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    metavar="N",
+    help="The most hosts that run it at one time.",
+)
+@host_options
+@json_option
+def command(
+    words: tuple[str, ...],
+    group: bool,
+    timeout: float | None,
+    sudo: bool,
+    fanout: int,
+    as_json: bool,
+    **where: Any,
+) -> None:
+    """Run COMMAND on every host, and show each line with the host's name.
+
+    One quoted argument is shell text, with pipes and variables. Several arguments are a program
+    and its arguments, which arrive unchanged. Ctrl-C ends the command on the hosts.
+
+    \b
+    Examples:
+      muster exec -w 'gpu[01-08]' -b -- uname -r
+      muster exec --sudo --timeout 30s -- 'dmesg | grep -c Xid'
+
+    Exit status: 0 it succeeded on every host, 1 it did not, 2 bad input, 130 interrupted.
+    """
+    from muster.cli import exec_views
+    from muster.cli.prompts import password_asker
+    from muster.provision.shell.execute import Execution, Request
+
+    text = words[0] if len(words) == 1 else shlex.join(words)
+    if not text.strip():
+        raise click.UsageError("the command is empty.")
+    cluster = load_plain_hosts(**where)
+    kind = exec_views.AsJson if as_json else exec_views.Grouped if group else exec_views.Streamed
+    view = kind([host.name for host in cluster.hosts])
+    request, ask = Request(text, timeout, sudo, fanout), password_asker()
+    try:
+        on_fleet(cluster, lambda fleet: Execution(fleet, request, view, ask, note).on_all_hosts())
+    except KeyboardInterrupt:
+        view.close()
+        sys.exit(141 if view.reader_left else 130)
+    view.close()
+    sys.exit(0 if all(ending.exit == 0 for ending in view.endings.values()) else 1)

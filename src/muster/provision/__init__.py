@@ -1,0 +1,1 @@
+"""Bringing hosts to a wanted state: settings, files, images and containers."""

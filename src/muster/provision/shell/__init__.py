@@ -1,0 +1,1 @@
+"""`muster exec`: one shell command on many hosts, which need only a shell."""
