@@ -1,0 +1,132 @@
+"""`muster ports`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
+from muster.cli.options import duration, host_options, json_option
+from muster.cli.output import print_json, print_table
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+
+if TYPE_CHECKING:
+    from muster.provision.ports import HostPorts
+
+_wait_option = click.option(
+    "--wait", callback=duration, metavar="TIME", help="Give the links this long to come up."
+)
+
+
+@click.group("ports", short_help="Show fabric ports, and switch Gaudi's on and off.")
+def command() -> None:
+    """Work on Gaudi's external ports, and show the state of InfiniBand and RoCE ports.
+
+    \b
+    Example:
+      muster ports up --wait 2m
+    """
+
+
+@command.command("status", short_help="Show which ports are up.")
+@_wait_option
+@host_options
+@json_option
+def status(wait: float | None, as_json: bool, **where: Any) -> None:
+    """Show the Gaudi, InfiniBand and RoCE ports. `network.hcas` narrows the adapters that count.
+
+    \b
+    Example:
+      muster ports status -w 'gaudi[1-4]'
+
+    Exit status: 0 no port is down, 1 one is or a host was not reached, 2 bad input.
+    """
+    from muster.provision import ports
+
+    cluster = load_hosts(**where).cluster
+    hcas = cluster.network.hcas
+    results = on_fleet(cluster, lambda f: each_node(f, lambda node: ports.status(node, hcas, wait)))
+    _finish(results, as_json, need_links=True)
+
+
+@command.command("up", short_help="Switch the Gaudi ports on.")
+@_wait_option
+@host_options
+@json_option
+def up(wait: float | None, as_json: bool, **where: Any) -> None:
+    """Switch the Gaudi ports on. Links take a minute or two to follow. This needs root or sudo.
+
+    \b
+    Example:
+      muster ports up -w 'gaudi[1-4]' --wait 3m
+
+    Exit status: 0 all are on, and with --wait have a link; 1 not so; 2 bad input.
+    """
+    _finish(_switch(where, True, wait), as_json, need_links=wait is not None)
+
+
+@command.command("down", short_help="Switch the Gaudi ports off.")
+@host_options
+@json_option
+def down(as_json: bool, **where: Any) -> None:
+    """Switch the Gaudi ports off, except any that we came in through. This needs root or sudo.
+
+    \b
+    Example:
+      muster ports down -w 'gaudi[1-4]'
+
+    Exit status: 0 they are off, 1 a host failed, 2 bad input.
+    """
+    _finish(_switch(where, False, None), as_json, need_links=False)
+
+
+def _switch(where: Any, on: bool, wait: float | None) -> dict[str, HostPorts | HostError]:
+    from muster.cli.prompts import password_asker
+    from muster.provision import ports
+    from muster.provision.passwords import Password
+    from muster.provision.root import Root
+
+    cluster, root = load_hosts(**where, changes=True).cluster, Root(Password(password_asker()))
+    return on_fleet(
+        cluster, lambda f: each_node(f, lambda node: ports.switch(node, root, on, wait))
+    )
+
+
+def _finish(results: dict[str, HostPorts | HostError], as_json: bool, need_links: bool) -> None:
+    from muster.core.codec import to_plain
+
+    reached = {name: found for name, found in results.items() if not isinstance(found, HostError)}
+    if as_json:
+        hosts = {
+            name: {"ports": [], "kept": [], "error": str(found)}
+            if isinstance(found, HostError)
+            else to_plain(found) | {"error": None}
+            for name, found in results.items()
+        }
+        print_json({"hosts": hosts})
+    elif reached:
+        print_table(["hosts", "device", "ports", "status", "detail"], _rows(reached))
+    for name, found in reached.items():
+        if found.kept:
+            note(f"{name}: {', '.join(found.kept)} stays up, since we came in through it.")
+    any_down = any(not port.up for found in reached.values() for port in found.ports)
+    sys.exit(1 if note_errors(results) or (need_links and any_down) else 0)
+
+
+def _rows(reached: dict[str, HostPorts]) -> list[list[str]]:
+    """A row for a device's ports in one state, and for all the hosts where they are so."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, found in reached.items():
+        numbers: dict[tuple[str, bool, str], list[str]] = {}
+        for port in found.ports:
+            numbers.setdefault((port.device, port.up, port.state), []).append(port.port)
+        rows = [
+            (device, ",".join(ports), "up" if up else "down", "" if state == "up" else state)
+            for (device, up, state), ports in numbers.items()
+        ]
+        for row in rows or [("", "", "", "no Gaudi, InfiniBand or RoCE port")]:
+            alike.setdefault(row, []).append(name)
+    return [[fold(names), *row] for row, names in alike.items()]
