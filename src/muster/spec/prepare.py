@@ -50,7 +50,7 @@ def _sysctl_value(text: Text) -> str:
     return " ".join(text.split())
 
 
-def _image(text: Text) -> str:
+def check_image(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@\[\]+-]*", text, re.ASCII):
         raise ValueError(f'"{text}" is not an image\'s name. Write one as ubuntu:24.04.')
     return str(text)
@@ -76,7 +76,7 @@ class PrepareKeys(Section):
     ] = {}
     compose: bool = False
     sync: Many[Annotated[FolderKeys, BeforeValidator(_folder_item)]] = []
-    images: Many[Annotated[str, parsed_by(_image)]] = []
+    images: Many[Annotated[str, parsed_by(check_image)]] = []
 
 
 def build_prepare(keys: PrepareKeys | None) -> Prepare:
