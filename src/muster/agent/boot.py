@@ -30,7 +30,7 @@ class _Importer:
         exec(compile(self.sources[name], "<" + name + ">", "exec"), module.__dict__)
 
 
-def boot(sources: Dict[str, str]) -> None:
+def boot(sources: Dict[str, str], entry: str) -> None:
     importer: Any = _Importer(sources)
     sys.meta_path.insert(0, importer)
-    importlib.import_module(PACKAGE + ".guardian").main()
+    importlib.import_module(PACKAGE + "." + entry).main()

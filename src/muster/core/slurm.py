@@ -5,6 +5,17 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+_OUTAGE = re.compile(
+    r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|standby mode"
+    r"|Connection (refused|reset|timed out)|Communication connection failure|temporarily unable"
+    r"|Transport endpoint is not connected|Unable to establish control|Message (send|receive) failure"
+)
+
+
+def is_outage(said: str) -> bool:
+    """Whether a Slurm command failed only because the controller did not answer."""
+    return bool(_OUTAGE.search(said))
+
 
 @dataclass(frozen=True)
 class Slurm:

@@ -30,13 +30,13 @@ def command(python: str | None = None) -> list[str]:
 
 
 @functools.cache
-def payload() -> bytes:
-    """What that command must be sent first."""
+def payload(entry: str = "guardian") -> bytes:
+    """What that command must be sent first. `entry` is the module whose `main` then runs."""
     sources = {
         file.name.removesuffix(".py"): file.read_text("utf-8")
         for file in resources.files("muster.agent").iterdir()
         if file.name.endswith(".py")
     }
-    program = f"{sources.pop('boot')}\nboot({sources!a})\n"
+    program = f"{sources.pop('boot')}\nboot({sources!a}, {entry!a})\n"
     packed = zlib.compress(program.encode())
     return b"%d\n%s" % (len(packed), packed)

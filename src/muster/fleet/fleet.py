@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from muster.core.cluster import Cluster, Host
-from muster.core.errors import HostError
+from muster.core.errors import HostError, InputError
 from muster.fleet.local import LocalTransport
 from muster.fleet.node import Node
+from muster.fleet.srun import SrunTransport
 from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import Transport
 
@@ -30,10 +31,16 @@ class Fleet:
         note: Callable[[str], None] = lambda message: None,
         transport: Transport | None = None,
     ) -> None:
+        if cluster.slurm:
+            raise InputError(
+                "a Slurm cluster has hosts only inside an allocation. Put `salloc -N 4` before "
+                "this command, or name SSH hosts with -w."
+            )
         self.cluster = cluster
         self._lease = lease
         self._local = transport or LocalTransport(cluster.hosts)
-        self._remote = transport or SshTransport(cluster.ssh, lease, note)
+        self._srun = SrunTransport(cluster, note) if cluster.allocation and not transport else None
+        self._remote = transport or self._srun or SshTransport(cluster.ssh, lease, note)
         self._nodes: dict[str, Node] = {}
         self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
         _allow_open_files(4 * len(cluster.hosts) + 256)
@@ -43,6 +50,8 @@ class Fleet:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(node.close() for node in self._nodes.values()))
+        if self._srun:
+            await self._srun.close()
 
     async def connect_all(self) -> tuple[list[Node], list[HostError]]:
         """The nodes that could be reached, in the cluster's order, and why the others could not."""
@@ -53,7 +62,7 @@ class Fleet:
     async def connect(self, host: Host) -> Node:
         """The host's node, with a new agent if the last one was lost. Raises HostError."""
         if node := self._nodes.get(host.name):
-            if not node.lost:
+            if not (node.lost or (self._srun and self._srun.outdated(node))):
                 return node
             await node.close()
         async with self._logins:

@@ -1,0 +1,144 @@
+"""A real Slurm cluster in the lab: slurmctld on the controller, and slurmd on the hosts."""
+
+import os
+import shutil
+import subprocess
+
+from lab.cluster import VENV
+from lab.machine import PATH, wait_for
+
+_TOOLS = ("slurmctld", "slurmd", "sbatch", "munged")
+_CONF = """
+ClusterName=lab
+SlurmctldHost=ctl({address})
+SlurmUser=root
+StateSaveLocation=/run/slurm-state
+SlurmdSpoolDir=/run/slurm-spool
+SlurmctldLogFile=/run/slurmctld.log
+SlurmdLogFile=/run/slurmd.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+GresTypes=gpu
+ReturnToService=2
+KillWait=5
+MessageTimeout=5
+MailProg=/bin/true
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+AuthInfo=cred_expire=5
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+{settings}
+{nodes}
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF MaxTime=INFINITE State=UP
+"""
+
+
+def why_no_slurm():
+    missing = [tool for tool in _TOOLS if not shutil.which(tool, path=PATH)]
+    return f"the lab needs {', '.join(missing)}; run `make lab`" if missing else None
+
+
+def need_slurm():
+    """For a fixture: skip without Slurm, or fail in CI."""
+    import pytest
+
+    if reason := why_no_slurm():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+class Slurm:
+    """Makes a Slurm cluster of a Lab, for as long as the Lab lasts.
+
+    Each node has 8 processors and two fake GPUs. There is no accounting. A job in the partition
+    `urgent` pre-empts those in `main`. Jobs must work in `lab.shared`.
+    """
+
+    def __init__(self, lab, nodes=None, sshd=False, settings=""):
+        """`nodes` are by default all the hosts. Their sshd is stopped, unless `sshd` is set."""
+        self.lab, self.nodes = lab, nodes or lab.hosts
+        line = "NodeName={0.name} NodeAddr={0.address} CPUs=8 RealMemory=4000 Gres=gpu:2"
+        lines = "\n".join(map(line.format, self.nodes))
+        self._files = {
+            "slurm.conf": _CONF.format(address=lab.controller.address, nodes=lines, settings=settings),
+            "gres.conf": "Name=gpu File=/run/fakegpu[0-1] Flags=nvidia_gpu_env\n",
+            "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
+            "lab-munge.key": os.urandom(32).hex(),
+        }
+        for machine in (lab.controller, *lab.hosts):
+            self._prepare(machine)
+        self.start_controller()
+        for node in self.nodes:
+            if not sshd:
+                os.kill(node.sshd.inner, 15)
+            self._start_slurmd(node)
+        self.wait_until_idle()
+
+    def _prepare(self, machine):
+        machine.path("/etc/slurm").mkdir(exist_ok=True)
+        for name, text in self._files.items():
+            machine.path(f"/etc/slurm/{name}").write_text(text)
+        machine.sh(
+            "chmod 400 /etc/slurm/lab-munge.key; mkdir -p /run/munge /run/slurm-{state,spool}\n"
+            "mknod /run/fakegpu0 c 1 3; mknod /run/fakegpu1 c 1 5\n"
+            "munged --force --key-file=/etc/slurm/lab-munge.key --log-file=/run/munge/log "
+            "--seed-file=/run/munge/seed >/dev/null 2>&1"
+        )
+
+    def _start_slurmd(self, node):
+        node.popen(["slurmd", "-D"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def start_controller(self):
+        self._controller = self.lab.controller.popen(
+            ["slurmctld", "-D"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        log = self.lab.controller.path("/run/slurmctld.log")
+        wait_for(lambda: log.exists() and "Running as primary" in log.read_text(), what="slurmctld")
+
+    def stop_controller(self):
+        """It keeps its jobs, and has them again after `start_controller`."""
+        os.kill(self._controller.inner, 15)
+        self._controller.wait(30)
+        self.lab.controller.path("/run/slurmctld.log").unlink()
+
+    def power_on(self, node):
+        """After `lab.power_off(node)`."""
+        self.lab.power_on(node)
+        self._prepare(node)
+        self._start_slurmd(node)
+
+    def wait_until_idle(self):
+        def idle():
+            return self.admin("sinfo -h -N -p main -o %T").split() == ["idle"] * len(self.nodes)
+
+        wait_for(idle, 60, "idle nodes")
+
+    def admin(self, script, **options):
+        """Run Slurm's commands as root, and return what they print."""
+        return self.lab.controller.sh(script, **options)
+
+    def jobs(self, states="PD,R,CG,CF,S"):
+        """The state of each job that has not ended, by id. With "all", of the ended ones too."""
+        lines = self.admin(f"squeue -h -t {states} -o '%i %T'").splitlines()
+        return dict(line.split() for line in lines)
+
+    def clear(self):
+        """Cancel all jobs, and wait until they have gone."""
+        if jobs := self.jobs():
+            self.admin(f"scancel {' '.join(jobs)}", check=False)
+        wait_for(lambda: not self.jobs(), 60, "an empty queue")
+
+    def salloc(self, request, *arguments, cwd, env=None):
+        """Start `salloc REQUEST muster ARGUMENTS` on the controller, as `Lab.muster` would."""
+        return self.lab.controller.popen(
+            ["salloc", "--quiet", *request.split(), VENV / "bin/python", "-m", "muster", *arguments],
+            user=True,
+            cwd=cwd,
+            env={"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}"} | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        )

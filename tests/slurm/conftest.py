@@ -1,0 +1,31 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab import Lab
+from lab.slurm import Slurm, need_slurm
+from project import Project
+
+
+@pytest.fixture(scope="package")
+def _standing_slurm(lab_available):
+    """n1 to n3 are compute nodes, with no sshd. n4 is a login node."""
+    need_slurm()
+    with Lab(hosts=4) as lab:
+        yield Slurm(lab, lab.hosts[:3])
+
+
+@pytest.fixture
+def slurm(_standing_slurm):
+    yield _standing_slurm
+    _standing_slurm.clear()
+    _standing_slurm.lab.end_user_processes()
+
+
+@pytest.fixture
+def site(slurm):
+    """A user's folder on the cluster's shared file system, with a cluster file for Slurm."""
+    project = Project(Path(tempfile.mkdtemp(dir=slurm.lab.shared)), slurm.lab)
+    project.write("cluster.yaml", "slurm: {partition: main}\n")
+    return project
