@@ -62,7 +62,9 @@ class Slurm:
         line = "NodeName={0.name} NodeAddr={0.address} CPUs=8 RealMemory=4000 Gres=gpu:2"
         lines = "\n".join(map(line.format, self.nodes))
         self._files = {
-            "slurm.conf": _CONF.format(address=lab.controller.address, nodes=lines, settings=settings),
+            "slurm.conf": _CONF.format(
+                address=lab.controller.address, nodes=lines, settings=settings
+            ),
             "gres.conf": "Name=gpu File=/run/fakegpu[0-1] Flags=nvidia_gpu_env\n",
             "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
             "lab-munge.key": os.urandom(32).hex(),
@@ -133,7 +135,15 @@ class Slurm:
     def salloc(self, request, *arguments, cwd, env=None):
         """Start `salloc REQUEST muster ARGUMENTS` on the controller, as `Lab.muster` would."""
         return self.lab.controller.popen(
-            ["salloc", "--quiet", *request.split(), VENV / "bin/python", "-m", "muster", *arguments],
+            [
+                "salloc",
+                "--quiet",
+                *request.split(),
+                VENV / "bin/python",
+                "-m",
+                "muster",
+                *arguments,
+            ],
             user=True,
             cwd=cwd,
             env={"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}"} | (env or {}),

@@ -76,7 +76,14 @@ class Step:
             *("sh", "-c", 'exec "$@" 2>&1', "sh", "srun", f"--jobid={job}", "--job-name=muster"),
             *(f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", *_FLAGS.split()),
             *(f"--nodelist={hostlist.fold(self.tasks)}", "--mpi=none", "--cpu-bind=none"),
-            *("--export=ALL", "sh", "-c", _TASK, os.environ.get("SLURM_TASKS_PER_NODE", ""), *agent),
+            *(
+                "--export=ALL",
+                "sh",
+                "-c",
+                _TASK,
+                os.environ.get("SLURM_TASKS_PER_NODE", ""),
+                *agent,
+            ),
         ]
         self._srun = Piped(argv, self._receive, _environment())
         self._srun.write(bundle.payload("step"))
