@@ -8,7 +8,8 @@ from dataclasses import dataclass
 _OUTAGE = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|standby mode"
     r"|Connection (refused|reset|timed out)|Communication connection failure|temporarily unable"
-    r"|Transport endpoint is not connected|Unable to establish control|Message (send|receive) failure"
+    r"|Transport endpoint is not connected|Unable to establish control"
+    r"|Message (send|receive) failure"
 )
 
 
