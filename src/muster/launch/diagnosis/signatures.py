@@ -171,10 +171,6 @@ def recognise(text: str) -> Signature | None:
     return next((s for s, pattern in _compiled() if pattern.search(text)), None)
 
 
-def showing(signature: Signature, lines: list[str]) -> list[str]:
-    return [line for line in lines if re.search(signature.pattern, line)]
-
-
 @functools.cache
 def _compiled() -> list[tuple[Signature, re.Pattern[str]]]:
     """Not at import: a run that goes well never needs them."""

@@ -1,0 +1,67 @@
+"""A real gloo job in which one rank meets a fault: `faulty.py FAULT RANK`."""
+
+import ctypes
+import os
+import pathlib
+import signal
+import sys
+import threading
+import time
+
+fault, victim = sys.argv[1], int(sys.argv[2])
+joined = threading.Event()
+
+
+def keep_talking():
+    """So that a slow start on a busy machine is no hang."""
+    while not joined.wait(0.3):
+        print("starting")
+
+
+def wait_for_test():
+    pathlib.Path("ready").touch()
+    while not os.path.exists("go"):
+        print("waiting")
+        time.sleep(0.05)
+
+
+def load_batch():
+    time.sleep(600)
+
+
+def meet_fault():
+    if fault == "exception":
+        raise KeyError("staged")
+    if fault == "segfault":
+        ctypes.string_at(0)
+    elif fault in ("kill", "stop"):
+        os.kill(os.getpid(), signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
+    elif fault == "disk":
+        pathlib.Path("/run/small/checkpoint").write_bytes(bytes(1 << 20))
+    elif fault == "loader":
+        load_batch()
+    else:
+        wait_for_test()
+    if fault == "memory":
+        return b"x" * (1 << 30)
+    return None
+
+
+def main():
+    threading.Thread(target=keep_talking, daemon=True).start()
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    dist.barrier()
+    joined.set()
+    for step in range(1, 6):
+        if step == 3 and dist.get_rank() == victim:
+            meet_fault()
+        dist.all_reduce(torch.ones(1))
+        if dist.get_rank() == 0:
+            print(f"step={step} loss=1.0 step_time_ms=1" if step > 3 else "warming up")
+
+
+if __name__ == "__main__":
+    main()
