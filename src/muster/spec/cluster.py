@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 from muster.core import hostlist
 from muster.core.cluster import Cluster, Host, Network, Ssh
 from muster.core.codec import digest
-from muster.core.errors import InputError, suggest
+from muster.core.errors import InputError
 from muster.spec import yamlfile
 from muster.spec.checks import ChecksKeys, build_checks
 from muster.spec.environment import Env, EnvironmentBuilder, EnvironmentKeys
@@ -28,7 +28,7 @@ from muster.spec.fields import (
     where_is,
     whole_number,
 )
-from muster.spec.hosts import check_user, name_apart, parse_hosts, read_hostfile
+from muster.spec.hosts import check_user, name_apart, parse_hosts, read_hostfile, without
 from muster.spec.prepare import PrepareKeys
 from muster.spec.slurm import SlurmKeys, allocated_hosts, build_slurm, place
 from muster.spec.templates import Scope
@@ -163,7 +163,7 @@ def load_cluster(
     )
     machines = [(host.target, host.port or ssh.port, host.address, host.env) for host in hosts]
     identity = digest([machines, ssh.jump, cluster.network.interface, cluster.network.hcas])
-    kept = _without(hosts, choice.exclude) if hosts else ()
+    kept = without(hosts, choice.exclude) if hosts else ()
     cluster = dataclasses.replace(cluster, hosts=kept, identity=identity)
     cluster = place(cluster, request, named, choice.exclude)
     return LoadedCluster(cluster, keys, tuple(files), fallback=not (where or scheduled))
@@ -211,21 +211,6 @@ def _with_details(hosts: list[Host], listed: list[Host]) -> list[Host]:
         else host
         for host in hosts
     ]
-
-
-def _without(hosts: list[Host], exclude: str | None) -> tuple[Host, ...]:
-    try:
-        unwanted = set(hostlist.expand(exclude or ""))
-    except ValueError as error:
-        raise InputError(str(error), "--exclude") from None
-    spellings = [{h.name, h.target, f"{h.user}@{h.target}"} for h in hosts]
-    if unwanted and not any(unwanted & names for names in spellings):
-        hint = suggest(min(unwanted), [host.name for host in hosts[:20]])
-        raise InputError(f'"{exclude}" matches none of the hosts. {hint}', "--exclude")
-    kept = tuple(host for host, names in zip(hosts, spellings, strict=True) if not unwanted & names)
-    if not kept:
-        raise InputError("this leaves no host. Exclude fewer.", "--exclude")
-    return kept
 
 
 def _ssh(keys: SshKeys) -> Ssh:
