@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from muster.core.record import RunRecord
 from muster.experiment.controller import Controller
 from muster.experiment.preview import Preview, known_accelerators, preview
 from muster.fleet.interrupts import run_interruptibly
-from muster.report.page import write_report
+from muster.report.conclusion import conclude
 from muster.results import lock, tables, verdict
+from muster.results.outputs import check_output
 from muster.results.store import Store
 from muster.results.verdict import Check
 from muster.spec.cluster import HostChoice
@@ -73,6 +74,9 @@ def run(
     cluster: StrPath | None = None,
     exclude: str | Sequence[str] | None = None,
     fresh: bool = False,
+    wait: bool = False,
+    junit: StrPath | None = None,
+    metrics_file: StrPath | None = None,
     observer: Observer | None = None,
 ) -> Result:
     """Run an experiment file to its end. The arguments are the flags of `muster run`.
@@ -82,7 +86,10 @@ def run(
     """
     observer = observer or Observer()
     experiment = _load(file, set, hosts, hostfile, cluster, exclude)
-    manifest = experiment.resolve()
+    files = [None if name is None else Path(name).expanduser() for name in (junit, metrics_file)]
+    for path in files:
+        check_output(path)
+    manifest = replace(experiment.resolve(), wait=wait)
     for warning in experiment.warnings:
         observer.note(f"Warning: {warning}")
     store = _store(manifest, out)
@@ -93,7 +100,7 @@ def run(
         async with controller:
             counts = await controller.count_accelerators(manifest)
             if counts != manifest.accelerators:
-                manifest = experiment.resolve(counts)
+                manifest = replace(experiment.resolve(counts), wait=wait)
             await controller.execute(manifest, experiment.secrets, fresh)
 
     try:
@@ -101,8 +108,9 @@ def run(
             try:
                 run_interruptibly(work())
             except KeyboardInterrupt:
-                raise Interrupted(_conclude(store, manifest, controller.records, True)) from None
-            return _conclude(store, manifest, controller.records, False)
+                result = _conclude(store, manifest, controller.records, True, files)
+                raise Interrupted(result) from None
+            return _conclude(store, manifest, controller.records, False, files)
     except OSError as error:
         raise MusterError(
             f"cannot go on: {error.strerror}: {error.filename or store.root}. Finished runs are "
@@ -162,11 +170,9 @@ def _store(manifest: Manifest, out: StrPath | None) -> Store:
     return Store(Path(os.path.normpath(current_folder() / folder)))
 
 
-def _conclude(store: Store, manifest: Manifest, records: list[RunRecord], cut: bool) -> Result:
-    checks = verdict.judge(manifest, records) if records else []
-    if records:  # with none, it was interrupted before it began, and the old tables stay
-        tables.write_results(store, records)
-        tables.write_records(store, records)
-        write_report(store, manifest, records, checks)
+def _conclude(
+    store: Store, manifest: Manifest, records: list[RunRecord], cut: bool, files: list[Path | None]
+) -> Result:
+    checks = conclude(store, manifest, records, *files)
     status = 130 if cut else verdict.exit_status(manifest, records, checks)
     return Result(records, checks, status, store.root, store.results_csv, store.report)

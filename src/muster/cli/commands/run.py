@@ -24,6 +24,11 @@ from muster.cli.options import PATH, host_options, json_option
 )
 @click.option("--dry-run", is_flag=True, help="Show each node's command and environment, and stop.")
 @click.option("--fresh", is_flag=True, help="Run finished runs again; the old results are kept.")
+@click.option("--wait", is_flag=True, help="Wait until enough hosts are free.")
+@click.option("--junit", type=PATH, metavar="FILE", help="Write the verdicts as JUnit XML.")
+@click.option(
+    "--metrics-file", type=PATH, metavar="FILE", help="Write the figures as name=value lines."
+)
 @host_options
 @json_option
 def command(file: Path, dry_run: bool, as_json: bool, **flags: Any) -> None:
@@ -43,6 +48,8 @@ def command(file: Path, dry_run: bool, as_json: bool, **flags: Any) -> None:
     from muster.cli.progress import progress_view
 
     if dry_run:
+        for name in ("wait", "junit", "metrics_file"):
+            del flags[name]
         with progress_view(live=False) as view:
             planned = api.dry_run(file, observer=view, **flags)
         previews.show(planned, as_json)
