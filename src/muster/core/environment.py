@@ -36,7 +36,7 @@ class Environment:
     venv: str = ""
     env: tuple[EnvChange, ...] = ()
     setup: str = ""
-    # The file and line of each field, for messages.
+    # For messages, the file and line of each field, and as `setup.2` of its later lines or items.
     origins: dict[str, str] = field(default_factory=dict, compare=False)
 
 

@@ -36,6 +36,7 @@ class NodeJob:
 class Job:
     nodes: tuple[NodeJob, ...]
     led: bool = False  # the first node's launcher starts the ranks of all nodes
+    mpi: bool = False
 
 
 def log_name(rank: int) -> str:

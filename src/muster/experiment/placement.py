@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 
+from muster.core.container import APPTAINERS, ENGINES
+from muster.core.errors import HostError
 from muster.core.record import RunRecord
 from muster.experiment.context import Context
 from muster.experiment.storage import Layout, at_home, plan_layout
+from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
-from muster.launch.build import Placement, Site
+from muster.launch.containers.survey import survey
+from muster.launch.sites import Engine, Placement, Site
 from muster.network.plan import NetworkPlan
 
 
@@ -20,6 +25,7 @@ async def place(
     sharing = await context.storage.sharing(nodes)
     layout = plan_layout(record, attempt, cluster, context.store, sharing)
     await context.storage.send_workloads(nodes, layout.workloads)
+    engines = await _engines(record, nodes)
     sites = tuple(
         Site(
             host=node.host,
@@ -28,8 +34,40 @@ async def place(
             workloads=at_home(layout.workloads, node.facts.home),
             network=variables,
             bash=node.facts.bash,
+            address=_address(node, variables),
+            home=node.facts.home,
+            engine=engine,
         )
-        for node, variables in zip(nodes, network.variables, strict=True)
+        for node, variables, engine in zip(nodes, network.variables, engines, strict=True)
     )
     port = str(await nodes[0].call("net.free_port"))
-    return layout, Placement(sites, network.address, port, attempt, cluster.network.declared)
+    return layout, Placement(
+        sites,
+        network.address,
+        port,
+        attempt,
+        cluster.network.declared,
+        slurm=cluster.allocation is not None,
+        image_id=record.image_id,
+        token=secrets.token_hex(6),
+    )
+
+
+async def _engines(record: RunRecord, nodes: Sequence[Node]) -> Sequence[Engine | None]:
+    if not record.run.container:
+        return [None] * len(nodes)
+    engines = await on_all(survey(n, record.run, bool(record.image_id)) for n in nodes)
+    # An engine's container can stand beside the other engine's, but Slurm's step is one for all.
+    for node, engine in zip(nodes, engines, strict=True):
+        pair = {engine.runtime, engines[0].runtime}
+        if len(pair) > 1 and pair not in (set(ENGINES), set(APPTAINERS)):
+            problem = f"has {engine.runtime} where {nodes[0].name} has {engines[0].runtime}"
+            raise HostError(node.name, problem, "Set `container.runtime`.", "environment")
+    return engines
+
+
+def _address(node: Node, variables: dict[str, str]) -> str:
+    """The node's own address on the network that the job uses; IPv4 if it has both."""
+    interface = variables.get("GLOO_SOCKET_IFNAME")
+    found = [entry.address for entry in node.facts.addresses if entry.interface == interface]
+    return node.host.address or min(found, key=lambda address: ":" in address, default="")

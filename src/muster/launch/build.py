@@ -1,153 +1,125 @@
-"""A run and its place on the nodes, turned into a Job. Pure, so --dry-run shows the real thing."""
+"""A run and its place on the nodes, turned into a Job. Pure, so --dry-run shows the real thing.
+
+Three choices are made one after another: what each rank runs, which program starts the ranks, and
+what that program runs inside of.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass, field
+from collections.abc import Collection
 
-from muster.core.cluster import Host
-from muster.core.environment import EnvChange, Environment
-from muster.core.job import Job, NodeJob, Process, log_name
+from muster.core.container import APPTAINERS
+from muster.core.environment import Environment
+from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.manifest import Run
-from muster.core.shell import fill_slots, quote
-from muster.launch.prelude import build_prelude, export, secret_carriers
+from muster.launch import mpi, scripted, shim, srun
+from muster.launch.containers import enclose, flags
+from muster.launch.processes import PACKAGES_FILE, PRELUDE, RUN_PRELUDE, Launch, torch_variables
+from muster.launch.sites import Placement, Site
 
-# The prelude travels in this variable and not in argv, which every user of the node can read.
-PRELUDE = "MUSTER_PRELUDE"
-RUN_PRELUDE = f'eval "${PRELUDE}"; '
-PACKAGES_FILE = "packages.json"
+__all__ = ["PACKAGES_FILE", "PRELUDE", "RUN_PRELUDE", "Placement", "Site", "build_job"]
 
-
-@dataclass(frozen=True)
-class Site:
-    """What a Job needs to know of one node. The paths are the node's."""
-
-    host: Host
-    run_dir: str
-    attempt_dir: str
-    workloads: str  # the zip file of muster_workloads
-    network: dict[str, str] = field(default_factory=dict)
-    bash: bool = True
-
-    @property
-    def paths(self) -> dict[str, str]:
-        return {"run_dir": self.run_dir, "hostfile": f"{self.attempt_dir}/hostfile"}
+_SCRIPTED = ("torchrun", "deepspeed")
 
 
-@dataclass(frozen=True)
-class Placement:
-    sites: tuple[Site, ...]
-    address: str
-    port: str
-    attempt: int = 0
-    network_is_declared: bool = False  # so it beats what a node's login scripts set
-
-
-def build_job(run: Run, placement: Placement, active: Environment | None = None) -> Job:
-    """Raises ValueError if a node's path cannot stand where the command puts it."""
-    hostfile = "".join(f"{s.host.target} slots={run.ranks_per_node}\n" for s in placement.sites)
-    nodes = []
-    for index, site in enumerate(placement.sites):
-        processes = tuple(
-            _process(run, placement, index, rank, variables, active)
-            for rank, variables in _ranks(run, index)
-        )
-        files = {site.paths["hostfile"]: hostfile}
-        nodes.append(NodeJob(site.host.name, processes, (site.run_dir, site.attempt_dir), files))
-    return Job(tuple(nodes))
-
-
-def _ranks(run: Run, node: int) -> list[tuple[int, dict[str, str]]]:
-    """The processes of one node: each one's number, and the variables that its launcher adds."""
-    if run.launcher != "torch":
-        return [(node, {})] if run.launcher == "node" or node == 0 else []
-    ranks = []
-    for local in range(run.ranks_per_node):
-        rank = node * run.ranks_per_node + local
-        variables = {
-            "RANK": rank,
-            "LOCAL_RANK": local,
-            "WORLD_SIZE": run.world_size,
-            "LOCAL_WORLD_SIZE": run.ranks_per_node,
-            "GROUP_RANK": node,
-            "GROUP_WORLD_SIZE": run.nodes,
-            "ROLE_NAME": "default",
-            "ROLE_RANK": rank,
-            "ROLE_WORLD_SIZE": run.world_size,
-            "TORCHELASTIC_RUN_ID": run.id,
-            "TORCHELASTIC_MAX_RESTARTS": 0,
-            # Rank 0 hosts the store, since there is no torchrun to do it.
-            "TORCHELASTIC_USE_AGENT_STORE": False,
-        }
-        ranks.append((rank, {name: str(value) for name, value in variables.items()}))
-    return ranks
-
-
-def _process(
+def build_job(
     run: Run,
     placement: Placement,
-    node: int,
-    rank: int,
-    variables: dict[str, str],
-    active: Environment | None,
-) -> Process:
-    site = placement.sites[node]
-    layers = _layers(run, site.host)
-    env = {
-        "MASTER_ADDR": placement.address,
-        "MASTER_PORT": placement.port,
-        "NODE_RANK": str(node),
-        "NNODES": str(run.nodes),
-        "MUSTER_HOST": site.host.name,
-        "MUSTER_HOSTFILE": site.paths["hostfile"],
-        "MUSTER_ATTEMPT": str(placement.attempt),
-        "MUSTER_RUN_DIR": site.run_dir,
-        "MUSTER_RUN_ID": run.id,
-        **variables,
-    }
-    # Python holds back its output when that goes to a pipe, and a killed rank would lose it.
-    defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-    (env if placement.network_is_declared else defaults).update(site.network)
-    if run.launcher == "torch":
-        env["TORCHELASTIC_RESTART_COUNT"] = str(placement.attempt)
-        defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
-        if run.ranks_per_node > 1:
-            defaults["OMP_NUM_THREADS"] = "1"
-    prelude = [f"unset {PRELUDE}", *build_prelude(layers, active), *_workloads(run, layers, site)]
-    if rank == 0:
-        prelude.append(_list_packages(site))
-    env[PRELUDE] = fill_slots("\n".join(prelude), site.paths)
-    # Under ssh, Debian's bash would read ~/.bashrc again, and a banner would land in the log.
-    shell = ("bash", "--norc", "-eo", "pipefail", "-c") if site.bash else ("sh", "-ec")
-    return Process(
-        rank=rank,
-        argv=(*shell, RUN_PRELUDE + fill_slots(run.command, site.paths)),
-        cwd=fill_slots(run.workdir, site.paths),
-        log=f"{site.attempt_dir}/{log_name(rank)}",
-        env=env,
-        defaults=defaults,
-        secrets=secret_carriers(layers),
+    active: Environment | None = None,
+    only: Collection[int] | None = None,
+) -> Job:
+    """`only` is for a step, and holds the numbers of the nodes on which it runs.
+    Raises ValueError if a node's path cannot stand where the command puts it."""
+    launch = Launch(run, placement, active)
+    hostfile = "".join(f"{s.host.target} slots={run.ranks_per_node}\n" for s in placement.sites)
+    shares = []
+    for node, site in enumerate(placement.sites):
+        wanted = only is None or node in only
+        processes = _ranks(launch, node, list_packages=only is None) if wanted else ()
+        files = {site.paths["hostfile"]: hostfile}
+        share = NodeJob(site.host.name, processes, (site.run_dir, site.attempt_dir), files)
+        if processes and (run.container or run.launcher in ("mpi", *_SCRIPTED)):
+            files[launch.paths(node)["hostfile"]] = hostfile
+            share = _under_launcher(launch, node, share)
+        shares.append(share)
+    if _by_srun(launch):
+        shares[0] = _with_srun(launch, shares)
+    is_mpi = run.launcher == "mpi"
+    return Job(tuple(shares), led=is_mpi or _by_srun(launch), mpi=is_mpi)
+
+
+def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...]:
+    run = launch.run
+    if run.launcher in ("node", "none"):
+        numbers = range(node, node + (run.launcher == "node" or node == 0))
+    else:
+        numbers = range(node * run.ranks_per_node, (node + 1) * run.ranks_per_node)
+    command = scripted.rank_command(launch) if run.launcher in _SCRIPTED else run.command
+    first = [shim.UNDO] if run.launcher in ("mpi", *_SCRIPTED) else []
+    if run.launcher == "mpi":
+        first += mpi.NO_SINGLETONS
+    processes = []
+    for rank in numbers:
+        ours = run.launcher in ("torch", "mpi")  # the other launchers set these themselves
+        variables = torch_variables(run, rank, launch.placement.attempt) if ours else {}
+        last = [launch.list_packages(node)] if list_packages and rank == 0 else []
+        processes.append(launch.rank(node, rank, command, variables, first, last))
+    return tuple(processes)
+
+
+def _by_srun(launch: Launch) -> bool:
+    """An engine's containers are out of Slurm's reach, so there the image's mpirun serves."""
+    runtime = flags.engine_of(launch, 0).runtime if launch.run.container else None
+    reachable = runtime is None or runtime in APPTAINERS
+    return runtime == "pyxis" or (
+        launch.placement.slurm and launch.run.launcher == "mpi" and reachable
     )
 
 
-def _layers(run: Run, host: Host) -> list[Environment]:
-    """A host's own `env` comes right after its cluster's."""
-    cluster, *rest = run.environment or (Environment(),)
-    return [dataclasses.replace(cluster, env=cluster.env + host.env), *rest]
+def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
+    run, pipes = launch.run, launch.placement.pipes(node)
+    scripts = {"shim": shim.SHIM}
+    for process in share.processes:
+        scripts[f"rank-{process.rank}"] = shim.rank_script(process, enclose.starts_anywhere(run))
+    launcher = None
+    if run.launcher in _SCRIPTED:
+        launcher = _launcher(launch, node, scripted.launcher_command(launch, node))
+        scripts["shim.py"] = shim.PYTHON_SHIM
+        if run.launcher == "deepspeed":
+            scripts["slots"] = scripted.deepspeed_hostfile(launch)
+    elif run.launcher == "mpi" and not _by_srun(launch):
+        launcher = _launcher(launch, node, mpi.launcher_command(launch, node))
+        if node == 0:
+            scripts["rsh"] = mpi.remote_shell(launch)
+    files = share.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
+    share = dataclasses.replace(share, files=files, pipes=pipes, launcher=launcher)
+    return enclose.enclose(launch, node, share, _by_srun(launch)) if run.container else share
 
 
-def _workloads(run: Run, layers: list[Environment], site: Site) -> list[str]:
-    """Make muster_workloads importable, unless `env` fixes PYTHONPATH and has no use for it."""
-    changes = [change for layer in layers for change in layer.env if change.name == "PYTHONPATH"]
-    if changes and changes[-1].action in ("set", "unset") and not run.uses_workloads:
-        return []
-    return [export(EnvChange("PYTHONPATH", "append", site.workloads))]
+def _launcher(launch: Launch, node: int, command: str) -> Process:
+    process = launch.rank(node, node, command, {}, shim.REMEMBER, [shim.PREPARE_UNDO])
+    log = f"{launch.placement.sites[node].attempt_dir}/{launcher_log_name(node)}"
+    return dataclasses.replace(process, log=log)
 
 
-def _list_packages(site: Site) -> str:
-    """Only the job's own shell knows which Python the job gets."""
-    return (
-        f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{quote(site.workloads)} '
-        '"$(command -v python || command -v python3)" -m muster_workloads.versions '
-        f"{quote(f'{site.attempt_dir}/{PACKAGES_FILE}')} >/dev/null 2>&1 || true"
+def _with_srun(launch: Launch, shares: list[NodeJob]) -> NodeJob:
+    """Under MPI each rank is a task. Otherwise a task is a node's Pyxis container."""
+    run, placement = launch.run, launch.placement
+    if run.launcher == "mpi":
+        nodes = [node for node, share in enumerate(shares) for _ in share.processes]
+        words = shim.pick_shim(placement.private, "r=$SLURM_PROCID", run.ranks_per_node)
+    else:
+        nodes = [node for node, share in enumerate(shares) if share.processes]
+        words = enclose.pick_node(placement.private, nodes)
+    if run.container and flags.engine_of(launch, 0).runtime == "pyxis":
+        words = f"{flags.pyxis_flags(launch)} {words}"
+    launcher = launch.outside(0, srun.srun_command(launch, len(nodes), words), shim.REMEMBER)
+    secrets = {k: v for share in shares for p in share.processes for k, v in p.secrets.items()}
+    return dataclasses.replace(
+        shares[0],
+        files=shares[0].files
+        | {f"{placement.pipes(0)}/{srun.TASKS_FILE}": srun.tasks_file(launch, nodes)},
+        pipes=placement.pipes(0),
+        launcher=dataclasses.replace(launcher, secrets=secrets),
     )

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from posixpath import basename, dirname
 from typing import IO
 
 from muster.core.errors import HostError
@@ -24,6 +25,7 @@ class LogFetcher:
     def __init__(self, job: Job, folder: Path) -> None:
         self._folder = folder
         self._paths = {p.rank: p.log for node in job.nodes for p in node.processes}
+        self._launchers = {node.host: node.launcher.log for node in job.nodes if node.launcher}
         self._wanted: dict[Node, dict[int, int]] = {}
         self._tasks: dict[Node, asyncio.Task[None]] = {}
         self._have = dict.fromkeys(self._paths, 0)
@@ -40,6 +42,12 @@ class LogFetcher:
         """Raises HostError, or OSError for this machine's disk, unless the logs are whole."""
         await asyncio.gather(*self._tasks.values())
         await on_all(map(self._catch_up, self._wanted))
+        await on_all(map(self._launcher_log, self._wanted))
+
+    async def _launcher_log(self, node: Node) -> None:
+        if path := self._launchers.get(node.name):
+            with contextlib.suppress(HostError):  # it may never have started
+                await collect({node: dirname(path)}, [basename(path)], self._folder)
 
     async def _in_background(self, node: Node) -> None:
         with contextlib.suppress(HostError, OSError):  # `finish` tries again, and reports

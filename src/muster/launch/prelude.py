@@ -7,6 +7,7 @@ in `setup` does what it says.
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from muster.core.environment import EnvChange, Environment
@@ -16,28 +17,57 @@ from muster.core.shell import quote, quote_path
 FAILED = "muster: could not build the environment at"
 SECRET_PREFIX = "MUSTER_SECRET_"
 
-_MODULE_SCRIPTS = (
-    '"${MODULESHOME:-/usr/share/modules}/init/bash" /etc/profile.d/*lmod.sh '
-    "/etc/profile.d/modules.sh /usr/share/lmod/lmod/init/bash"
+# `module` is a shell function, which a non-interactive shell lacks. This one finds the real one
+# when it is first used, which may be deep in a sourced script. A site's MODULEPATH is often set
+# in another file of profile.d than the function is.
+_MODULE = """\
+command -v module >/dev/null || { ml() { module --version 2>/dev/null; ml "$@"; }; module() {
+  unset -f module ml; muster_init=init/sh; [ -z "${BASH_VERSION-}" ] || muster_init=init/bash
+  [ -n "${MODULESHOME-}" ] || for muster_file in /etc/profile.d/*.sh; do
+    case ${muster_file##*/} in *[Mm]odule*|*[Ll]mod*|*cray*) . "$muster_file" || true;; esac
+  done
+  for muster_file in "${MODULESHOME-}" /usr/share/lmod/lmod /usr/share/[Mm]odules; do
+    muster_file=$muster_file/$muster_init
+    command -v module >/dev/null || [ ! -r "$muster_file" ] || . "$muster_file" || true
+  done
+  module "$@" || return
+}; }"""
+_FIND_CONDA = """\
+for muster_conda in "${CONDA_EXE-}" conda {homes} "${MAMBA_EXE-}" micromamba; do
+  ! command -v "$muster_conda" >/dev/null || break
+done""".replace(
+    "{homes}",
+    " ".join(f'"$HOME"/{name}/bin/conda' for name in ("miniforge3", "miniconda3", "anaconda3"))
+    + " /opt/conda/bin/conda",
+)
+# What `conda env config vars set` has stored.
+_CONDA_VARIABLES = (
+    "import json, shlex, sys; stored = json.load(sys.stdin).get('env_vars', {}); "
+    "[print('export', shlex.quote(k + '=' + v)) for k, v in stored.items() if v != '***unset***']"
 )
 
 
-def build_prelude(layers: Sequence[Environment], active: Environment | None) -> list[str]:
-    """`active` is the controller's own Python environment; a declared one takes its place."""
+def build_prelude(
+    layers: Sequence[Environment], active: Environment | None, command: str = ""
+) -> list[str]:
+    """`active` is the controller's own Python environment; a declared one takes its place.
+    `command` is what will run afterwards."""
     lines = []
+    scripted = any(layer.pre_setup or layer.setup for layer in layers)
+    if scripted or any(layer.modules for layer in layers) or re.search(r"\bmodule ", command):
+        lines.append(_MODULE)
     if active and not any(layer.conda or layer.venv for layer in layers):
         folder = quote_path(active.venv or active.conda)
         lines += [f"if [ -x {folder}/bin/python ]; then", *_indented(_activation(active)), "fi"]
-    for layer in layers:
-        for key, step in _steps(layer):
-            if key != "env":
-                lines.append("muster_step=" + quote(f"{layer.origins.get(key, '')} ({key})"))
-            lines += step
-    if any(line.startswith("muster_step=") for line in lines):
-        # Also after an `exit 0`, which would otherwise pass for a job that ended well.
-        trap = f"""trap 'echo "{FAILED} $muster_step" >&2; exit 1' EXIT"""
-        lines = [trap, *lines, "trap - EXIT"]
-    return lines
+    steps = [line for layer in layers for line in _steps(layer)]
+    if not any(line.startswith("muster_step=") for line in steps):
+        return lines + steps
+    # Also after an `exit 0`, which would otherwise pass for a job that ended well.
+    trap = f"""trap 'echo "{FAILED} $muster_step" >&2; exit 1' EXIT"""
+    untrap = "trap - EXIT"
+    if scripted:  # which may have set a trap of its own
+        untrap = f"case $(trap) in ''|*muster_step*) {untrap};; esac"
+    return [*lines, trap, *steps, untrap]
 
 
 def secret_carriers(layers: Sequence[Environment]) -> dict[str, str]:
@@ -72,39 +102,67 @@ def export(change: EnvChange) -> str:
     return f'[ -z "${{{carrier}+set}}" ] || {line}; unset {carrier}' if change.secret else line
 
 
-def _steps(layer: Environment) -> Iterator[tuple[str, list[str]]]:
+def _steps(layer: Environment) -> Iterator[str]:
     if layer.pre_setup:
-        yield "pre_setup", _user_script(layer.pre_setup)
+        yield from _user_script(layer, "pre_setup", layer.pre_setup)
     if layer.modules:
-        load = _leniently("module load " + " ".join(map(quote, layer.modules)))
-        yield "modules", [*_find_module_command(), load]
+        yield from _modules(layer)
     if layer.conda or layer.venv:
-        yield "conda" if layer.conda else "venv", _declared_activation(layer)
-    if layer.env:
-        yield "env", [export(change) for change in layer.env]
+        yield _at(layer, "conda" if layer.conda else "venv")
+        yield from _declared_activation(layer)
+    yield from map(export, layer.env)
     if layer.setup:
-        yield "setup", _user_script(layer.setup)
+        yield from _user_script(layer, "setup", layer.setup)
 
 
-def _user_script(script: str) -> list[str]:
+def _at(layer: Environment, key: str, part: int = 0) -> str:
+    """Notes what to blame if the shell ends now: the key's line, or that of one of its parts."""
+    where = layer.origins.get(f"{key}.{part}") or layer.origins.get(key, "")
+    return "muster_step=" + quote(f"{where} ({key})")
+
+
+def _user_script(layer: Environment, key: str, script: str) -> list[str]:
     """In an eval of its own, so that an unclosed quote cannot swallow the steps after it."""
-    return [*(_find_module_command() if "module" in script else []), f"eval {quote(script)}"]
-
-
-def _find_module_command() -> list[str]:
-    """`module` is a shell function, which a non-interactive shell lacks."""
+    lines = range(script.rstrip().count("\n") + 1)
+    if len({_at(layer, key, line) for line in lines}) == 1:
+        return [_at(layer, key), f"eval {quote(script)}"]
+    # Only bash can tell which of the lines it is on. Sourced files and functions do not count.
+    cases = " ".join(f"{line}) {_at(layer, key, line)};;" for line in lines)
+    follow = quote(f'[ "$LINENO" = 1 ] || case $((LINENO - muster_top)) in {cases} esac')
+    start = f'muster_top=$LINENO; [ -z "${{BASH_VERSION-}}" ] || trap {follow} DEBUG; '
+    stop = "trap - DEBUG 2>/dev/null || true"
     return [
-        f"for muster_file in {_MODULE_SCRIPTS}; do",
-        '  command -v module >/dev/null || [ ! -r "$muster_file" ] || . "$muster_file" || true',
-        "done",
+        _at(layer, key),
+        f"eval {quote(start + script)}",
+        f'[ -z "${{BASH_VERSION-}}" ] || {stop}',
     ]
+
+
+def _modules(layer: Environment) -> list[str]:
+    """All at once, which is much the fastest. After a failure, one by one to find the line."""
+    names = [quote(name) for name in layer.modules]
+    singly = (
+        f"{_at(layer, 'modules', n)}; module load {name} 2>/dev/null || exit"
+        for n, name in enumerate(names)
+    )
+    otherwise = "exit" if len(names) == 1 else f"{{ {'; '.join(singly)}; exit; }}"
+    return [_at(layer, "modules"), f"module load {' '.join(names)} || {otherwise}"]
 
 
 def _declared_activation(layer: Environment) -> list[str]:
     path = layer.venv or layer.conda
     if layer.conda and not path.startswith(("/", "~")):
-        hook = 'muster_hook=$("${CONDA_EXE:-conda}" shell.posix hook)'
-        return [hook, 'eval "$muster_hook"', _leniently(f"conda activate {quote(path)}")]
+        complaint = quote(
+            "muster: found no conda. Load its module, or give the environment's path."
+        )
+        return [
+            _FIND_CONDA,
+            f'command -v "$muster_conda" >/dev/null || {{ echo {complaint} >&2; exit 1; }}',
+            'case $muster_conda in *mamba) muster_how="shell activate -s posix";; '
+            '*) muster_how="shell.posix activate";; esac',
+            f'muster_hook=$("$muster_conda" $muster_how {quote(path)})',
+            'eval "$muster_hook" || true',  # packages' scripts were not written for `set -e`
+        ]
     complaint = quote(f"muster: there is no environment at {path} on this host")
     return [
         f"[ -d {quote_path(path)}/bin ] || {{ echo {complaint} >&2; exit 1; }}",
@@ -120,15 +178,13 @@ def _activation(layer: Environment) -> list[str]:
         return [*lines, "unset PYTHONHOME"]
     return [
         *lines,
+        'export CONDA_DEFAULT_ENV="$CONDA_PREFIX"',
+        '[ ! -r "$CONDA_PREFIX/conda-meta/state" ] || eval "$('
+        f'python -c "{_CONDA_VARIABLES}" <"$CONDA_PREFIX/conda-meta/state" 2>/dev/null)"',
         'for muster_file in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do',
         '  [ ! -r "$muster_file" ] || . "$muster_file" || true',
         "done",
     ]
-
-
-def _leniently(command: str) -> str:
-    """For shell functions that were not written for `set -e`: only their own status counts."""
-    return f"{command} || exit"
 
 
 def _indented(lines: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from muster.agent.wire import Header
@@ -20,6 +20,7 @@ from muster.launch.containers.detect import last_words
 from muster.launch.diagnosis import is_echo
 from muster.launch.outcome import Exit, Outcome
 from muster.launch.prelude import with_secrets
+from muster.launch.worlds import many_worlds
 
 # Together these keep the end of a failed job within 5 s.
 _WAIT_FOR_CULPRIT = 1.5
@@ -43,7 +44,7 @@ class Supervisor:
     ) -> None:
         self.outcome = Outcome()
         self.running = {process.rank for share in job.nodes for process in share.processes}
-        self._led = job.led
+        self._job = job
         self._shares = list(zip(nodes, job.nodes, strict=True))
         self._secrets = secrets
         self._on_output = on_output
@@ -58,13 +59,18 @@ class Supervisor:
         self._complaints: list[HostError] = []  # of launchers that failed
         self._errands: list[asyncio.Future[Any]] = []
         self._ended = False
+        self._first: Callable[[], Awaitable[None]] | None = None
         self._over = asyncio.Event()
         self._all_exited = asyncio.Event()
 
-    def end(self) -> None:
-        """End the job as a timeout does. The caller knows why; the outcome does not say."""
-        self._ended = True
+    def end(self, first: Callable[[], Awaitable[None]] | None = None) -> bool:
+        """End the job as a timeout does, once `first()` is done. The caller knows why; the outcome
+        does not say. False if the job is ending already, and then nothing happens."""
+        if self._over.is_set() or not self.running:
+            return False
+        self._ended, self._first = True, first
         self._over.set()
+        return True
 
     async def run(self, timeout: float | None) -> Outcome:
         """Being cancelled ends the job too, and shows in the outcome."""
@@ -74,6 +80,8 @@ class Supervisor:
         self._errands.append(asyncio.ensure_future(self._launch(starts)))
         try:
             await asyncio.wait_for(self._over.wait(), timeout)
+            if self._first:
+                await self._first()
         except asyncio.TimeoutError:
             self.outcome.timed_out = bool(self.running)
         except asyncio.CancelledError:
@@ -191,7 +199,7 @@ class Supervisor:
         self._launchers.discard(node)
         if self._over.is_set():
             return
-        if self._led and node is self._shares[0][0]:
+        if self._job.led and node is self._shares[0][0]:
             self._launchers.clear()
             # Its ranks' reports may still be on their way from the other nodes.
             asyncio.get_running_loop().call_later(_WAIT_FOR_CULPRIT, self._miss_ranks, node)
@@ -226,6 +234,8 @@ class Supervisor:
         elif self._told and (self.running or any(exit.status for exit in outcome.exits)):
             self._complain(self._shares[0][0], f"ended rank {self._told[0].rank} early")
             outcome.host_errors += self._complaints
+        elif self._job.mpi and not outcome.cancelled and (error := many_worlds(outcome.exits)):
+            outcome.host_errors.append(error)
 
     def _pass_on(self, host: str, command: str) -> None:
         """mpirun's remote shell leads here; `host` is the node's number."""

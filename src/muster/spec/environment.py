@@ -66,6 +66,7 @@ class EnvironmentBuilder:
             raise InputError("both `conda` and `venv` are set. Keep one.", keys.venv.where)
         conda = keys.conda and keys.conda.part(render_text(keys.conda, scope))
         venv = keys.venv and keys.venv.part(render_text(keys.venv, scope))
+        modules = [(line, m) for line in keys.modules for m in render_text(line, scope).split()]
         firsts = {
             "pre_setup": next(iter(keys.pre_setup), None),
             "modules": next(iter(keys.modules), None),
@@ -76,13 +77,16 @@ class EnvironmentBuilder:
         }
         return Environment(
             pre_setup="\n".join(render_shell(line, scope) for line in keys.pre_setup),
-            modules=tuple(m for line in keys.modules for m in render_text(line, scope).split()),
+            modules=tuple(name for _, name in modules),
             # A bare word is the name of a conda environment, and not a folder.
             conda=(conda.node_path() if "/" in conda else str(conda)) if conda else "",
             venv=venv.node_path() if venv else "",
             env=(*self.changes(keys.env, scope), *self._passed(keys.pass_env)),
             setup="\n".join(render_shell(line, scope) for line in keys.setup),
-            origins={key: text.where for key, text in firsts.items() if text},
+            origins={key: text.where for key, text in firsts.items() if text}
+            | _parts("pre_setup", [w for line in keys.pre_setup for w in _lines(line)])
+            | _parts("modules", [line.where for line, _ in modules])
+            | _parts("setup", [w for line in keys.setup for w in _lines(line)]),
         )
 
     def changes(self, env: Env, scope: Scope) -> tuple[EnvChange, ...]:
@@ -128,6 +132,17 @@ class EnvironmentBuilder:
 
     def _warn(self, place: Text, message: str) -> None:
         self.warnings[f"{place.where}: {message}"] = None
+
+
+def _lines(text: Text) -> list[str]:
+    """Where each of the text's lines stands."""
+    starts = [0, *(match.end() for match in re.finditer("\n", text))]
+    return [text.where_at(start) for start in starts]
+
+
+def _parts(key: str, places: list[str]) -> dict[str, str]:
+    """The places of a key's lines or items, where they differ from that of its first."""
+    return {f"{key}.{index}": place for index, place in enumerate(places) if place != places[0]}
 
 
 def active_environment(variables: Mapping[str, str] = os.environ) -> Environment | None:

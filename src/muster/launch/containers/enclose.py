@@ -1,0 +1,148 @@
+"""Putting a node's share of a job inside its one container.
+
+The container runs a shell that reads from the agent. That shell starts the launcher or the ranks,
+passes on signals, and ends everything when its input ends, however the agent went.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from muster.core.container import APPTAINERS
+from muster.core.job import NodeJob
+from muster.core.manifest import Run
+from muster.core.shell import quote
+from muster.launch.containers import flags
+from muster.launch.processes import PRELUDE, Launch
+from muster.launch.shim import SHELL, process_script, rank_script
+
+# As the first process of its namespace the shell cannot be killed, but there "all" is only ours.
+_END_OWN = "[ $$ != 1 ] || kill -KILL -1; kill -KILL $$"
+# In a container that others use too, ours are those below this shell or with the agent's mark.
+_END_JOINED = """\
+rm -f "$muster_pipes/shim"; kill -STOP $$; read -r me _ </proc/self/stat; ours=" "; more=yes
+while [ -n "$more" ]; do more=
+  for entry in /proc/[0-9]*; do pid=${entry#/proc/}; found=
+    case " $$ $me$ours" in *" $pid "*) continue;; esac
+    read -r stat <"$entry/stat" || continue; set -- ${stat##*) }
+    case " $$$ours" in *" $2 "*) found=yes;; esac
+    while IFS= read -r line || [ -n "$line" ]; do
+      case $line in *"MUSTER_OWNER=$MUSTER_OWNER"*) found=yes;; esac; line=
+    done <"$entry/environ"
+    [ -z "$found" ] || { kill -STOP "$pid"; ours="$ours$pid "; more=yes; }
+  done
+done 2>/dev/null
+kill -KILL $ours 2>/dev/null; kill -CONT $$"""
+
+
+def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob:
+    """`share` as it would run under a shim on the node itself, moved into the container."""
+    runtime, pipes = flags.engine_of(launch, node).runtime, launch.placement.pipes(node)
+    files = dict(share.files)
+    if by_srun and launch.run.launcher == "mpi":
+        for process in share.processes:
+            script = _exports(launch, node) + files[f"{pipes}/rank-{process.rank}"]
+            if runtime in APPTAINERS:
+                # The MPI's variables and descriptors must get in, so each rank enters by itself.
+                inside = f"{pipes}/inside-{process.rank}"
+                files[inside] = _exports(launch, node) + process_script(process)
+                enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
+                script = rank_script(
+                    dataclasses.replace(launch.outside(node, enter), rank=process.rank)
+                )
+            files[f"{pipes}/rank-{process.rank}"] = script
+        return dataclasses.replace(share, files=files)
+
+    # A pipeline runs them side by side; with `&` they would ignore SIGINT.
+    work = " | ".join(f"{SHELL} {pipes}/shim {p.rank}" for p in share.processes) + " || true"
+    if share.launcher:
+        files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch.run))
+        work = f"{SHELL} {pipes}/launch"
+    if by_srun:
+        files[f"{pipes}/enter"] = f"{_exports(launch, node)}{work}\n"
+        return dataclasses.replace(share, files=files, launcher=None)
+
+    command, cleanup, arrival = f"exec {flags.start_command(launch, node)}", "", ""
+    joined = bool(flags.container_of(launch).name)
+    if joined:
+        command = f"{_bridges(launch, node, share)}\n{command}"
+        arrival, cleanup = _arrival(launch, node, files), _departure(launch, node)
+    elif runtime not in APPTAINERS:
+        patience = " --time=0" if runtime == "podman" else ""
+        cleanup = f"{runtime} rm --force{patience} {flags.container_name(launch, node)}"
+    script = f"""\
+{{
+muster_pipes={pipes}
+{arrival}{_exports(launch, node)}exec 8<>{pipes}/control 9<&0 </dev/null
+{{ while IFS= read -r line; do eval "$line"; done <&9
+{_END_JOINED if joined else _END_OWN}
+}} &
+exec 9<&-
+{work}
+echo "finished $?" >&8
+wait
+exit 0
+}}"""
+    launcher = launch.outside(node, command)
+    if cleanup:  # with the prelude, which may be what puts the runtime on the PATH
+        words = [*launcher.argv[:-1], f"{launcher.env[PRELUDE]}\n{cleanup}"]
+        cleanup = " ".join(map(quote, words))
+    launcher = dataclasses.replace(launcher, input=script)
+    return dataclasses.replace(share, files=files, launcher=launcher, cleanup=cleanup)
+
+
+def starts_anywhere(run: Run) -> bool:
+    """A container that was up before may lack the experiment's folder; then its own serves."""
+    return bool(run.container and run.container.name and not run.container.workdir)
+
+
+def pick_node(private: str, nodes: Sequence[int]) -> str:
+    """The command for a step that has one task on each of `nodes`."""
+    script = f'shift "$SLURM_PROCID"; exec {SHELL} "$0/node-$1/enter"'
+    return f"{SHELL} -c {quote(script)} {private} {' '.join(map(str, nodes))}"
+
+
+def _exports(launch: Launch, node: int) -> str:
+    lines = [f"export {k}={quote(v)}\n" for k, v in flags.variables(launch, node).items()]
+    return "".join([*lines, 'export PATH="$PATH:$PYTHONUSERBASE/bin"\n']) if lines else ""
+
+
+def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
+    """A container that is up can take no mount. It gets FIFOs of its own, joined to the agent's."""
+    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
+    outputs = [f"out-{process.rank}" for process in share.processes]
+    plain = flags.exec_command(launch, node, "-e", "MUSTER_OWNER")
+    fed = flags.exec_command(launch, node, "-i", "-e", "MUSTER_OWNER")
+    make = f"umask 077; mkdir -p {pipes}; cd {pipes}; mkfifo control order {' '.join(outputs)}"
+    lines = [f"{fed} {SHELL} -ec '{make}; cat >workloads.zip' <{quote(site.workloads)}"]
+    lines += [f"{plain} cat {pipes}/{name} >{pipes}/{name} &" for name in outputs]
+    lines.append(f"{plain} {SHELL} -c 'exec cat 0<>{pipes}/control' 1<>{pipes}/control &")
+    if launch.run.launcher == "mpi" and node:
+        lines.append(f"{fed} {SHELL} -c 'exec cat 1<>{pipes}/order' <{pipes}/order &")
+    return "\n".join(lines)
+
+
+def _arrival(launch: Launch, node: int, files: dict[str, str]) -> str:
+    """Writes the scripts there. A run folder that it does not share is made there too."""
+    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
+    ours = {path: text for path, text in files.items() if path.startswith(pipes)}
+    lines = [f"printf %s {quote(text)} >{path}" for path, text in ours.items()]
+    if f"{pipes}/rsh" in ours:
+        lines.append(f"chmod +x {pipes}/rsh")
+    lines.append(
+        f"[ -e {quote(site.paths['hostfile'])} ] || "
+        f"{{ mkdir -p {quote(site.run_dir)} && : >{pipes}/unshared; }}"
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _departure(launch: Launch, node: int) -> str:
+    """Brings out a run folder that was not shared, and removes our files."""
+    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
+    runtime, name = flags.engine_of(launch, node).runtime, flags.container_of(launch).name
+    tidy = f"ls {pipes}; rm -rf {pipes}; rmdir {launch.placement.private}"
+    return (
+        f"case $({flags.exec_command(launch, node)} {SHELL} -c '{tidy}') in *unshared*) "
+        f"{runtime} cp {quote(f'{name}:{site.run_dir}/.')} {quote(site.run_dir)};; esac"
+    )

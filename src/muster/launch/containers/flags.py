@@ -1,0 +1,189 @@
+"""The command line that starts a run's container, for each runtime."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+
+from muster.core.container import APPTAINERS, Container, Mount
+from muster.core.shell import fill_slots, quote
+from muster.launch.processes import Launch
+from muster.launch.shim import SHELL
+from muster.launch.sites import Engine
+
+_APPTAINER_GPUS = {"nvidia": "--nv", "amd": "--rocm", "gaudi": "--intel-hpu"}
+# Where `options` has one of these, Muster's own flag of that kind is left out.
+_NETWORK, _MEMORY = ("--network", "--net"), ("--ipc", "--shm-size")
+
+
+def container_of(launch: Launch) -> Container:
+    return launch.run.container or Container()
+
+
+def engine_of(launch: Launch, node: int) -> Engine:
+    """Before the node has been asked, the runtime that would be tried first."""
+    site = launch.placement.sites[node]
+    return site.engine or Engine(container_of(launch).candidates[0])
+
+
+def container_name(launch: Launch, node: int) -> str:
+    return f"muster-{launch.run.id}-{launch.placement.token}-{node}"
+
+
+def variables(launch: Launch, node: int) -> dict[str, str]:
+    """What a new container needs set for a user whom its image does not know."""
+    container, engine = container_of(launch), engine_of(launch, node)
+    if container.name:
+        return {}
+    # One home serves all images, but what pip installed for one would break another.
+    digest = hashlib.sha256(container.image.encode()).hexdigest()[:12]
+    name = container.user.partition(":")[0] or engine.user_name
+    own = {"HOME": engine.home, "PYTHONUSERBASE": f"{engine.home}/.local/{digest}"}
+    return own | {"USER": name, "LOGNAME": name} | engine.variables
+
+
+def start_command(launch: Launch, node: int, private: bool = True) -> str:
+    """What starts a shell in the container, which reads its commands from standard input.
+    Without `private`, the container gets none of an attempt's folders."""
+    container, engine = container_of(launch), engine_of(launch, node)
+    if container.name:
+        return f"{exec_command(launch, node, '-i')} {SHELL}"
+    if engine.runtime in APPTAINERS:
+        return f"{apptainer_command(launch, node, ['--cleanenv'], private)} {SHELL}"
+    words = [engine.runtime, "run", "--rm", "-i", "--name", container_name(launch, node)]
+    words += ["--label", f"muster.run={launch.run.id}", "--pull=never", "--entrypoint", SHELL]
+    words += [*_isolation(container, engine), *_identity(container, engine)]
+    words += _devices(container, engine)
+    for mount in _mounts(launch, node, private):
+        words += _mount_words(mount, "-v", ":")
+    image = launch.placement.image_id or container.image
+    return _join([*words, *_options(launch, node), image])
+
+
+def exec_command(launch: Launch, node: int, *extra: str) -> str:
+    """For a container that is already up. A command is still to be added."""
+    container = container_of(launch)
+    user = ["--user", container.user] if container.user else []
+    words = [engine_of(launch, node).runtime, "exec", *extra, *user, *_options(launch, node)]
+    return _join([*words, container.name])
+
+
+def apptainer_command(
+    launch: Launch, node: int, extra: Sequence[str] = (), private: bool = True
+) -> str:
+    """It shares the node's network, memory and devices by itself. A command is to be added."""
+    container, engine = container_of(launch), engine_of(launch, node)
+    words = [engine.runtime, "exec", *extra, "--home", engine.home]
+    words += [_APPTAINER_GPUS[engine.vendor]] if engine.vendor else []
+    for mount in _mounts(launch, node, private):
+        if mount.target != engine.home:
+            words += _mount_words(mount, "--bind", ":,")
+    image = launch.placement.sites[node].at_home(container.image)
+    if not container.is_file and "://" not in image:
+        image = f"docker://{image}"
+    return _join([*words, *_options(launch, node), image])
+
+
+def pyxis_flags(launch: Launch, private: bool = True) -> str:
+    """One step serves all nodes, so the first node's paths must hold for them all."""
+    container, site = container_of(launch), launch.placement.sites[0]
+    mounts = _mounts(launch, 0, private)
+    if odd := [m.source for m in mounts if re.search("[:,]", m.source + m.target)]:
+        raise ValueError(f'Pyxis cannot mount {odd[0]}, since it has a ":" or a ",".')
+    listed = ",".join(f"{m.source}:{m.target}" + ":ro" * m.read_only for m in mounts)
+    image = site.at_home(container.image).removeprefix("docker://")
+    registry, _, rest = image.partition("/")
+    if not container.is_file and "#" not in image and rest and re.search("[.:]", registry):
+        image = f"{registry}#{rest}"
+    words = [f"--container-image={image}", f"--container-mounts={listed}"]
+    words += ["--no-container-mount-home", "--no-container-remap-root"]
+    return _join([*words, *_options(launch, 0)])
+
+
+def _mounts(launch: Launch, node: int, private: bool) -> list[Mount]:
+    """The user's own come last, and so win where the targets are the same."""
+    placement, site, engine = (
+        launch.placement,
+        launch.placement.sites[node],
+        engine_of(launch, node),
+    )
+    folders = [engine.home]
+    if engine.has_workdir and launch.workdir(node) != "/":
+        folders.append(launch.workdir(node))
+    if private:
+        pipes = placement.private if engine.runtime == "pyxis" else placement.pipes(node)
+        folders += [site.run_dir, site.attempt_dir, pipes]
+    mounts = [Mount(folder, folder) for folder in folders]
+    if private:
+        mounts.append(Mount(site.workloads, site.workloads, read_only=True))
+    if engine.runtime == "pyxis":  # Enroot's hooks bring only NVIDIA's devices
+        mounts += [Mount(device, device) for device in engine.devices]
+    for mount in container_of(launch).mounts:
+        if private or "\0" not in mount.source + mount.target:
+            paths = (site.at_home(fill_slots(p, site.paths)) for p in (mount.source, mount.target))
+            mounts.append(Mount(next(paths), next(paths), mount.read_only))
+    return sorted({m.target: m for m in mounts}.values(), key=lambda mount: mount.target)
+
+
+def _mount_words(mount: Mount, flag: str, separators: str) -> list[str]:
+    if not set(separators) & set(mount.source + mount.target):
+        return [flag, f"{mount.source}:{mount.target}" + ":ro" * mount.read_only]
+    fields = (f"source={mount.source}", f"destination={mount.target}")
+    row = ",".join('"' + field.replace('"', '""') + '"' for field in fields)
+    return ["--mount", f"type=bind,{row}" + ",ro" * mount.read_only]
+
+
+def _isolation(container: Container, engine: Engine) -> Iterator[str]:
+    if not _given(container, *_NETWORK):
+        yield "--network=host"
+    if not _given(container, *_MEMORY):
+        yield "--ipc=host"
+    # SELinux would keep the container from the mounts, unless all of them were relabelled.
+    yield "--security-opt=label=disable"
+    if engine.memlock is not None and not any("memlock=" in word for word in container.options):
+        yield f"--ulimit=memlock={engine.memlock}:{engine.memlock}"
+
+
+def _identity(container: Container, engine: Engine) -> Iterator[str]:
+    if container.user:
+        yield f"--user={container.user}"
+    elif not engine.rootless:
+        yield f"--user={engine.user}"
+    elif engine.runtime == "podman":
+        yield from ("--userns=keep-id", f"--user={engine.user}")
+    else:
+        yield "--user=0:0"  # in rootless Docker, that is the user
+    # The groups open the devices (video, render) and the project's folders.
+    if not engine.rootless:
+        yield from (f"--group-add={group}" for group in engine.groups)
+    elif engine.runtime == "podman" and engine.groups and not _given(container, "--group-add"):
+        yield "--group-add=keep-groups"
+
+
+def _devices(container: Container, engine: Engine) -> Iterator[str]:
+    if engine.vendor == "nvidia" and not _given(container, "--gpus", "--runtime"):
+        if engine.runtime == "docker":
+            yield f'--gpus="device={engine.gpus}"' if engine.gpus else "--gpus=all"
+        else:
+            yield from (f"--device=nvidia.com/gpu={n}" for n in (engine.gpus or "all").split(","))
+    elif engine.vendor == "amd":
+        yield "--security-opt=seccomp=unconfined"  # ROCm pins memory with calls that it forbids
+    elif engine.vendor == "gaudi" and not _given(container, "--runtime"):
+        yield from ("--runtime=habana", "--env=HABANA_VISIBLE_DEVICES=all")
+    yield from (f"--device={device}" for device in engine.devices)
+    if "/dev/infiniband" in engine.devices:
+        yield "--cap-add=IPC_LOCK"
+
+
+def _given(container: Container, *names: str) -> bool:
+    return any(word.partition("=")[0] in names for word in container.options)
+
+
+def _options(launch: Launch, node: int) -> list[str]:
+    paths = launch.placement.sites[node].paths
+    return [fill_slots(word, paths) for word in container_of(launch).options]
+
+
+def _join(words: Sequence[str]) -> str:
+    return " ".join(w if re.fullmatch(r"[\w@%+:./,=-]+", w) else quote(w) for w in words)

@@ -1,0 +1,102 @@
+"""Asking a node, before a run, whether and how it can run the container."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import weakref
+
+from muster.core.codec import from_plain
+from muster.core.container import APPTAINERS, ENGINES, Container, Runtime
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.core.shell import fill_slots, quote
+from muster.fleet.node import Node
+from muster.launch.containers.detect import detect_runtime, last_words, run_shell
+from muster.launch.prelude import build_prelude
+from muster.launch.processes import host_layers
+from muster.launch.sites import Engine
+
+_HOMES = "~/.cache/muster/homes"
+_NO_LIMIT = -1
+_ROOTLESS_DOCKER = "docker info --format '{{.SecurityOptions}}'"
+# What each node answered, by the candidates and the prelude: its runtime, and if that is rootless.
+_known: weakref.WeakKeyDictionary[Node, dict[object, tuple[Runtime, bool]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+async def runtime_of(node: Node, run: Run) -> Runtime:
+    """The runtime for the run's container, as found under its `modules`. Raises HostError."""
+    return (await _runtime(node, run))[0]
+
+
+async def survey(node: Node, run: Run, image_is_known: bool = False) -> Engine:
+    """Raises HostError for a missing runtime, image, container or mount source."""
+    container = run.container or Container()
+    runtime, rootless = await _runtime(node, run)
+    sources = [mount.source for mount in container.mounts if "\0" not in mount.source]
+    files = [container.image] if container.is_file else []
+    workdir = [] if "\0" in run.workdir else [run.workdir]
+    # Another user's files would be in the way of this user's own.
+    home = f"{_HOMES}/" + re.sub(r"\W", "-", f"user-{container.user}" if container.user else "own")
+    found = await node.call("containers.survey", home=home, paths=[*sources, *files, *workdir])
+    for path in found["missing"]:
+        if path in sources:
+            problem = f"has no {path}, which the container's `mounts` name"
+            raise HostError(node.name, problem, "Create it, or correct the path.", "environment")
+        if path in files:
+            advice = "Put it there with `muster image copy`, or correct `container.image`."
+            raise HostError(node.name, f"has no image file {path}", advice, "environment")
+    if runtime in ENGINES and (container.name or not image_is_known):
+        await _check_subject(node, run, runtime)
+    engine = from_plain(Engine, found)
+    rootless = rootless or (runtime == "podman" and not engine.user.startswith("0:"))
+    if not rootless and found["root_may_raise_limits"]:
+        engine = dataclasses.replace(engine, memlock=_NO_LIMIT)
+    elif runtime == "docker":  # the engine's own limit counts, and is what a container gets anyway
+        engine = dataclasses.replace(engine, memlock=None)
+    variables = engine.variables
+    if runtime in ENGINES and engine.gpus:
+        # Slurm's variables count within its cgroup, which an engine's container is not in.
+        variables = {"ROCR_VISIBLE_DEVICES": engine.gpus} if node.facts.vendor == "amd" else {}
+    return dataclasses.replace(
+        engine,
+        runtime=runtime,
+        rootless=rootless,
+        vendor=node.facts.vendor,
+        variables=variables if runtime in (*ENGINES, *APPTAINERS) else {},
+        has_workdir=run.workdir not in found["missing"],
+    )
+
+
+async def _runtime(node: Node, run: Run) -> tuple[Runtime, bool]:
+    candidates, prelude = (run.container or Container()).candidates, _host_prelude(run)
+    answers = _known.setdefault(node, {})
+    if (candidates, prelude) not in answers:
+        runtime = await detect_runtime(node, candidates, prelude)
+        asked = await run_shell(node, prelude, _ROOTLESS_DOCKER) if runtime == "docker" else None
+        answers[candidates, prelude] = runtime, bool(asked and "rootless" in asked.out)
+    return answers[candidates, prelude]
+
+
+async def _check_subject(node: Node, run: Run, runtime: Runtime) -> None:
+    container = run.container or Container()
+    if container.name:
+        question = f"container inspect --format '{{{{.State.Running}}}}' {quote(container.name)}"
+        problem = f"has no running container named {container.name}"
+        advice = "Start it there, for example with `muster compose up`."
+    else:
+        question = f"image inspect --format true {quote(container.image)}"
+        problem = f"has no image {container.image}"
+        advice = "Check the name, or get it with `muster image pull`, `copy` or `build`."
+    ran = await run_shell(node, _host_prelude(run), f"{runtime} {question}")
+    if ran.out.split()[-1:] != ["true"]:
+        detail = f" ({last_words(ran.errors)})" if ran.status else ""
+        raise HostError(node.name, problem + detail, advice, "environment")
+
+
+def _host_prelude(run: Run) -> str:
+    """The run has no folder yet."""
+    text = "\n".join(build_prelude(host_layers(run), None))
+    return fill_slots(text, {"run_dir": "/tmp", "hostfile": "/dev/null"})

@@ -1,0 +1,93 @@
+"""Ranks under mpirun, whose remote shell leads through the agents, so that nodes need no SSH."""
+
+from __future__ import annotations
+
+from muster.core.shell import quote
+from muster.launch.processes import Launch
+from muster.launch.shim import SHELL, pick_shim
+
+OPEN_MPI = '*"Open MPI"*|*OpenRTE*|*"Spectrum MPI"*'
+# Under another MPI's launcher, a program starts as a world of one and all looks well. These make
+# its MPI_Init fail instead: MPICH's family on a closed descriptor, and Open MPI for lack of a way.
+NO_SINGLETONS = (
+    '[ -n "${PMI_FD-}${PMI_PORT-}" ] || [ -z "${PMIX_RANK-}" ] || export PMI_FD=9999',
+    '[ -n "${PMIX_RANK-}${OMPI_MCA_ess-}" ] || export OMPI_MCA_ess=^singleton',
+)
+_OPEN_MPI_SETTINGS = (
+    "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
+    "OMPI_MCA_if_base_do_not_resolve=1 OMPI_MCA_orte_leave_session_attached=1 "
+    "OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1 "
+    "PRTE_MCA_prte_leave_session_attached=1"
+)
+
+
+def launcher_command(launch: Launch, node: int) -> str:
+    """mpirun on the first node. The others wait to be told how to start its daemon."""
+    run, placement = launch.run, launch.placement
+    pipes, each = placement.pipes(node), run.ranks_per_node
+    if node:
+        return f'IFS= read -r muster_order <{pipes}/order; set +e; eval "$muster_order"'
+    wrong_size = f"muster: mpirun did not start one world of {run.world_size} ranks"
+    rank = (
+        f'[ "${{OMPI_COMM_WORLD_SIZE-$PMI_SIZE}}" = {run.world_size} ] || '
+        f'{{ echo "{wrong_size}" >&2; exit 1; }}; r=${{OMPI_COMM_WORLD_RANK-$PMI_RANK}}'
+    )
+    slots = ",".join(f"{_alias(index)}:{each}" for index in range(run.nodes))
+    hook = quote(f"{SHELL} {pipes}/rsh")
+    return f"""\
+unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST
+muster_mpirun=$(command -v mpirun || command -v mpiexec) ||
+  {{ echo "mpirun: command not found. Load an MPI with the key modules." >&2; exit 127; }}
+set -- {pick_shim(placement.private, rank, each)}
+case $("$muster_mpirun" --version 2>&1) in
+{OPEN_MPI})
+  export {_OPEN_MPI_SETTINGS}
+  export OMPI_MCA_plm_rsh_agent={hook} PRTE_MCA_plm_ssh_agent={hook}
+  {_interfaces(launch)}
+  exec "$muster_mpirun" -np {run.world_size} --host {slots} --map-by slot --bind-to none "$@";;
+*)
+  exec "$muster_mpirun" -launcher rsh -launcher-exec {pipes}/rsh -genvnone \\
+    -localhost "$MASTER_ADDR" -hosts {_hydra_hosts(launch)} -ppn {each} -np {run.world_size} "$@";;
+esac"""
+
+
+def remote_shell(launch: Launch) -> str:
+    """Stands in for ssh: asks the controller to have the command run on that node."""
+    cases = [
+        f"{_alias(index)}|{quote(site.address or site.host.target)}) node={index};;"
+        for index, site in enumerate(launch.placement.sites)
+        if index
+    ]
+    return "\n".join(
+        [
+            f"#!{SHELL}",
+            'while [ "${1#-}" != "$1" ]; do shift; done',
+            "case $1 in",
+            *cases,
+            '*) echo "muster: $1 is not one of the other hosts of this run" >&2; exit 1;;',
+            "esac",
+            "shift",
+            """printf 'order %s %s\\n' "$node" "$*" 1<>"${0%/*}/control"\n""",
+        ]
+    )
+
+
+def _alias(node: int) -> str:
+    """Made-up names keep the order, whatever the real ones resolve to on the first node."""
+    return f"muster-node-{node}" if node else "localhost"
+
+
+def _hydra_hosts(launch: Launch) -> str:
+    """Real addresses, since MPICH's ranks give them to one another."""
+    return quote(",".join(site.address or site.host.target for site in launch.placement.sites))
+
+
+def _interfaces(launch: Launch) -> str:
+    """mpirun hands its own settings to every node, where the interface may have another name."""
+    lines = []
+    for name in ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include"):
+        values = [site.network.get(name) for site in launch.placement.sites]
+        if values[0] and len(set(values)) > 1:
+            joined = ",".join(dict.fromkeys(filter(None, values)))
+            lines.append(f'[ "${{{name}-}}" != {quote(values[0])} ] || {name}={quote(joined)}')
+    return "; ".join(lines) or ":"

@@ -1,0 +1,183 @@
+"""One process of a job: its variables, its prelude and its shell."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from muster.core.cluster import Host
+from muster.core.environment import EnvChange, Environment
+from muster.core.job import Process, launcher_log_name, log_name
+from muster.core.manifest import Run
+from muster.core.shell import fill_slots, quote
+from muster.launch.prelude import build_prelude, export, secret_carriers
+from muster.launch.sites import Placement
+
+# The prelude travels in this variable and not in argv, which every user of the node can read.
+PRELUDE = "MUSTER_PRELUDE"
+RUN_PRELUDE = f'eval "${PRELUDE}"; '
+PACKAGES_FILE = "packages.json"
+# Under ssh, Debian's bash would read ~/.bashrc again, and a banner would land in the log.
+BASH, SH = ("bash", "--norc", "-eo", "pipefail", "-c"), ("sh", "-ec")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A run in its place."""
+
+    run: Run
+    placement: Placement
+    active: Environment | None = None
+
+    def paths(self, node: int) -> dict[str, str]:
+        paths = self.placement.sites[node].paths
+        if self.run.container and self.run.container.name:  # which sees none of the node's files
+            paths["hostfile"] = f"{self.placement.pipes(node)}/hostfile"
+        return paths
+
+    def workloads(self, node: int) -> str:
+        if self.run.container and self.run.container.name:
+            return f"{self.placement.pipes(node)}/workloads.zip"
+        return self.placement.sites[node].workloads
+
+    def workdir(self, node: int) -> str:
+        """On the node; a container has it at the same path."""
+        return self.placement.sites[node].at_home(fill_slots(self.run.workdir, self.paths(node)))
+
+    def rank(
+        self,
+        node: int,
+        rank: int,
+        command: str,
+        variables: Mapping[str, str],
+        first: Sequence[str] = (),
+        last: Sequence[str] = (),
+    ) -> Process:
+        """What runs `command` in the job's environment, with `first` and `last` around the
+        prelude's own lines."""
+        run, placement = self.run, self.placement
+        site = placement.sites[node]
+        layers = job_layers(run, site.host)
+        env = {
+            "MASTER_ADDR": placement.address,
+            "MASTER_PORT": placement.port,
+            "NODE_RANK": str(node),
+            "NNODES": str(run.nodes),
+            "MUSTER_HOST": site.host.name,
+            "MUSTER_HOSTFILE": self.paths(node)["hostfile"],
+            "MUSTER_ATTEMPT": str(placement.attempt),
+            "MUSTER_RUN_DIR": site.run_dir,
+            "MUSTER_RUN_ID": run.id,
+            **variables,
+        }
+        # Python holds back its output when that goes to a pipe, and a killed rank would lose it.
+        defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        (env if placement.network_is_declared else defaults).update(site.network)
+        if "RANK" in variables:
+            defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
+            if run.ranks_per_node > 1:
+                defaults["OMP_NUM_THREADS"] = "1"
+        steps = build_prelude(layers, None if run.container else self.active, command)
+        inner = run.container.workdir if run.container else ""
+        return self._process(
+            node,
+            [*first, *steps, *self._workloads(node, layers), *last],
+            command,
+            Process(
+                rank=rank,
+                argv=BASH if site.bash or run.container else SH,
+                cwd=fill_slots(inner, site.paths) or self.workdir(node),
+                log=f"{site.attempt_dir}/{log_name(rank)}",
+                env=env,
+                defaults=defaults,
+                secrets=secret_carriers(layers),
+            ),
+        )
+
+    def outside(self, node: int, command: str, first: Sequence[str] = ()) -> Process:
+        """What runs `command` on the node itself, to start a container or a Slurm step."""
+        site = self.placement.sites[node]
+        has_workdir = not site.engine or site.engine.has_workdir
+        layers = job_layers(self.run, site.host)
+        prelude = (
+            build_prelude(host_layers(self.run), None)
+            if self.run.container
+            else build_prelude(layers, self.active)
+        )
+        return self._process(
+            node,
+            [*first, *prelude],
+            command,
+            Process(
+                rank=node,
+                argv=BASH if site.bash else SH,
+                cwd=self.workdir(node) if has_workdir else "/",
+                log=f"{site.attempt_dir}/{launcher_log_name(node)}",
+                secrets=secret_carriers(layers),
+            ),
+        )
+
+    def list_packages(self, node: int) -> str:
+        """Only the job's own shell knows which Python the job gets."""
+        target = f"{self.placement.sites[node].attempt_dir}/{PACKAGES_FILE}"
+        return (
+            f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{quote(self.workloads(node))} '
+            '"$(command -v python || command -v python3)" -m muster_workloads.versions '
+            f"{quote(target)} >/dev/null 2>&1 || true"
+        )
+
+    def _process(self, node: int, prelude: list[str], command: str, base: Process) -> Process:
+        text = fill_slots("\n".join([f"unset {PRELUDE}", *prelude]), self.paths(node))
+        argv = (*base.argv, RUN_PRELUDE + fill_slots(command, self.paths(node)))
+        return dataclasses.replace(base, argv=argv, env={**base.env, PRELUDE: text})
+
+    def _workloads(self, node: int, layers: list[Environment]) -> list[str]:
+        """Make muster_workloads importable, unless `env` fixes PYTHONPATH and has no use for it."""
+        changes = [c for layer in layers for c in layer.env if c.name == "PYTHONPATH"]
+        if changes and changes[-1].action in ("set", "unset") and not self.run.uses_workloads:
+            return []
+        return [export(EnvChange("PYTHONPATH", "append", self.workloads(node)))]
+
+
+def torch_variables(run: Run, rank: int, attempt: int) -> dict[str, str]:
+    node, local = divmod(rank, run.ranks_per_node)
+    variables = {
+        "RANK": rank,
+        "LOCAL_RANK": local,
+        "WORLD_SIZE": run.world_size,
+        "LOCAL_WORLD_SIZE": run.ranks_per_node,
+        "GROUP_RANK": node,
+        "GROUP_WORLD_SIZE": run.nodes,
+        "ROLE_NAME": "default",
+        "ROLE_RANK": rank,
+        "ROLE_WORLD_SIZE": run.world_size,
+        "TORCHELASTIC_RUN_ID": run.id,
+        "TORCHELASTIC_MAX_RESTARTS": 0,
+        # Rank 0 hosts the store, since there is no torchrun to do it.
+        "TORCHELASTIC_USE_AGENT_STORE": False,
+        "TORCHELASTIC_RESTART_COUNT": attempt,
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
+def job_layers(run: Run, host: Host) -> list[Environment]:
+    """What applies where the job runs. A host's own `env` comes right after its cluster's."""
+    cluster, *rest = run.environment or (Environment(),)
+    layers = [dataclasses.replace(cluster, env=cluster.env + host.env), *rest]
+    if run.container:
+        return [Environment(env=one.env, setup=one.setup, origins=one.origins) for one in layers]
+    return layers
+
+
+def host_layers(run: Run) -> list[Environment]:
+    """What applies outside the run's container, where it may bring the runtime or the MPI."""
+    return [
+        Environment(
+            pre_setup=layer.pre_setup,
+            modules=layer.modules,
+            env=tuple(change for change in layer.env if change.name == "SLURM_MPI_TYPE"),
+            origins=layer.origins,
+        )
+        for layer in run.environment
+    ]

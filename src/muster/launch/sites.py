@@ -1,0 +1,66 @@
+"""What a Job needs to know of its nodes. All paths are the node's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from muster.core.cluster import Host
+from muster.core.container import Runtime
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A node's container runtime, and what its flags depend on."""
+
+    runtime: Runtime = "docker"
+    rootless: bool = False
+    user: str = "<uid>:<gid>"
+    user_name: str = "<user>"
+    groups: tuple[int, ...] = ()
+    home: str = "~/.cache/muster/homes/own"  # the container's
+    memlock: int | None = None  # the most that may be asked for; -1 for no limit
+    vendor: str = ""
+    gpus: str = ""  # those that Slurm granted; an engine's containers are outside its cgroups
+    devices: tuple[str, ...] = ()  # for RDMA, and AMD's
+    variables: dict[str, str] = field(default_factory=dict)  # the node's choice of accelerators
+    has_workdir: bool = True  # the run's working folder exists on the node
+
+
+@dataclass(frozen=True)
+class Site:
+    host: Host
+    run_dir: str
+    attempt_dir: str
+    workloads: str  # the zip file of muster_workloads
+    network: dict[str, str] = field(default_factory=dict)
+    bash: bool = True
+    address: str = ""  # on the job's network
+    home: str = "~"
+    engine: Engine | None = None  # None until the node has been asked
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {"run_dir": self.run_dir, "hostfile": f"{self.attempt_dir}/hostfile"}
+
+    def at_home(self, path: str) -> str:
+        return self.home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+@dataclass(frozen=True)
+class Placement:
+    sites: tuple[Site, ...]
+    address: str
+    port: str
+    attempt: int = 0
+    network_is_declared: bool = False  # so it beats what a node's login scripts set
+    slurm: bool = False  # the nodes belong to a Slurm job
+    image_id: str | None = None
+    token: str = "XXXXXX"  # names the job's private folders and its containers
+
+    @property
+    def private(self) -> str:
+        """On each node's own disk, since a FIFO does not work across a network."""
+        return f"/tmp/muster-{self.token}"
+
+    def pipes(self, node: int) -> str:
+        return f"{self.private}/node-{node}"

@@ -1,0 +1,40 @@
+"""Noticing an MPI program that ran as many worlds of one rank, and so did none of its work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from muster.core.errors import HostError
+from muster.launch.outcome import Exit
+
+ADVICE = (
+    "The program was probably built with another MPI than the one that started it. Load the "
+    "matching one with `modules`, or rebuild it. On Slurm, set SLURM_MPI_TYPE in `env`."
+)
+# How MPI_Init ends where `launch.mpi` has closed the way to a world of one.
+REFUSED = (
+    r"fd=9999|MPIR_pmi_init|PMI2?_Init returned|orte_ess_base_select failed"
+    r"|OMPI was not built with SLURM|did not start one world"
+)
+_WARNED = re.compile(rb"singletons will be started")
+_CLAIM = re.compile(
+    rb"(?i)\b(?:rank|proc\w*|task)[ =:#]*(\d+)"
+    rb"(?: out of | of | ?/ ?|\W+(?:world.?)?size[ =:]*)(\d+)"
+)
+_NCCL_TESTS = re.compile(rb"(?m)^# +Rank +0 .*Pid")
+
+
+def many_worlds(exits: Sequence[Exit]) -> HostError | None:
+    """For ranks that all ended well. Their output is the only witness."""
+    if len(exits) < 2 or not (
+        any(_WARNED.search(e.tail) for e in exits) or all(map(_alone, exits))
+    ):
+        return None
+    problem = f"ran {len(exits)} MPI worlds of one rank each, and not one world of {len(exits)}"
+    return HostError(min(exits, key=lambda exit: exit.rank).host, problem, ADVICE, "environment")
+
+
+def _alone(exit: Exit) -> bool:
+    claims = set(_CLAIM.findall(exit.tail))
+    return claims == {(b"0", b"1")} or bool(_NCCL_TESTS.search(exit.tail))
