@@ -51,3 +51,7 @@ class Expect:
     direction: Literal["both", "better"] = "both"
     minimum: dict[str, float] = field(default_factory=dict)
     maximum: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def checks_figures(self) -> bool:
+        return bool(self.reference or self.minimum or self.maximum)

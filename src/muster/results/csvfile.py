@@ -23,6 +23,7 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _DECIMAL_COMMA = re.compile(
     r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+(?:e[-+]?[0-9]+)?", re.I
 )
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _FORMULA = re.compile(r"'*(?:\s*[-+=@]|[\t\r])")
 
 
@@ -32,17 +33,22 @@ def to_number(text: str) -> float | None:
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with replacing(path) as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_cell, columns))
-        writer.writerows(map(_cell, row) for row in rows)
+        file.writelines(map(csv_line, [columns, *rows]))
 
 
-def _cell(value: Any) -> str:
+def csv_line(values: Iterable[Any]) -> str:
+    return (",".join(map(csv_cell, values)) or '""') + "\r\n"
+
+
+def csv_cell(value: Any) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return repr(value).removesuffix(".0")
     text = "" if value is None else param_text(value)
     # A spreadsheet would run it as a formula. `read_table` takes the apostrophe off again.
-    return "'" + text if _FORMULA.match(text) and to_number(text) is None else text
+    if _FORMULA.match(text) and to_number(text) is None:
+        text = "'" + text
+    # Where lists are parted by semicolons, one of those would start a cell, and so a formula.
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def read_table(path: Path, where: str = "") -> Table:

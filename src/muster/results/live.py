@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
-from muster.results import steplog
+from muster.results.cells import Value
+from muster.results.formats import readers
+from muster.results.formats.ncclrows import ROW
+from muster.results.parsing import parse_text
+from muster.results.source import clean
 
 
 @dataclass(frozen=True)
@@ -17,8 +22,22 @@ class Progress:
 
 def progress(text: str) -> Progress | None:
     """The last step in `text`, in any known format. None if it has none."""
-    for record in reversed(list(steplog.records(text))):
-        step, loss = record["step"], record.get("loss")
-        if isinstance(step, float):
-            return Progress(int(step), loss=loss if isinstance(loss, float) else None)
-    return None
+    text = clean(text) + "\n"
+    for sheet in parse_text([text], readers()):
+        if batches := list(sheet.batches()):
+            last = {name: column[-1] for name, column in batches[-1].items()}
+            # BurstEngine's steps are counted from the top of the log, which is not here.
+            step = None if sheet.format == "burstengine" else _whole(last.get("step"))
+            loss = last.get("loss")
+            return Progress(
+                step,
+                _whole(last.get("steps")),
+                loss if isinstance(loss, float) else None,
+                _whole(last.get("size_bytes")),
+            )
+    rows = ROW.findall(text)  # of a table whose header has gone by
+    return Progress(size_bytes=int(rows[-1][0])) if rows else None
+
+
+def _whole(value: Value | None) -> int | None:
+    return int(value) if isinstance(value, float) and math.isfinite(value) else None

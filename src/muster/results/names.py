@@ -1,17 +1,78 @@
-"""What is known about the common metric names."""
+"""What is known about a metric from its name."""
 
 from __future__ import annotations
 
+import functools
+import re
+from collections.abc import Iterable
+
 from muster.core.measures import Better, Reduce
+from muster.results.cells import field_name
 
-# How a run's many values become its one figure. Any other field gives its median after warm-up.
-REDUCE: dict[str, Reduce] = {"step": "last", "loss": "last", "memory_gib": "max", "wrong": "sum"}
-
-BETTER: dict[str, Better] = {
-    **dict.fromkeys(("loss", "step_time_ms", "memory_gib", "time_us", "wrong"), "lower"),
-    **dict.fromkeys(("tokens_per_s", "samples_per_s", "tflops_per_gpu", "mfu"), "higher"),
-    **dict.fromkeys(("algbw_gb_s", "busbw_gb_s"), "higher"),
+# The names that are the same whichever program printed them, each with its title on an axis.
+COMMON = {
+    "step": "step",
+    "loss": "loss",
+    "step_time_ms": "step time (ms)",
+    "tokens_per_s": "throughput (tokens/s)",
+    "tokens_per_s_per_gpu": "throughput (tokens/s per GPU)",
+    "samples_per_s": "throughput (samples/s)",
+    "tflops_per_gpu": "TFLOP/s per GPU",
+    "mfu": "MFU (%)",
+    "memory_gib": "peak memory (GiB)",
+    "collective": "collective",
+    "size_bytes": "message size (bytes)",
+    "time_us": "time (µs)",
+    "algbw_gb_s": "algorithm bandwidth (GB/s)",
+    "busbw_gb_s": "bus bandwidth (GB/s)",
+    "wrong": "wrong values",
 }
 
 # Columns of results.csv that are neither parameters nor metrics.
 BOOKKEEPING = ("id", "repeat", "status")
+
+_UNITS = {"ms": "ms", "us": "µs", "gib": "GiB", "gb_s": "GB/s", "mb_s": "MB/s", "per_s": "1/s"}
+
+
+def _words(choices: str) -> re.Pattern[str]:
+    return re.compile(f"(?:^|_)(?:{choices})(?:_|$)")
+
+
+_SUMMED = _words("wrong|(?:skipped|nan)_iterations")
+_PEAK = _words("mem|memory|max|error")
+_LATEST = _words("loss|epoch|consumed|learning_rate|lr|perplexity|ppl|acc|accuracy|skip_batches")
+_HIGHER = _words(
+    "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
+    "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
+)
+_LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
+
+
+@functools.lru_cache(maxsize=4096)
+def reduction(name: str) -> Reduce:
+    """How a run's many values become its one figure."""
+    plain = field_name(name)
+    if _SUMMED.search(plain):
+        return "sum"
+    if plain in ("step", "steps") or _LATEST.search(plain):
+        return "last"
+    return "max" if _PEAK.search(plain) else "median"
+
+
+def better(name: str) -> Better | None:
+    plain = field_name(name)
+    return "higher" if _HIGHER.search(plain) else "lower" if _LOWER.search(plain) else None
+
+
+def title(name: str) -> str:
+    """For an axis: the name with its unit."""
+    group, dot, last = name.removeprefix("metric.").rpartition(".")
+    if last in COMMON:
+        return f"{group} {COMMON[last]}" if dot else COMMON[last]
+    unit = next((unit for end, unit in _UNITS.items() if name.endswith("_" + end)), None)
+    return f"{name} ({unit})" if unit else name
+
+
+def common_first(names: Iterable[str]) -> list[str]:
+    order = {name: place for place, name in enumerate(COMMON)}
+    return sorted(dict.fromkeys(names), key=lambda name: order.get(name, len(order)))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from muster.core.codec import to_plain
+from muster.core.files import replacing
 from muster.core.record import RunRecord
-from muster.results.csvfile import write_csv
+from muster.results import cells
+from muster.results.cells import Record
+from muster.results.csvfile import csv_line, write_csv
+from muster.results.export import csv_lines, plain
+from muster.results.findings import stored_batches, stored_fields
 from muster.results.names import BOOKKEEPING
+from muster.results.sheet import MAX_FIELDS
 from muster.results.store import Store
-
-_MAX_COLUMNS = 500
 
 
 def results_table(records: Sequence[RunRecord]) -> tuple[list[str], list[list[Any]]]:
@@ -34,12 +37,10 @@ def results_table(records: Sequence[RunRecord]) -> tuple[list[str], list[list[An
     return columns, rows
 
 
-def stored_records(store: Store, run_id: str) -> Iterator[dict[str, Any]]:
+def stored_records(store: Store, run_id: str) -> Iterator[Record]:
     """A row for each step or message size, as `evaluate` last found them."""
-    path = store.folder(run_id) / "records.jsonl"
-    if path.exists():
-        with path.open(encoding="utf-8") as file:
-            yield from map(json.loads, file)
+    for batch in stored_batches(store.folder(run_id)):
+        yield from cells.rows(batch)
 
 
 def write_results(store: Store, records: Sequence[RunRecord]) -> None:
@@ -47,21 +48,19 @@ def write_results(store: Store, records: Sequence[RunRecord]) -> None:
 
 
 def write_records(store: Store, records: Sequence[RunRecord]) -> None:
-    """records.csv. It is read twice and never held, since it may have millions of rows."""
+    """records.csv. It is never held whole, since it may have millions of rows."""
     swept = _in_order(name for record in records for name in record.run.swept)
-    fields: dict[str, Any] = {}
-    for record in records:
-        for row in stored_records(store, record.id):
-            if len(fields) < _MAX_COLUMNS:
-                fields.update(row)
+    # A run that is yet to start has only an older result in its folder.
+    started = [record for record in records if record.attempts]
+    found = (name for record in started for name in stored_fields(store.folder(record.id)))
+    fields = _in_order(found)[:MAX_FIELDS]
     taken = {*BOOKKEEPING, *swept}
-    rows = (
-        [record.id, record.run.repeat, *map(record.params.get, swept), *map(row.get, fields)]
-        for record in records
-        for row in stored_records(store, record.id)
-    )
-    columns = ["id", "repeat", *swept, *(_column(name, taken) for name in fields)]
-    write_csv(store.records_csv, columns, rows)
+    with replacing(store.records_csv) as file:
+        file.write(csv_line(["id", "repeat", *swept, *(_column(name, taken) for name in fields)]))
+        for record in started:
+            before = [record.id, record.run.repeat, *map(record.params.get, swept)]
+            for batch in stored_batches(store.folder(record.id)):
+                file.write(csv_lines(batch, fields, before))
 
 
 def run_document(record: RunRecord) -> dict[str, Any]:
@@ -73,10 +72,7 @@ def run_document(record: RunRecord) -> dict[str, Any]:
         "status": record.status,
         "hosts": record.hosts,
         "attempts": len(record.attempts),
-        "metrics": {
-            name: int(value) if value.is_integer() and abs(value) < 1e15 else to_plain(value)
-            for name, value in record.metrics.items()
-        },
+        "metrics": {name: plain(value) for name, value in record.metrics.items()},
         "failure": to_plain(record.failure),
     }
 

@@ -13,8 +13,9 @@ from muster.core.manifest import Manifest, Run, param_text
 from muster.core.measures import Expect, Table
 from muster.core.record import RunRecord
 from muster.core.text import count
+from muster.results import names as known
 from muster.results.csvfile import to_number
-from muster.results.names import BETTER, BOOKKEEPING
+from muster.results.names import BOOKKEEPING
 
 _NO_FIGURE = ("", "-", "n/a", "na", "none", "oom")
 
@@ -35,7 +36,8 @@ class Check:
 
 
 def exit_status(manifest: Manifest, records: Sequence[RunRecord], checks: Sequence[Check]) -> int:
-    if not all(acceptable(manifest, record) for record in records):
+    nothing_ran = bool(records) and all(record.status == "skipped" for record in records)
+    if nothing_ran or not all(acceptable(manifest, record) for record in records):
         return 1
     return 0 if all(check.passed for check in checks) else 3
 
@@ -147,7 +149,7 @@ def _compare(
     message = f"{name} is {value:.6g}, {off} from the reference's {expected:.6g}"
     if expect.direction == "better" and not passed:
         own = next((m.better for m in repeats[0].run.metrics if m.name == name), None)
-        better = own or BETTER.get(name)
+        better = own or known.better(name)
         passed = better == ("higher" if value > expected else "lower")
         if better is None:
             message += "; give the metric a `better` to say which way is better"

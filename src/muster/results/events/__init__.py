@@ -1,0 +1,1 @@
+"""TensorBoard's event files, read and written with the standard library alone."""

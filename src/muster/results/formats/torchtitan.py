@@ -1,0 +1,62 @@
+"""torchtitan: `step: 10  loss: 3.43  memory: 68.57GiB(86.69%)  tps: 6,785  mfu: 39.73%`."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Sequence
+
+from muster.results import cells
+from muster.results.cells import Batch
+from muster.results.formats.steplines import TOKENS_PER_GPU, StepLines
+
+# A log collector may drop the escape character and leave the rest of a colour.
+_COLOUR = re.compile(r"(?:\^\[|#033|\\x1b|\\033)?\[\d{1,3}(?:;\d{1,3}){0,5}m")
+_VALIDATION = re.compile(r"validate step: +\d+ [^:\n]{0,40}loss: +(\S+).*")
+_LAG = 16  # steps by which one rank's output may trail another's
+
+
+class Torchtitan(StepLines):
+    names = ("torchtitan",)
+    markers = ("GiB(",)
+    step_line = re.compile(r"step:[ \t]+\d{1,18}\s[^:\n]{0,40}loss:.*")
+    field = re.compile(r"\b([A-Za-z_]\w*):[ \t]+(\S+)")
+    renamed = {
+        **{name: (name,) for name in ("step", "loss", "mfu")},
+        **dict.fromkeys(("tps", "wps"), TOKENS_PER_GPU),
+        "memory": ("memory_gib",),
+        "tflops": ("tflops_per_gpu",),
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recent: deque[tuple[object, object]] = deque(maxlen=_LAG)
+
+    def read(self, text: str) -> None:
+        if "validate step:" in text:
+            for printed in _VALIDATION.findall(text):
+                if (loss := cells.leading_number(printed)) is not None:
+                    self.sheet.add_figures({"validation_loss": loss})
+            text = _VALIDATION.sub("", text)
+        super().read(text)
+
+    def split(self, lines: Sequence[str]) -> list[str]:
+        text = "\n".join(lines)
+        return super().split([_COLOUR.sub("", text) if "[" in text else text])
+
+    def columns(self, label: str, texts: Sequence[str]) -> Batch:
+        batch = super().columns(label, texts)
+        if label == "memory":
+            batch["memory_percent"] = cells.column([t.partition("(")[2] for t in texts], True)
+        return batch
+
+    def store(self, batch: Batch) -> None:
+        """Every rank prints each step, with the same loss, and not always in turn."""
+        for record in cells.rows(batch):
+            seen = record.get("step"), record.get("loss")
+            if seen not in self._recent:
+                self._recent.append(seen)
+            elif seen != self._recent[-1]:
+                self.sheet.section.repeated += 1
+                continue
+            self.sheet.add_step(record)
