@@ -3,6 +3,7 @@
 import ctypes
 import os
 import pathlib
+import resource
 import signal
 import sys
 import threading
@@ -29,6 +30,15 @@ def load_batch():
     time.sleep(600)
 
 
+def exhaust_memory():
+    """Under a limit of its own: the kernel's killer could strike anything on this machine."""
+    import torch
+
+    limit = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * 4096 + (256 << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    return [torch.empty(64 << 20, dtype=torch.uint8) for _ in range(64)]
+
+
 def meet_fault():
     if fault == "exception":
         raise KeyError("staged")
@@ -38,13 +48,12 @@ def meet_fault():
         os.kill(os.getpid(), signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
     elif fault == "disk":
         pathlib.Path("/run/small/checkpoint").write_bytes(bytes(1 << 20))
+    elif fault == "memory":
+        exhaust_memory()
     elif fault == "loader":
         load_batch()
     else:
         wait_for_test()
-    if fault == "memory":
-        return b"x" * (1 << 30)
-    return None
 
 
 def main():

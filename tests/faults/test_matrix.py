@@ -1,9 +1,7 @@
 """Staged faults in real torch jobs: each gets its cause, its host and its rank."""
 
 import contextlib
-import os
 import random
-import re
 import tempfile
 from pathlib import Path
 
@@ -19,7 +17,7 @@ FAULTS = {
     "exception": ("exception", True, "KeyError: 'staged'"),
     "segfault": ("killed", True, "in meet_fault"),
     "kill": ("killed", True, "SIGKILL"),
-    "memory": ("out-of-memory", True, "out-of-memory killer"),
+    "memory": ("out-of-memory", True, "can't allocate memory"),
     "disk": ("disk-full", True, "No space left"),
     "loader": ("hang", True, "in load_batch (faulty.py:"),
     "stop": ("hang", True, "stopped by a signal"),
@@ -37,40 +35,8 @@ def three(lab_available):
         yield lab
 
 
-@contextlib.contextmanager
-def memory_limit(pid):
-    """A control group below the tests' own, for one process, so that the real killer strikes."""
-    own = dict(re.findall(r"(?m)^\d+:(\w*):(.*)", Path("/proc/self/cgroup").read_text()))
-    old = "memory" in own
-    parent = Path("/sys/fs/cgroup" + (f"/memory{own['memory']}" if old else own[""]))
-    group = parent / f"muster-test-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"this machine gives no memory control group: {error}")
-    try:
-        limit = group / ("memory.limit_in_bytes" if old else "memory.max")
-        if not limit.exists():
-            pytest.skip("this machine gives no memory control group")
-        limit.write_text(str(64 << 20))
-        for name, value in (("memory.swappiness", "0"), ("memory.swap.max", "0")):
-            if (group / name).exists():
-                (group / name).write_text(value)
-        (group / "cgroup.procs").write_text(str(pid))
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            for member in (group / "cgroup.procs").read_text().split():
-                os.kill(int(member), 9)
-        wait_for(lambda: not (group / "cgroup.procs").read_text())
-        group.rmdir()
-
-
 def stage(fault, lab, host, undo):
-    if fault == "memory":
-        (pid,) = (p for p, line in host.processes().items() if line.startswith("python faulty"))
-        undo.enter_context(memory_limit(pid))
-    elif fault == "power":
+    if fault == "power":
         lab.power_off(host)
         undo.callback(lab.power_on, host)
     else:
@@ -103,7 +69,7 @@ def test_the_culprit_is_named(three, fault, rank):
             host.sh("mkdir -p /run/small; mount -t tmpfs -o size=64k,mode=1777 tmpfs /run/small")
             undo.callback(host.sh, "umount /run/small")
         process = project.start("run", "experiment.yaml", "--json")
-        if fault in ("memory", "power", "partition", "firewall"):
+        if fault in ("power", "partition", "firewall"):
             wait_for((project.folder / "ready").exists, 120)
             stage(fault, three, host, undo)
             project.write("go", "")
