@@ -104,3 +104,15 @@ def test_the_kernels_records_count(status, evidence, cause):
 def test_an_error_that_a_rank_survived_is_no_cause():
     tail = LINES["gpu-memory"] + "\n" + "step=1 loss=2\n" * 20
     assert verdict(Exit("a", 0, 3, tail=tail.encode())) == ("unknown", "a", 0)
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [("<no Python frame>", "exception"), ('File "t.py", line 9 in step', "killed")],
+)
+def test_a_crash_on_the_way_out_does_not_hide_the_exception(frame, cause):
+    tail = (
+        "Traceback (most recent call last):\n  File \"t.py\", line 3, in main\nKeyError: 'x'\n"
+        f"Fatal Python error: Aborted\n\nThread 0x7f (most recent call first):\n  {frame}\n"
+    )
+    assert verdict(Exit("a", 0, -6, tail=tail.encode())) == (cause, "a", 0)

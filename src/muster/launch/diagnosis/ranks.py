@@ -19,6 +19,7 @@ from muster.launch.prelude import FAILED
 LAST_LINES = 15
 CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 _DUMP = "Fatal Python error: "
+_NO_FRAME = "<no Python frame>"
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,9 @@ def _signature(exit: Exit) -> Signature | None:
 
 def _rank_failure(exit: Exit, secrets: list[str], evidence: Evidence) -> Failure:
     text, known, lines = _last_error(exit), _signature(exit), excerpt(exit.tail, secrets)
-    if exit.asked:
+    # Threads that are still at work can crash an interpreter which is leaving after an exception.
+    leaving = _NO_FRAME in text and TRACEBACK in text and '", line' not in text.partition(_DUMP)[2]
+    if exit.asked or leaving:
         how = "it raised an exception"
     elif FAILED in text:
         how = "its environment could not be built at " + text.split(FAILED)[1].split("\n")[0][1:]
@@ -128,7 +131,7 @@ def _rank_failure(exit: Exit, secrets: list[str], evidence: Evidence) -> Failure
         cause, advice = gpu.cause, gpu.advice
     elif known:
         cause, advice = known.cause, known.advice
-    elif exit.signal in CRASHES and not exit.asked:
+    elif exit.signal in CRASHES and not (exit.asked or leaving):
         cause, advice = "killed", "It crashed in native code; its log ends with the Python stack."
     elif TRACEBACK in text:
         cause, advice = "exception", "Fix the error, and run the same command again."
