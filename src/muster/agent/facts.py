@@ -15,10 +15,21 @@ VISIBLE_DEVICES = {
     "gaudi": ("HABANA_VISIBLE_MODULES",),
 }
 _HABANA_PCI_VENDOR = "0x1da3"
+NETWORK_VARIABLE = re.compile(
+    r"NCCL_(SOCKET_|IB_|NET|CROSS_)|(GLOO|HCCL)_SOCKET_|UCX_(NET|IB)_|FI_|RDMAV_|HYDRA_IFACE"
+    r"|OMPI_MCA_\w+_if_"
+)
+
+# What `gather` found, for the modules that need the devices' names.
+found: Dict[str, Any] = {"vendor": "", "devices": []}
 
 
 def gather() -> Dict[str, Any]:
     vendor, devices = accelerators()
+    if not vendor:
+        vendor, devices = _sleeping_gpus()
+    found.update(vendor=vendor, devices=devices)
+    granted = os.environ.get("SLURM_GPUS_ON_NODE", "")  # Slurm knows kinds that we don't
     system = re.search(r'^PRETTY_NAME="?([^"\n]*)', native.read("/etc/os-release"), re.M)
     driver = {"nvidia": "nvidia", "amd": "amdgpu", "gaudi": "habanalabs"}.get(vendor)
     connection = os.environ.get("SSH_CONNECTION", "").split()
@@ -29,12 +40,48 @@ def gather() -> Dict[str, Any]:
         "kernel": os.uname().release,
         "python": sys.version.split()[0],
         "vendor": vendor,
-        "accelerators": len(devices),
+        "accelerators": int(granted) if not vendor and granted.isdigit() else len(devices),
         "driver": native.read(f"/sys/module/{driver}/version") if driver else "",
         "addresses": net.addresses(),
         "ssh_address": connection[2] if len(connection) == 4 else "",
-        "bash": any(os.access(folder + "/bash", os.X_OK) for folder in os.get_exec_path()),
+        "bash": bool(which("bash")),
+        "rdma": bool(glob.glob("/sys/class/infiniband/*") or glob.glob("/sys/class/cxi/*")),
+        "settings": _network_settings(),
     }
+
+
+def which(program: str, *elsewhere: str) -> str:
+    paths = (folder + "/" + program for folder in (*os.get_exec_path(), *elsewhere))
+    return next((path for path in paths if os.access(native.raw(path), os.X_OK)), "")
+
+
+def _network_settings() -> Dict[str, List[str]]:
+    """The value of each, and where it is set. NCCL lets the later of these win."""
+    settings = {}
+    own = os.environ.get("NCCL_CONF_FILE") or native.cooked(native.path("~/.nccl.conf"))
+    for path in ("/etc/nccl.conf", own):
+        for line in native.read(path).splitlines():
+            name, equals, value = line.strip().partition("=")
+            if equals and NETWORK_VARIABLE.match(name):
+                settings[name] = [value, path]
+    for name in filter(NETWORK_VARIABLE.match, os.environ):
+        settings[name] = [os.environ[name], "the login environment"]
+    return settings
+
+
+def _sleeping_gpus() -> Tuple[str, List[str]]:
+    """On a headless host, NVIDIA's device files exist only once a program has used the driver."""
+    if not which("nvidia-smi"):
+        return "", []
+    from . import commands
+
+    ran = commands.run(["nvidia-smi", "-L"], timeout=5)
+    count = len(re.findall(r"^GPU \d+:", ran["out"], re.M))
+    if ran["status"] is None:
+        count = len(glob.glob("/proc/driver/nvidia/gpus/*"))
+    elif not count:
+        return "", []
+    return "nvidia", _visible("nvidia", count)
 
 
 def accelerators(root: str = "") -> Tuple[str, List[str]]:
@@ -52,11 +99,15 @@ def accelerators(root: str = "") -> Tuple[str, List[str]]:
     }
     for vendor, count in counts.items():
         if count:
-            for variable in VISIBLE_DEVICES[vendor]:
-                if variable in os.environ:
-                    return vendor, listed_devices(os.environ[variable])
-            return vendor, [str(index) for index in range(count)]
+            return vendor, _visible(vendor, count)
     return "", []
+
+
+def _visible(vendor: str, count: int) -> List[str]:
+    for variable in VISIBLE_DEVICES[vendor]:
+        if variable in os.environ:
+            return listed_devices(os.environ[variable])
+    return [str(index) for index in range(count)]
 
 
 def listed_devices(value: str) -> List[str]:

@@ -19,8 +19,9 @@ _SCOPE_LINK = 253
 _listeners: Dict[str, socket.socket] = {}
 
 
-def addresses() -> List[Dict[str, Any]]:
-    """The usable addresses of the interfaces that are up. Netlink needs no `ip` program."""
+def addresses(unplugged: bool = False) -> List[Dict[str, Any]]:
+    """The usable addresses of the interfaces that are up, and with `unplugged` of the others too.
+    Netlink needs no `ip` program."""
     found = []
     names = dict(socket.if_nameindex())
     for message in _dump_addresses():
@@ -29,15 +30,18 @@ def addresses() -> List[Dict[str, Any]]:
         packed = attributes.get(_IFA_LOCAL) or attributes.get(_IFA_ADDRESS)
         folder = "/sys/class/net/" + names.get(index, "")
         down = native.read(folder + "/operstate") in ("down", "lowerlayerdown")
-        if not packed or index not in names or scope == _SCOPE_LINK or down:
+        if not packed or index not in names or scope == _SCOPE_LINK or (down and not unplugged):
             continue
-        speed = native.read(folder + "/speed")
+        speed, mtu = native.read(folder + "/speed"), native.read(folder + "/mtu")
+        if "DRIVER=habanalabs" in native.read(folder + "/device/uevent"):
+            speed = ""  # a Gaudi's own port is fast for the Gaudi, and not for the host's sockets
         found.append(
             {
                 "interface": names[index],
                 "address": socket.inet_ntop(family, packed),
                 "prefix": prefix,
                 "mbit_s": int(speed) if speed.isdigit() else 0,
+                "mtu": int(mtu) if mtu.isdigit() else 0,
             }
         )
     return found
@@ -63,14 +67,15 @@ def _attributes(data: bytes) -> Iterator[Tuple[int, bytes]]:
         data = data[max(4, (size + 3) & ~3) :]
 
 
-def _bound(port: int) -> socket.socket:
+def bound(port: int, kind: int = socket.SOCK_STREAM, reuse: bool = False) -> socket.socket:
     """A socket on every address of both families, or of IPv4 where that is all there is."""
     try:
-        server = socket.socket(socket.AF_INET6)
+        server = socket.socket(socket.AF_INET6, kind)
         server.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
     except OSError:
-        server = socket.socket()
+        server = socket.socket(socket.AF_INET, kind)
     try:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
         server.bind(("", port))
     except OSError:
         server.close()
@@ -83,21 +88,26 @@ def free_port() -> int:
     ephemeral = int((native.read("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
     for _ in range(50 if ephemeral > 21000 else 0):
         port = 20000 + int.from_bytes(os.urandom(4), "big") % (ephemeral - 20000)
-        with contextlib.suppress(OSError), _bound(port):
+        with contextlib.suppress(OSError), bound(port):
             return port
-    with _bound(0) as server:
+    with bound(0) as server:
         return int(server.getsockname()[1])
 
 
-def listen(token: str) -> int:
+def try_port(port: int) -> None:
+    """Raises OSError if a server could not have the port."""
+    bound(port, reuse=True).close()
+
+
+def listen(token: str, copies: int = 1) -> int:
     """Say `token` to whoever connects, until `stop_listening`. Returns the port."""
-    server = _listeners[token] = _bound(0)
+    server = _listeners[token] = bound(0)
     server.listen(4096)
 
     def answer() -> None:
         while token in _listeners:
             with contextlib.suppress(OSError), server.accept()[0] as peer:
-                peer.sendall(token.encode())
+                peer.sendall(token.encode() * copies)
         server.close()
 
     port = int(server.getsockname()[1])
@@ -122,7 +132,7 @@ def reach(targets: List[str], port: int, token: str, timeout: float) -> Dict[str
     with contextlib.ExitStack() as sockets:
         for target in targets:
             try:
-                client = sockets.enter_context(_dial(target, port))
+                client = sockets.enter_context(dial(target, port))
             except OSError as error:
                 results[target] = {"error": error.strerror or str(error)}
             else:
@@ -142,12 +152,10 @@ def reach(targets: List[str], port: int, token: str, timeout: float) -> Dict[str
     return results
 
 
-def _dial(target: str, port: int) -> socket.socket:
+def dial(target: str, port: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
     # A name as bytes spares Python the import of its IDNA codec.
-    family, _, _, _, address = socket.getaddrinfo(native.raw(target), port, 0, socket.SOCK_STREAM)[
-        0
-    ]
-    client = socket.socket(family)
+    family, _, _, _, address = socket.getaddrinfo(native.raw(target), port, 0, kind)[0]
+    client = socket.socket(family, kind)
     client.setblocking(False)
     code = client.connect_ex(address)
     if code not in (0, errno.EINPROGRESS):

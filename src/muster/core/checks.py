@@ -8,14 +8,14 @@ from typing import Literal
 
 Verdict = Literal["ok", "warn", "fail", "skip"]
 
-# In the order in which they are reported. docs/check.md says what each looks for.
+# In the order in which they are reported. docs/checks.md says what each looks for.
 BUILT_IN = (
     *("connection", "login-noise"),
     *("gpu-tool", "gpu-count", "gpu-driver", "gpu-ecc", "gpu-xid", "gpu-throttle", "gpu-pcie"),
     *("gpu-links", "gpu-busy", "fabric-manager", "gpudirect", "acs"),
     *("rdma-ports", "rdma-errors", "network-settings", "addresses", "tcp", "mtu", "names"),
-    *("clock", "disk", "shm", "memlock", "memory", "hugepages", "governor", "build-locks"),
-    *("job-environment", "odd-one-out", "matmul", "all-reduce"),
+    *("clock", "disk", "shm", "memlock", "memory", "cpus", "hugepages", "governor"),
+    *("build-locks", "scripts", "job-environment", "odd-one-out", "matmul", "all-reduce"),
 )
 ENTRY_POINTS = "muster.checks"
 
@@ -36,7 +36,7 @@ class SiteCheck:
 class Checks:
     disable: tuple[str, ...] = ()  # names, in which * matches anything
     add: tuple[SiteCheck, ...] = ()
-    timeout: float = 15.0  # for each probe
+    timeout: float = 20.0  # for each probe
 
     def enabled(self, name: str) -> bool:
         return not any(fnmatch.fnmatchcase(name, pattern) for pattern in self.disable)

@@ -6,8 +6,8 @@ to loopback there.
 
 from __future__ import annotations
 
+import dataclasses
 import ipaddress
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,48 +16,120 @@ from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Address, Facts, Node
+from muster.network.listeners import Listener, Probe, listening
 
-_PROBE_TIMEOUT = 5.0
 _VIRTUAL = re.compile(r"docker|br-|virbr|veth|cni|flannel|cali|podman|lxc|lxd|tun|tailscale|wg|usb")
-_Probe = dict[str, dict[str, str]]
+OPEN_THE_PORTS = "Allow TCP on all ports between the nodes: NCCL and Gloo choose theirs at random."
+# Where link speeds say nothing, a short transfer decides. It is too short to tell fast networks
+# apart, so it only counts against one that is plainly slow.
+_TRIAL_COPIES, _TRIAL_SECONDS = 175_000, 0.15
+_PLAINLY_SLOW, _MUCH_FASTER = 150e6, 3
 
 
 @dataclass(frozen=True)
 class Rendezvous:
     address: str
     interfaces: tuple[str | None, ...]  # for each node
+    addresses: tuple[str, ...] = ()  # for each node
+    reason: str = ""
+    missed: HostError | None = None  # why a faster network could not be used
 
 
 async def find_rendezvous(nodes: Sequence[Node], network: Network) -> Rendezvous:
-    """Raises HostError where some node cannot reach the first."""
-    master = nodes[0]
+    """Every node connects to the first, and to the next: so each is tried both ways, with a number
+    of connections that grows linearly. Raises HostError where no network passes."""
+    master, size = nodes[0], len(nodes)
     for node in nodes:
         _check_interface(node, network.interface)
     named = master.host.address or network.interface
-    if not named and all(_same_machine(node.facts, master.facts) for node in nodes):
-        return Rendezvous("127.0.0.1", ("lo",) * len(nodes))
+    if not named and all(same_machine(node.facts, master.facts) for node in nodes):
+        return Rendezvous("127.0.0.1", ("lo",) * size, ("127.0.0.1",) * size, "it is one machine")
     targets = candidates(nodes, network)
-    token = os.urandom(12).hex()
-    port = await master.call("net.listen", token=token)
-    others = nodes[1:]
-    try:
-        probes: list[_Probe] = await on_all(
-            node.call("net.reach", targets=targets, port=port, token=token, timeout=_PROBE_TIMEOUT)
-            for node in others
-        )
-    finally:
-        if not master.lost:
-            await master.call("net.stop_listening", token=token)
-    target = next((t for t in targets if all("source" in probe[t] for probe in probes)), None)
-    if target is None:
-        raise _unreachable(master, others, probes)
+    async with listening(nodes) as listeners:
+        probes = await on_all(listeners[0].reached_from(node, targets) for node in nodes[1:])
+        options: dict[tuple[str | None, ...], Rendezvous] = {}
+        for target in targets:
+            if all("source" in probe[target] for probe in probes):
+                option = _meeting_at(target, nodes, network, probes)
+                options.setdefault(option.interfaces, option)
+        if not options:
+            raise _unreachable(nodes, probes)
+        errors = []
+        for option in await _fastest_first(list(options.values()), nodes):
+            if not (error := await _break_in_ring(option, nodes, listeners)):
+                best = _speed(master, _holder(master.facts, targets[0]))
+                if best <= _speed(master, option.interfaces[0]):
+                    return option
+                if not all("source" in probe[targets[0]] for probe in probes):
+                    errors = [_unreachable(nodes, [{targets[0]: p[targets[0]]} for p in probes])]
+                return dataclasses.replace(option, missed=errors[0] if errors else None)
+            errors.append(error)
+    raise errors[0]
+
+
+def _meeting_at(
+    target: str, nodes: Sequence[Node], network: Network, probes: Sequence[Probe]
+) -> Rendezvous:
     address = probes[0][target]["peer"] if probes else target
     sources = [address, *(probe[target]["source"] for probe in probes)]
-    interfaces = [
-        network.interface or _holder(node.facts, node.host.address, source, node.facts.ssh_address)
-        for node, source in zip(nodes, sources, strict=True)
-    ]
-    return Rendezvous(address, tuple(interfaces))
+    interfaces, addresses = [], []
+    for node, source in zip(nodes, sources, strict=True):
+        held = _holder(node.facts, node.host.address, source, node.facts.ssh_address)
+        interfaces.append(network.interface or held)
+        if held != interfaces[-1]:  # the route leads elsewhere, but the libraries will bind here
+            source = next(e.address for e in node.facts.addresses if e.interface == interfaces[-1])
+        addresses.append(node.host.address or source)
+    if network.interface:
+        reason = "`network.interface` names it"
+    elif nodes[0].host.address:
+        reason = "it leads to the first host's `address`"
+    else:
+        reason = "the nodes reach each other over it"
+    return Rendezvous(address, tuple(interfaces), tuple(addresses), reason)
+
+
+async def _fastest_first(options: list[Rendezvous], nodes: Sequence[Node]) -> list[Rendezvous]:
+    """They come in the order of their link speeds."""
+    real = [option for option in options if not _VIRTUAL.match(option.interfaces[0] or "")]
+    if len(real) < 2:
+        return options
+    speeds = [min(map(_speed, nodes, option.interfaces)) for option in real]
+    best, how = real[0], "by link speed"
+    rivals = [o for o, speed in zip(real, speeds, strict=True) if speed in (0, speeds[0])]
+    if len(rivals) > 1 and len(nodes) > 1:
+        async with listening(nodes[:1], _TRIAL_COPIES) as (source,):
+            first = await _rate(nodes[-1], best, source)
+            how = "no other is plainly faster"
+            for rival in rivals[1:] if first < _PLAINLY_SLOW else ():
+                if (rate := await _rate(nodes[-1], rival, source)) > _MUCH_FASTER * first:
+                    best, first, how = rival, rate, "as measured"
+    reason = f"the fastest of {len(real)} networks over which the nodes reach each other ({how})"
+    return [dataclasses.replace(best, reason=reason), *(o for o in options if o is not best)]
+
+
+async def _rate(node: Node, option: Rendezvous, source: Listener) -> float:
+    arguments = {"target": option.address, "port": source.port, "seconds": _TRIAL_SECONDS}
+    best = 0.0
+    for _ in range(3):
+        if best < _PLAINLY_SLOW * _MUCH_FASTER:
+            best = max(best, await node.call("paths.rate", None, **arguments))
+    return best
+
+
+async def _break_in_ring(
+    option: Rendezvous, nodes: Sequence[Node], listeners: Sequence[Listener]
+) -> HostError | None:
+    steps = list(zip(nodes, nodes[1:], option.addresses[1:], listeners[1:], strict=False))
+    probes = await on_all(to.reached_from(node, [address]) for node, _, address, to in steps)
+    for (node, following, address, _), probe in zip(steps, probes, strict=True):
+        if problem := probe[address].get("error"):
+            problem = f"takes no connection from {node.name} ({address}: {problem})"
+            return HostError(following.name, problem, OPEN_THE_PORTS, "network")
+    return None
+
+
+def _speed(node: Node, interface: str | None) -> int:
+    return next((e.mbit_s for e in node.facts.addresses if e.interface == interface), 0)
 
 
 def candidates(nodes: Sequence[Node], network: Network) -> list[str]:
@@ -69,7 +141,7 @@ def candidates(nodes: Sequence[Node], network: Network) -> list[str]:
     elsewhere = {
         entry.address
         for node in nodes
-        if not _same_machine(node.facts, master.facts)
+        if not same_machine(node.facts, master.facts)
         for entry in node.facts.addresses
     }
     entries = [
@@ -79,19 +151,22 @@ def candidates(nodes: Sequence[Node], network: Network) -> list[str]:
     ]
 
     def preference(entry: Address) -> tuple[bool, bool, int, bool, bool]:
-        subnet = ipaddress.ip_network((entry.address, entry.prefix), strict=False)
-        on_link = all(
-            any(ipaddress.ip_address(other.address) in subnet for other in node.facts.addresses)
-            for node in nodes
-        )
-        virtual = bool(_VIRTUAL.match(entry.interface)) or subnet.is_loopback
+        peers = [on_link(entry, node.facts) for node in nodes]
+        slowest = min(peer.mbit_s if peer else entry.mbit_s for peer in peers)
+        virtual = bool(_VIRTUAL.match(entry.interface)) or entry.interface == "lo"
         came_in = entry.address == master.facts.ssh_address
-        return virtual, not on_link, -entry.mbit_s, subnet.version == 6, not came_in
+        return virtual, not all(peers), -slowest, ":" in entry.address, not came_in
 
     return [entry.address for entry in sorted(entries, key=preference)]
 
 
-def _same_machine(one: Facts, other: Facts) -> bool:
+def on_link(entry: Address, facts: Facts) -> Address | None:
+    """A node's address in the subnet of `entry`."""
+    subnet = ipaddress.ip_network((entry.address, entry.prefix), strict=False)
+    return next((e for e in facts.addresses if ipaddress.ip_address(e.address) in subnet), None)
+
+
+def same_machine(one: Facts, other: Facts) -> bool:
     return one.hostname == other.hostname and one.addresses == other.addresses
 
 
@@ -109,7 +184,8 @@ def _check_interface(node: Node, wanted: str | None) -> None:
         raise HostError(node.name, problem, advice, "network")
 
 
-def _unreachable(master: Node, others: Sequence[Node], probes: list[_Probe]) -> HostError:
+def _unreachable(nodes: Sequence[Node], probes: list[Probe]) -> HostError:
+    master, *others = nodes
     advice = "Allow TCP on all ports between the nodes, or give the first host's `address`."
     if not probes or not probes[0]:
         return HostError(
@@ -120,4 +196,6 @@ def _unreachable(master: Node, others: Sequence[Node], probes: list[_Probe]) -> 
         key=lambda pair: sum("source" in r for r in pair[1].values()),
     )
     tried = ", ".join(f"{target}: {r.get('error', 'others cannot')}" for target, r in probe.items())
+    if len(probes) > 1 and not any("source" in r for probe in probes for r in probe.values()):
+        return HostError(master.name, f"takes no connection ({tried})", advice, "network")
     return HostError(node.name, f"cannot connect to {master.name} ({tried})", advice, "network")

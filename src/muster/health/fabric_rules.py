@@ -1,0 +1,133 @@
+"""The checks on RDMA ports, and on the way from them to the accelerators. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from muster.core.hostlist import fold
+from muster.core.text import count
+from muster.health.survey import Survey
+from muster.health.verdicts import Seen, fail, last_words, ok, or_ok, skip, warn
+from muster.network.adapters import Choice, choose_adapters, describe_state
+from muster.network.fabric import Port
+
+_CABLE = "Check its cable, its transceiver and the switch's port."
+# They count since the last boot, and a healthy link collects a few.
+_TOLERATED = {"link_downed": 5, "link_error_recovery": 20}
+_TOLERATED_OTHERS = 100
+
+
+def choices(surveys: Sequence[Survey]) -> list[Choice]:
+    return choose_adapters([s.fabric for s in surveys], [s.node.facts.addresses for s in surveys])
+
+
+def ports(surveys: Sequence[Survey]) -> Iterator[tuple[Survey, Seen]]:
+    """Hosts have ports that nobody has plugged in, so each is judged by its like on the others."""
+    chosen = choices(surveys)
+    served = [survey.node.name for survey, c in zip(surveys, chosen, strict=True) if c.ports]
+    uses = Counter(port.name for choice in chosen for port in choice.ports)
+    fastest: dict[str, float] = {}
+    for port in (port for choice in chosen for port in choice.ports):
+        fastest[port.name] = max(port.gbit_s, fastest.get(port.name, 0))
+    sizes = Counter(len(choice.ports) for choice in chosen if choice.ports)
+    size = max(sizes, key=lambda n: (sizes[n], n), default=0)
+    expected = {name: rate for name, rate in fastest.items() if 2 * uses[name] >= len(served)}
+    for survey, choice in zip(surveys, chosen, strict=True):
+        problems = list(_port_problems(survey, choice, expected, size))
+        if served and not choice.ports and not problems:
+            fix = "Mend its adapters or leave it out: with it, a job falls back to TCP."
+            problems.append(fail(f"it has no usable RDMA port, and {fold(served)} have", fix))
+        if problems or choice.ports:
+            first = choice.ports[0] if choice.ports else Port("")
+            summary = f"{count(len(choice.ports), first.kind + ' port')} at {first.gbit_s:g} Gb/s"
+            yield from ((survey, seen) for seen in or_ok(problems, summary))
+        elif active := [port for port in survey.fabric.ports if port.active]:
+            yield survey, ok(count(len(active), f"active {active[0].kind} port"))
+        else:
+            yield survey, skip("no RDMA port is up" if survey.fabric.ports else "no RDMA adapter")
+
+
+def _port_problems(
+    survey: Survey, choice: Choice, expected: dict[str, float], size: int
+) -> Iterator[Seen]:
+    short = len(choice.ports) < size
+    for port in survey.fabric.ports:
+        rate = expected.get(port.name, 0)
+        if not port.state or (port.active and not port.gbit_s and port.kind != "EFA"):
+            yield warn(f"the state of {port.name} cannot be read", "Reload its driver.")
+        elif not port.active and rate and short:
+            message = f"{port.name} is {describe_state(port)}, and up on the other hosts"
+            yield fail(message, _CABLE)
+        elif port.state in ("INIT", "ARMED"):
+            fix = "It has a link and no subnet manager. Start one, such as opensm."
+            yield warn(f"{port.name} is {describe_state(port)}", fix)
+        elif not port.active and port.physical != "Disabled" and port.kind != "Gaudi":
+            fix = f"{_CABLE} If it is not meant to be used, disable the port."
+            yield warn(f"{port.name} is {describe_state(port)}", fix)
+        elif port.active and port.gbit_s < rate and (short or port in choice.ports):
+            yield warn(f"{port.name} runs at {port.gbit_s:g} Gb/s, and elsewhere {rate:g}", _CABLE)
+    names = {port.name for port in survey.fabric.ports}
+    if short and choice.ports and (missing := [name for name in expected if name not in names]):
+        message = f"it lacks {', '.join(missing)}, which the other hosts use"
+        yield fail(message, "Check that the adapter is seated, and its driver loaded.")
+
+
+def errors(survey: Survey) -> Iterable[Seen]:
+    active = [port for port in survey.fabric.ports if port.active]
+    if not any(port.errors for port in active):
+        return [skip("the ports have no error counters")] if active else []
+    problems = []
+    for port in active:
+        high = [
+            f"{name} {value:,}"
+            for name, value in port.errors.items()
+            if value > _TOLERATED.get(name, _TOLERATED_OTHERS)
+        ]
+        if high:
+            fix = f"{_CABLE} Then clear the counters (perfquery -R) and see whether they grow."
+            problems.append(warn(f"{port.name} has counted {', '.join(high)}", fix))
+    return or_ok(problems, "the ports' error counters are low")
+
+
+def gpudirect(survey: Survey) -> Iterator[Seen]:
+    fabric = survey.fabric
+    if not survey.vendor or not any(port.active for port in fabric.verbs_ports):
+        return
+    kernel = tuple(map(int, re.findall(r"\d+", survey.node.facts.kernel)[:2]))
+    if fabric.peer_memory:
+        yield ok("a peer-memory module is loaded")
+    elif survey.vendor != "nvidia":
+        yield skip("no peer-memory module is loaded, and whether DMA-BUF serves cannot be seen")
+    elif fabric.open_driver and kernel >= (5, 12):
+        yield ok("the open kernel modules offer DMA-BUF")
+    else:
+        fix = "Run `modprobe nvidia_peermem`, also at boot; else traffic goes through host memory."
+        yield warn("nvidia_peermem is not loaded, and this driver or kernel has no DMA-BUF", fix)
+
+
+def acs(survey: Survey) -> Iterator[Seen]:
+    if not (ran := survey.lspci):
+        return
+    blocks = {text.split()[0]: text for text in re.split(r"\n(?=\S)", ran.out) if text.strip()}
+    above = {bridge for gpu in survey.fabric.gpus for bridge in gpu.place.bridges}
+    on = [
+        address
+        for address, text in blocks.items()
+        if re.search(r"ACSCtl:.*SrcValid\+", text)
+        and (not above or any(bridge.endswith(address) for bridge in above))
+    ]
+    if ran.status is None:
+        yield warn("lspci timed out", "A device hangs: look at the kernel log.")
+    elif ran.status:
+        yield skip(f"lspci cannot be run: {last_words(ran)}", "Install pciutils.")
+    elif on:
+        fix = "It slows or breaks GPUDirect. Turn ACS off in the BIOS, unless this is a VM."
+        yield warn(f"ACS is on at the PCIe bridges {', '.join(on[:8])}", fix)
+    elif "<access denied>" in ran.out:
+        yield skip("only root can read the bridges' ACS settings", "Check as root.")
+    elif "Capabilities:" not in ran.out:
+        yield skip("the output of lspci cannot be read")
+    else:
+        yield ok("ACS is off above the accelerators")

@@ -1,0 +1,256 @@
+"""The checks on one host's accelerators. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from muster.core.durations import format_duration
+from muster.core.kernel_log import bus_id, gpu_events
+from muster.core.text import count
+from muster.health.accelerators import TOOL_OF
+from muster.health.survey import Survey
+from muster.health.vendors.devices import Gpu, Holder, Unreadable
+from muster.health.verdicts import Seen, fail, last_words, ok, or_ok, size, skip, usual, warn
+from muster.network.fabric import PciGpu
+
+_RESET = "Reset the GPU or reboot the host; if it comes back, have the GPU replaced."
+_NO_DRIVER = re.compile(
+    r"version mismatch|couldn't communicate|No devices were found|driver.* not (loaded|init)", re.I
+)
+_VITAL = {"total", "used", "gpu_temp", "gpu_util", "product_name", "fb_memory_usage"}
+# Nothing in the log says that a GPU has been reset since, so old errors only warn.
+_RECENT = 86400
+
+
+def has_accelerators(survey: Survey) -> bool:
+    return bool(survey.vendor or survey.fabric.gpus)
+
+
+def tool(survey: Survey) -> Iterable[Seen]:
+    if trouble := survey.trouble:
+        yield _trouble(trouble, survey)
+    elif found := survey.inventory:
+        problems = []
+        for gpu in survey.gpus:
+            if gpu.unreadable:
+                fields = ", ".join(list(dict.fromkeys(gpu.unreadable))[:4])
+                message = f"{found.tool} gives an error for {fields} of GPU {gpu.index}"
+                problems.append((fail if _VITAL & {*gpu.unreadable} else warn)(message, _RESET))
+            if gpu.needs:
+                problems.append(fail(f"the driver asks for {gpu.needs} of GPU {gpu.index}", _RESET))
+        yield from or_ok(problems, f"{found.tool} answers")
+    elif has_accelerators(survey):
+        name = TOOL_OF[survey.vendor or survey.fabric.gpus[0].vendor]
+        yield skip(f"{name} is not on the PATH", "Install it to have the accelerators checked.")
+    else:
+        yield skip("no accelerator, and no nvidia-smi, amd-smi, rocm-smi or hl-smi")
+
+
+def _trouble(trouble: Unreadable, survey: Survey) -> Seen:
+    name, ran = trouble.tool, trouble.ran
+    if ran.status is None:
+        fix = (
+            "A GPU or its driver hangs: reboot the host. If it is only slow, turn on persistence "
+            "mode or raise `checks.timeout`."
+        )
+        return fail(f"{name} timed out after {format_duration(survey.timeout)}", fix)
+    if ran.status in (126, 127) or re.search("permission", ran.errors + ran.out[:500], re.I):
+        return skip(f"{name} cannot be run: {last_words(ran)}", "Let this user use the devices.")
+    if ran.status == 0:
+        return warn(f"the output of {name} cannot be read", f"Run {name} there and look at it.")
+    message = f"{name} failed: {last_words(ran)}"
+    if _NO_DRIVER.search(ran.out + ran.errors):
+        fix = "Load the driver that matches the libraries: `muster driver reload`, or reboot."
+        if not has_accelerators(survey) and "mismatch" not in message:
+            return warn(message, f"{fix} On a host without accelerators, remove {name}.")
+        return fail(message, fix)
+    return fail(message, _RESET)
+
+
+def with_inventory(rule: Callable[[Survey], Iterable[Seen]]) -> Callable[[Survey], Iterable[Seen]]:
+    def guarded(survey: Survey) -> Iterable[Seen]:
+        if survey.inventory:
+            return rule(survey) if survey.gpus else [skip("the job would see no whole accelerator")]
+        known = has_accelerators(survey) or survey.trouble
+        return [skip("the vendor's tool gave no answer; see gpu-tool")] if known else []
+
+    return guarded
+
+
+def driver(survey: Survey) -> Iterable[Seen]:
+    version = (survey.inventory and survey.inventory.driver) or survey.node.facts.driver
+    if survey.fabric.gpus and not survey.vendor and not survey.system.confined:
+        message = f"the PCI bus has {count(len(survey.fabric.gpus), 'accelerator')}, and no driver"
+        yield warn(message, "Install the driver, or load it with `muster driver reload`.")
+    elif version:
+        yield ok(version)
+    elif has_accelerators(survey):
+        yield skip("the driver does not tell its version")
+
+
+@with_inventory
+def ecc(survey: Survey) -> Iterable[Seen]:
+    problems, known = [], False
+    for gpu in survey.gpus:
+        errors = gpu.ecc_errors
+        if errors is None and (counts := re.findall(r"ue: *(\d+)", _on_bus(gpu, survey).ras)):
+            errors = sum(map(int, counts))
+        known |= (errors, gpu.repair_pending, gpu.repair_failed) != (None, None, None)
+        if gpu.repair_failed:
+            message = f"GPU {gpu.index} has memory that cannot be remapped"
+            problems.append(fail(message, "Have the GPU replaced."))
+        if errors:
+            message = f"GPU {gpu.index} has {count(int(errors), 'uncorrected ECC error')}"
+            problems.append(fail(message, _RESET))
+        if gpu.repair_pending:
+            message = f"GPU {gpu.index} has a bad memory row that waits to be remapped"
+            problems.append(fail(message, "Reset the GPU or reboot the host, which remaps it."))
+    if not known:
+        return [skip("these accelerators report no ECC counters")]
+    return or_ok(problems, "no uncorrected error and no row to remap")
+
+
+def xid(survey: Survey) -> Iterable[Seen]:
+    if not (log := survey.log):
+        return []
+    if log.ran.status is None:
+        return [warn("dmesg timed out", "Run dmesg there and look at it.")]
+    if log.ran.status:
+        fix = "Let users read it with `sysctl kernel.dmesg_restrict=0`, or check as root."
+        return [skip(f"the kernel log cannot be read: {last_words(log.ran)}", fix)]
+    since_load = re.split("NVRM: loading NVIDIA", log.ran.out)[-1]
+    listed = survey.inventory.gpus if survey.inventory else []
+    unused = {gpu.bus for gpu in listed} - {gpu.bus for gpu in survey.gpus} - {""}
+    events = {str(event): event for event in gpu_events(since_load) if event.bus not in unused}
+    problems = []
+    for event in events.values():
+        age = None if event.uptime is None else max(0, log.uptime - event.uptime)
+        message = f"{event}, {format_duration(age)} ago" if age else str(event)
+        if event.serious:
+            problems.append((warn if age and age > _RECENT else fail)(message, event.fix))
+        elif event.blame in ("contained", "watch"):
+            problems.append(warn(message, event.fix))
+    harmless = ", ".join(map(str, sorted({event.xid or 0 for event in events.values()})))
+    besides = f" (Xid {harmless} come from programs)" if harmless else ""
+    return or_ok(problems, f"no hardware error in the kernel log{besides}")
+
+
+@with_inventory
+def throttle(survey: Survey) -> Iterable[Seen]:
+    if all(gpu.throttled is None for gpu in survey.gpus):
+        return [skip("the vendor's tool does not say")]
+    fix = "Check the host's cooling and power supplies."
+    slowed = (gpu for gpu in survey.gpus if gpu.throttled)
+    messages = (f"GPU {g.index} is throttled by {' and '.join(g.throttled or ())}" for g in slowed)
+    return or_ok((warn(message, fix) for message in messages), "no accelerator is throttled")
+
+
+@with_inventory
+def pcie(survey: Survey) -> Iterable[Seen]:
+    """The link's speed is no guide, because an idle GPU lowers it."""
+    widths = {}
+    for gpu in survey.gpus:
+        source = gpu if gpu.width and gpu.max_width else _on_bus(gpu, survey)
+        if source.width and source.max_width and source.max_width <= 32:
+            widths[gpu.index] = source.width, source.max_width
+    if not widths:
+        return [skip("the links' widths are not reported")]
+    fix = "Reseat the card or its riser, unless the slot is that narrow."
+    narrow = (
+        warn(f"GPU {index} has a PCIe link of x{now:g}, not x{most:g}", fix)
+        for index, (now, most) in widths.items()
+        if now < most
+    )
+    return or_ok(narrow, "every PCIe link has its full width")
+
+
+@with_inventory
+def links(survey: Survey) -> Iterable[Seen]:
+    if isinstance(trouble := survey.links, Unreadable):
+        seen = _trouble(trouble, survey)
+        return [seen if trouble.ran.status is None else skip(seen.message)]
+    found = {index: own for index, own in (trouble or {}).items() if own.up or own.down}
+    name = {"nvidia": "NVLink", "amd": "XGMI link"}.get(survey.vendor, "internal port")
+    most = max((own.up for own in found.values()), default=0)
+    # A PCIe card lists the links of a bridge that was never fitted as inactive.
+    built_in = survey.fabric.nvswitches or any(re.search("SXM|HBM3", g.name) for g in survey.gpus)
+    if not found or (not most and survey.vendor == "nvidia" and not built_in):
+        return [skip(f"no {name}s are in use")]
+    if not most and list(found) == ["0"]:
+        return [skip(f"a lone GPU has no use for {name}s")]
+    problems, fix = [], "Reset the GPUs or reboot the host; if links stay down, call the vendor."
+    rate = usual(rate for own in found.values() for rate in own.rates)
+    for index, own in found.items():
+        if not own.up:
+            problems.append(fail(f"all the {name}s of GPU {index} are down", fix))
+        elif own.up < most:
+            problems.append(fail(f"GPU {index} has {own.up} of {most} {name}s up", fix))
+        elif own.down and (built_in or survey.vendor != "nvidia"):
+            problems.append(warn(f"GPU {index} has {count(own.down, name)} down", fix))
+        elif len(own.rates | ({rate} if rate else set())) > 1:
+            rates = " and ".join(sorted(own.rates))
+            problems.append(warn(f"GPU {index} has {name}s at {rates}", fix))
+    return or_ok(problems, f"{count(most, name)} up on each")
+
+
+@with_inventory
+def busy(survey: Survey) -> Iterable[Seen]:
+    fix = "Wait for them to end, or use other hosts: `muster nodes --free` lists some."
+    return [warn(use, fix)] if (use := occupation(survey)) else [ok("no accelerator is in use")]
+
+
+def occupation(survey: Survey) -> str:
+    """Who uses the accelerators that the job would use; empty if nobody does."""
+    if claims := {device: who for device, who in survey.claims.items() if device in survey.devices}:
+        return describe_claims(claims)
+    used = [gpu for gpu in survey.gpus if gpu.busy]
+    holders = [holder for gpu in used for holder in gpu.holders]
+    if (found := survey.inventory) and (used or len(survey.gpus) == len(found.gpus)):
+        holders += found.holders
+    if not used and not holders:
+        return ""
+    what = f"GPU {','.join(gpu.index for gpu in used)} is" if used else "its GPUs are"
+    if holders:
+        return f"{what} in use by {describe_holders(holders)}"
+    memory = size(sum(gpu.used_mib or 0 for gpu in used) * 2**20)
+    return f"{what} in use: a process that this user cannot see holds {memory}"
+
+
+def describe_claims(claims: dict[str, str]) -> str:
+    holders = ", ".join(dict.fromkeys(claims.values()))
+    return f"GPU {','.join(sorted(claims))} is claimed by another experiment ({holders})"
+
+
+def describe_holders(holders: Sequence[Holder]) -> str:
+    groups: dict[tuple[str, str], dict[int, None]] = {}
+    for holder in holders:
+        key = holder.user or "?", holder.name.rpartition("/")[2] or "?"
+        groups.setdefault(key, {})[holder.pid] = None
+    return ", ".join(
+        f"{user} ({name}, pid {' '.join(map(str, list(pids)[:8]))})"
+        for (user, name), pids in groups.items()
+    )
+
+
+@with_inventory
+def fabric_manager(survey: Survey) -> Iterator[Seen]:
+    if not survey.inventory or survey.vendor != "nvidia":
+        return
+    fix = (
+        f"Start nvidia-fabricmanager, at the driver's version ({survey.inventory.driver}). "
+        "Until then CUDA fails with error 802."
+    )
+    states = {gpu.fabric for gpu in survey.gpus} - {""}
+    if bad := sorted(states - {"ready"}):
+        yield fail(f"the NVSwitch fabric is not ready: {bad[0]}", fix)
+    elif states or survey.fabric_manager:
+        yield ok("the NVSwitch fabric is ready" if states else "Fabric Manager runs")
+    elif survey.fabric_manager is None or survey.system.confined:
+        yield skip("no NVSwitch fabric is reported")
+    else:
+        yield warn("the host has NVSwitches, and no Fabric Manager process is seen", fix)
+
+
+def _on_bus(gpu: Gpu, survey: Survey) -> PciGpu:
+    return next((p for p in survey.fabric.gpus if bus_id(p.bus) == gpu.bus), PciGpu("", ""))

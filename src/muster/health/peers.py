@@ -1,0 +1,206 @@
+"""The checks between hosts. Each host tries only its two neighbours, so they grow linearly."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import os
+import statistics
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from muster.core.cluster import Network
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Address, Node
+from muster.health.fabric_rules import choices
+from muster.health.survey import Survey
+from muster.health.verdicts import Seen, fail, folded, odd_hosts, ok, or_ok, skip, warn
+from muster.network import rendezvous
+from muster.network.listeners import listening
+
+Pair = tuple[Node, Node]  # from, to
+Verdicts = dict[Node, list[Seen]]
+# torchrun's c10d rendezvous drops a node whose heartbeat seems 15 s old.
+_SKEW_WARN, _SKEW_FAIL = 1.0, 10.0
+
+
+def neighbours(nodes: Sequence[Node]) -> list[Pair]:
+    following = [*nodes[1:], *nodes[:1]]
+    pairs = (p for a, b in zip(nodes, following, strict=True) for p in ((a, b), (b, a)))
+    return list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
+
+
+def blame(tried: Sequence[Pair], failed: Mapping[Pair, str]) -> dict[Node, list[Pair]]:
+    """Each failure goes to the end that fails more consistently, and in doubt to the far end."""
+    sent, received = Counter(a for a, _ in tried), Counter(b for _, b in tried)
+    unsent, unreceived = Counter(a for a, _ in failed), Counter(b for _, b in failed)
+    blamed: dict[Node, list[Pair]] = {}
+    for a, b in failed:
+        culprit = a if unsent[a] / sent[a] > unreceived[b] / received[b] else b
+        blamed.setdefault(culprit, []).append((a, b))
+    return blamed
+
+
+async def job_network(
+    nodes: Sequence[Node], network: Network
+) -> tuple[dict[Node, str], HostError | None]:
+    """Each node's address on the network that a job would use, or would want to; and what stands
+    in the way of that network or a faster one."""
+    try:
+        meeting = await rendezvous.find_rendezvous(nodes, network)
+    except HostError as error:
+        first = next(iter(rendezvous.candidates(nodes, network)), "")
+        entry = next((e for e in nodes[0].facts.addresses if e.address == first), None)
+        guesses = {}
+        for node in nodes:
+            near = rendezvous.on_link(entry, node.facts) if entry else None
+            known = node.host.address or (near and near.address) or node.facts.ssh_address
+            guesses[node] = known or node.host.target
+        return guesses, error
+    return dict(zip(nodes, meeting.addresses, strict=True)), meeting.missed
+
+
+async def tcp(addresses: Mapping[Node, str], obstacle: HostError | None) -> Verdicts:
+    nodes, pairs = list(addresses), neighbours(list(addresses))
+    async with listening(nodes) as started:
+        listeners = dict(zip(nodes, started, strict=True))
+        probes = await on_all(listeners[b].reached_from(a, [addresses[b]]) for a, b in pairs)
+    failed = {
+        (a, b): f"{addresses[b]} port {listeners[b].port}: {error}"
+        for (a, b), probe in zip(pairs, probes, strict=True)
+        if (error := probe[addresses[b]].get("error"))
+    }
+    verdicts = {node: [ok(f"TCP works both ways at {addresses[node]}")] for node in nodes}
+    for node, own in blame(pairs, failed).items():
+        texts = [f"{a.name} cannot connect to {b.name} ({failed[a, b]})" for a, b in own]
+        verdicts[node] = [fail("; ".join(texts), rendezvous.OPEN_THE_PORTS)]
+    for node in nodes if obstacle and not failed else ():
+        if obstacle and node.name == obstacle.host:
+            verdicts[node] = [warn(f"it {obstacle.problem}", obstacle.advice)]
+    return verdicts
+
+
+async def mtu(surveys: Sequence[Survey], addresses: Mapping[Node, str]) -> Verdicts:
+    nodes = list(addresses)
+    held = {
+        node: next((e for e in node.facts.addresses if e.address == address), Address("", ""))
+        for node, address in addresses.items()
+    }
+    problems = _unequal_mtus(surveys, held)
+    token = os.urandom(12).hex()
+    ports = await on_all(node.call("paths.echo", token=token, seconds=30) for node in nodes)
+    port = dict(zip(nodes, ports, strict=True))
+    sizes = {(a, b): min(held[a].mtu, held[b].mtu) for a, b in neighbours(nodes)}
+    pairs = [pair for pair, size in sizes.items() if size]
+    fates = await on_all(
+        a.call("paths.send_whole", target=addresses[b], port=port[b], token=token, mtu=sizes[a, b])
+        for a, b in pairs
+    )
+    tried = {pair: fate for pair, fate in zip(pairs, fates, strict=True) if fate != "no-udp"}
+    failed = {pair: fate for pair, fate in tried.items() if fate != "arrives"}
+    for node, own in blame(list(tried), failed).items():
+        ways = ", ".join(f"{a.name} to {b.name}" for a, b in own)
+        message = f"packets of the full MTU, {sizes[own[0]]} bytes, do not get from {ways}"
+        verdict = fail if any(failed[pair] == "lost" for pair in own) else warn
+        problems[node].append(
+            verdict(message, "Raise the MTU of the switches, or lower the host's.")
+        )
+    proven = {node for pair in tried for node in pair}
+    return {
+        node: or_ok(problems[node], f"packets of {held[node].mtu} bytes arrive whole")
+        if problems[node] or node in proven
+        else [skip("the path cannot be tried, since UDP does not get through")]
+        for node in nodes
+    }
+
+
+def _unequal_mtus(surveys: Sequence[Survey], held: Mapping[Node, Address]) -> Verdicts:
+    problems: Verdicts = {node: [] for node in held}
+    by_name = {node.name: node for node in held}
+    roce = {
+        survey.node.name: " + ".join(sorted({str(port.mtu) for port in choice.ports}))
+        for survey, choice in zip(surveys, choices(surveys), strict=True)
+        if any(port.kind == "RoCE" and port.mtu for port in choice.ports)
+    }
+    sockets = {node.name: entry.mtu for node, entry in held.items() if entry.mtu}
+    fix = "Give all hosts the same: ip link set INTERFACE mtu N."
+    # TCP settles on the smaller one. RoCE does not.
+    for what, values, verdict in (("MTU", sockets, warn), ("RoCE ports' MTU", roce, fail)):
+        for name in odd_hosts(values):
+            problems[by_name[name]].append(verdict(f"the {what} differs: {folded(values)}", fix))
+    return problems
+
+
+async def names(nodes: Sequence[Node], timeout: float) -> Verdicts:
+    async def ask(node: Node, function: str, **arguments: Any) -> Any:
+        try:
+            return await asyncio.wait_for(node.call(function, **arguments), timeout)
+        except asyncio.TimeoutError:
+            problems[node] = [warn("a name lookup timed out", "Check its /etc/resolv.conf.")]
+            return None
+
+    problems: Verdicts = {node: [] for node in nodes}
+    own = dict(zip(nodes, await on_all(ask(n, "paths.own_name") for n in nodes), strict=True))
+    fix = (
+        "Gloo and torchrun hand this name to other nodes. `muster run` uses addresses; for other "
+        "launchers, give each host's real address in /etc/hosts or DNS."
+    )
+    for node, found in own.items():
+        if found and (problem := _misleads(found["addresses"], node)):
+            problems[node].append(warn(f"its own name resolves to {problem} there", fix))
+    pairs = [(a, b) for a, b in neighbours(nodes) if own[a] and own[b]]
+    answers = await on_all(ask(a, "paths.resolve", names=[own[b]["published"]]) for a, b in pairs)
+    failed = {
+        (a, b): problem
+        for (a, b), answer in zip(pairs, answers, strict=True)
+        if answer and (problem := _misleads(answer[own[b]["published"]], b))
+    }
+    for node, its in blame(pairs, failed).items():
+        unknown = ", ".join(dict.fromkeys(own[b]["published"] for _, b in its))
+        where = fold(dict.fromkeys(a.name for a, _ in its))
+        problems[node].append(warn(f"{unknown} resolves to {failed[its[0]]} on {where}", fix))
+    return {node: or_ok(problems[node], "its name leads to it") for node in nodes}
+
+
+def _misleads(addresses: Sequence[str], owner: Node) -> str:
+    """What a name resolves to, if that does not lead to `owner`."""
+    if not addresses:
+        return "nothing"
+    if ipaddress.ip_address(addresses[0]).is_loopback:
+        return f"loopback ({addresses[0]})"
+    held = {owner.host.address, *(entry.address for entry in owner.facts.addresses)}
+    link_local = all(ipaddress.ip_address(address).is_link_local for address in addresses)
+    return "" if held & {*addresses} or link_local else f"an address not its own ({addresses[0]})"
+
+
+async def clock(nodes: Sequence[Node]) -> Verdicts:
+    offsets = dict(zip(nodes, await on_all(map(_offset, nodes)), strict=True))
+    # The controller's clock breaks a tie.
+    middle = statistics.median_low([0.0] * (len(nodes) % 2 == 0) + [o for o, _ in offsets.values()])
+    doubt = min(error for offset, error in [*offsets.values(), (0.0, 0.0)] if offset == middle)
+    verdicts = {}
+    for node, (offset, error) in offsets.items():
+        skew = offset - middle
+        sure = abs(skew) - error - doubt
+        message = f"its clock is {abs(skew):.1f}s {'ahead of' if skew > 0 else 'behind'} the others"
+        verdict = fail if sure > _SKEW_FAIL else warn
+        fix = "Synchronise it, with chrony or systemd-timesyncd."
+        verdicts[node] = [verdict(message, fix) if sure > _SKEW_WARN else ok("its clock agrees")]
+    return verdicts
+
+
+async def _offset(node: Node) -> tuple[float, float]:
+    """From the controller's clock, and how wrong the time on the way can make that."""
+    best = 0.0, float("inf")
+    for _ in range(5):
+        began = time.time()
+        there = await node.call("paths.clock")
+        error = (time.time() - began) / 2
+        best = min(best, (there - began - error, error), key=lambda reading: reading[1])
+        if best[1] < _SKEW_WARN / 5:
+            break
+    return best

@@ -1,0 +1,68 @@
+"""The checks that `muster run` does on each node before each run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from muster.core.checks import Finding
+from muster.fleet.fleet import on_all
+from muster.health import gpu_rules, host_rules
+from muster.health.survey import Survey
+from muster.health.verdicts import Seen
+
+Rule = Callable[[Survey], Iterable[Seen]]
+
+# A failure of one of these rules a node out, with this cause.
+DECISIVE: dict[str, tuple[Rule, str]] = {
+    "gpu-tool": (gpu_rules.tool, "gpu-fault"),
+    "gpu-ecc": (gpu_rules.ecc, "gpu-fault"),
+    "gpu-xid": (gpu_rules.xid, "gpu-fault"),
+    "fabric-manager": (gpu_rules.fabric_manager, "gpu-fault"),
+    "network-settings": (host_rules.network_settings, "network"),
+    "disk": (host_rules.disk, "disk-full"),
+}
+# These only warn: the job's `setup` or container may change what they see, or it may not matter.
+ADVISORY: dict[str, Rule] = {
+    "gpu-throttle": gpu_rules.throttle,
+    "gpu-pcie": gpu_rules.pcie,
+    "shm": host_rules.shm,
+    "memlock": host_rules.memlock,
+    "build-locks": host_rules.build_locks,
+    "scripts": host_rules.scripts,
+}
+RULES = {name: rule for name, (rule, _) in DECISIVE.items()} | ADVISORY
+_WITH_TOOL = ("gpu-tool", "gpu-ecc", "gpu-busy", "fabric-manager", "gpu-throttle", "gpu-pcie")
+
+
+async def probe(survey: Survey) -> None:
+    """After `look_around`. On a host with neither accelerators nor RDMA, this asks nothing."""
+    enabled, work = survey.cluster.checks.enabled, []
+    # A job that is given no accelerator does not depend on them.
+    if survey.devices or not (survey.node.facts.vendor and survey.look.devices):
+        if any(map(enabled, _WITH_TOOL)):
+            work.append(survey.ask_tool())
+        if enabled("gpu-xid") and survey.node.facts.vendor:
+            work.append(survey.read_log())
+    if survey.node.facts.rdma:
+        work.append(survey.read_fabric())
+    await on_all(work)
+
+
+async def judge(survey: Survey) -> list[Finding]:
+    """The warnings and failures."""
+    checks, node = survey.cluster.checks, survey.node
+    seen = {name: rule(survey) for name, rule in RULES.items() if checks.enabled(name)}
+    if added := [check for check in checks.add if check.quick and checks.enabled(check.name)]:
+        from muster.health.site import run_command
+
+        results = await on_all(run_command(check, node, checks.timeout) for check in added)
+        seen.update(zip((check.name for check in added), results, strict=True))
+    findings = (Finding(node.name, name, *one) for name, ones in seen.items() for one in ones)
+    return [finding for finding in findings if finding.status in ("warn", "fail")]
+
+
+def rules_out(finding: Finding) -> str | None:
+    """The cause, if a node with this finding must not be used."""
+    if finding.status != "fail" or finding.check in ADVISORY:
+        return None
+    return DECISIVE[finding.check][1] if finding.check in DECISIVE else "environment"

@@ -1,0 +1,53 @@
+"""A site's own checks: shell text in the cluster file, and entry points."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import get_args
+
+from muster.core.checks import ENTRY_POINTS, Finding, SiteCheck, Verdict
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.fleet.node import Node
+from muster.health.verdicts import Seen, fail, last_words, ok, skip
+
+Plugin = Callable[[Node], Awaitable[Iterable[Finding]]]
+_SKIPPED = 77  # as in Automake and Meson
+
+
+async def run_command(check: SiteCheck, node: Node, timeout: float) -> list[Seen]:
+    timeout = check.timeout or timeout
+    shell = ("bash", "--norc", "-eo", "pipefail", "-c") if node.facts.bash else ("sh", "-ec")
+    ran = await node.run([*shell, check.run], timeout, {"MUSTER_HOST": node.name})
+    fix = check.fix or f"Run it on the host to see why: {check.run.strip()}"
+    if ran.status is None:
+        return [Seen(check.severity, f"it timed out after {format_duration(timeout)}", fix)]
+    if ran.status == 0:
+        return [ok(last_words(ran) if ran.out.strip() else "it passes")]
+    if ran.status in (_SKIPPED, 126, 127):
+        return [skip(last_words(ran))]
+    return [Seen(check.severity, last_words(ran), fix)]
+
+
+def plugins() -> dict[str, Callable[[], Plugin]]:
+    """What loads each of them."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.load for point in entry_points(group=ENTRY_POINTS)}
+
+
+async def run_plugin(load: Callable[[], Plugin], node: Node, timeout: float) -> list[Seen]:
+    fix = "Mend the check's package, or list the check under `checks.disable`."
+    try:
+        findings = await asyncio.wait_for(load()(node), timeout)
+        seen = [Seen(finding.status, str(finding.message), finding.fix) for finding in findings]
+    except asyncio.TimeoutError:
+        return [fail(f"it timed out after {format_duration(timeout)}", fix)]
+    except HostError:
+        raise
+    except Exception as error:  # another's code, whose bug must not cost the other findings
+        return [fail(f"the check itself broke: {type(error).__name__}: {error}", fix)]
+    if wrong := [one.status for one in seen if one.status not in get_args(Verdict)]:
+        return [fail(f'the check gave the status "{wrong[0]}", which is not known', fix)]
+    return seen

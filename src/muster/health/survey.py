@@ -1,0 +1,191 @@
+"""Gathering what the checks judge about one node."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from muster.agent.facts import VISIBLE_DEVICES, listed_devices
+from muster.core.cluster import Cluster
+from muster.core.codec import from_plain
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.core.prepare import Prepare
+from muster.fleet.node import Address, Node, Ran
+from muster.health.accelerators import VendorTool
+from muster.health.vendors.devices import Gpu, Inventory, Links, Unreadable
+from muster.network.fabric import Fabric, read_fabric
+from muster.network.settings import declared_variables
+
+T = TypeVar("T")
+
+SHM = "/dev/shm"
+_SCRIPT = re.compile(r"[\w./~+-]+\.(?:sh|bash|env)\b")
+_KERNEL_LINES = "NVRM|fallen off the bus|amdgpu|habanalabs"
+
+
+@dataclass(frozen=True)
+class Disk:
+    size: int = 0
+    free: int = 0
+    inodes: int = 0  # none on a file system that makes them as needed
+    free_inodes: int = 0
+    writable: bool = True
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Workdir:
+    usable: bool = True
+    scripts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Look:
+    """What `agent.host.look` found. None did not answer in time."""
+
+    disks: dict[str, Disk | None] = field(default_factory=dict)
+    workdir: Workdir | None = None
+    locks: dict[str, float] | None = None
+    tools: dict[str, str] = field(default_factory=dict)
+    devices: tuple[str, ...] = ()
+    memlock: tuple[int, ...] = (-1, -1)  # soft and hard; negative for no limit
+    cpus: int = 0
+    all_cpus: int = 0
+
+
+@dataclass(frozen=True)
+class System:
+    """What `agent.system.settings` found."""
+
+    memory: int = 0
+    available: int = 0
+    memory_limit: int | None = None
+    hugepages: int | None = None
+    governors: tuple[str, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    confined: bool = False
+
+
+@dataclass(frozen=True)
+class KernelLog:
+    ran: Ran
+    uptime: float = 0.0
+
+
+@dataclass
+class Survey:
+    """It is filled in stages, so that each caller pays only for what it needs."""
+
+    node: Node
+    cluster: Cluster
+    run: Run
+    prepare: Prepare = field(default_factory=Prepare)
+    look: Look = field(default_factory=Look)
+    fabric: Fabric = field(default_factory=Fabric)
+    system: System = field(default_factory=System)
+    inventory: Inventory | None = None
+    trouble: Unreadable | None = None  # why there is no inventory, though there is a tool
+    log: KernelLog | None = None
+    claims: dict[str, str] = field(default_factory=dict)  # by device: who has it
+    links: dict[str, Links] | Unreadable | None = None
+    lspci: Ran | None = None
+    fabric_manager: bool | None = None  # whether its process is seen
+    stack: dict[str, Any] = field(default_factory=dict)  # of the job's own environment
+
+    @property
+    def timeout(self) -> float:
+        return self.cluster.checks.timeout
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        return declared_variables(self.run.environment, self.node.host)
+
+    @property
+    def workdir(self) -> str | None:
+        """The run's folder, if it must be on the host before the run starts."""
+        run, box = self.run, self.run.container
+        made_later = "\0" in run.workdir or run.sync or (box and (box.name or box.workdir))
+        return None if made_later else run.workdir
+
+    @property
+    def vendor(self) -> str:
+        return self.inventory.vendor if self.inventory else self.node.facts.vendor
+
+    @property
+    def devices(self) -> list[str]:
+        return job_devices(self.node, self.run, self.look.devices, self.inventory)
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        """Those that the job would use."""
+        return self.inventory.named(self.devices) if self.inventory else []
+
+    async def look_around(self) -> None:
+        run, workdir = self.run, self.workdir
+        folders = [self.cluster.storage or "~", "~", "/tmp", SHM]
+        shell = " ".join([run.command, *(f"{e.pre_setup} {e.setup}" for e in run.environment)])
+        call = self.node.call(
+            "host.look",
+            folders=list(dict.fromkeys(folders)),
+            workdir=workdir or "~",
+            scripts=list(dict.fromkeys(_SCRIPT.findall(shell)))[:20] if workdir else [],
+            extensions=self.variables.get("TORCH_EXTENSIONS_DIR") or "",
+            timeout=self.timeout,
+        )
+        self.look = from_plain(Look, await self.in_time(call, "a look at its folders"))
+
+    async def ask_tool(self) -> None:
+        if tool := VendorTool.on(self.node, self.look.tools, self.timeout):
+            try:
+                self.inventory, self.trouble = await tool.inventory(), None
+            except Unreadable as trouble:
+                self.inventory, self.trouble = None, trouble
+
+    async def read_log(self) -> None:
+        found = await self.node.call(
+            "system.kernel_log", pattern=_KERNEL_LINES, timeout=self.timeout
+        )
+        self.log = from_plain(KernelLog, found)
+
+    async def read_fabric(self, counters: bool = False) -> None:
+        self.fabric = await self.in_time(read_fabric(self.node, counters), "a look at /sys")
+
+    async def read_system(self) -> None:
+        call = self.node.call("system.settings")
+        self.system = from_plain(System, await self.in_time(call, "a look at its settings"))
+
+    async def read_links(self) -> None:
+        tool = VendorTool.on(self.node, self.look.tools, self.timeout)
+        if tool and self.inventory:
+            try:
+                self.links = await tool.links(self.inventory)
+            except Unreadable as trouble:
+                self.links = trouble
+
+    async def in_time(self, call: Awaitable[T], what: str) -> T:
+        """For a call that a broken driver or a dead mount could hold up. Raises HostError."""
+        try:
+            return await asyncio.wait_for(call, self.timeout + 10)
+        except asyncio.TimeoutError:
+            problem = f"did not finish {what} in {format_duration(self.timeout + 10)}"
+            advice = "A driver or a mount hangs there. The host probably needs a reboot."
+            raise HostError(self.node.name, problem, advice, "environment") from None
+
+
+def job_devices(
+    node: Node, run: Run, visible: tuple[str, ...], inventory: Inventory | None = None
+) -> list[str]:
+    """The accelerators that a job would see, as a VISIBLE_DEVICES variable names them."""
+    declared = declared_variables(run.environment, node.host)
+    vendor = inventory.vendor if inventory else node.facts.vendor
+    for variable in VISIBLE_DEVICES.get(vendor, ()):
+        if (value := declared.get(variable)) is not None:
+            return listed_devices(value)
+    if inventory and not node.facts.vendor:
+        return [gpu.module or gpu.index for gpu in inventory.gpus]
+    return list(visible)

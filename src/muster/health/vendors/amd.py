@@ -1,0 +1,155 @@
+"""amd-smi, and rocm-smi where that is all there is."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from typing import Any
+
+from muster.core.kernel_log import bus_id
+from muster.health.vendors.devices import Gpu, Holder, Inventory, Links, Tools, Unreadable, number
+
+_ROCM_SMI = (
+    *("--showproductname", "--showbus", "--showuniqueid", "--showvbios", "--showdriverversion"),
+    *("--showuse", "--showpower", "--showmeminfo", "vram", "--showpids", "--json"),
+)
+_MIB = {"B": 2.0**-20, "KB": 2.0**-10, "MB": 1.0, "GB": 2.0**10}
+
+
+async def inventory(run: Tools) -> Inventory:
+    static, metric, process = await asyncio.gather(
+        *(run("amd-smi", part, "--json") for part in ("static", "metric", "process"))
+    )
+    if hung := next((ran for ran in (static, metric, process) if ran.status is None), None):
+        raise Unreadable("amd-smi", hung)
+    if found := read_amd_smi(static.out, metric.out, process.out):
+        return found
+    ran = await run("rocm-smi", *_ROCM_SMI)
+    if found := read_rocm_smi(ran.out):
+        return found
+    raise Unreadable("amd-smi", metric) if ran.status == 127 else Unreadable("rocm-smi", ran)
+
+
+async def sample(run: Tools) -> list[Gpu]:
+    ran = await run("amd-smi", "metric", "--usage", "--power", "--mem-usage", "--json")
+    if ran.status is None:
+        return []
+    found = read_amd_smi("", ran.out, "") or read_rocm_smi((await run("rocm-smi", *_ROCM_SMI)).out)
+    return found.gpus if found else []
+
+
+async def links(run: Tools, found: Inventory) -> dict[str, Links]:
+    ran = await run("amd-smi", "topology", "-a", "-t", "--json")
+    if not (result := read_topology(ran.out)):
+        raise Unreadable("amd-smi topology", ran)
+    return result
+
+
+def read_amd_smi(static: str, metric: str, process: str) -> Inventory | None:
+    about, running = _by_gpu(static), _by_gpu(process)
+    gpus = []
+    for index, now in _by_gpu(metric).items():
+        fixed, throttle = about.get(index), _at(now, "power", "throttle_status")
+        gpu = Gpu(
+            index=index,
+            name=str(_at(fixed, "asic", "market_name") or ""),
+            bus=bus_id(str(_at(fixed, "bus", "bdf"))),
+            firmware=str(_at(fixed, "vbios", "version") or _at(fixed, "ifwi", "version") or ""),
+            memory_mib=_mib(_at(now, "mem_usage", "total_vram")),
+            used_mib=_mib(_at(now, "mem_usage", "used_vram")),
+            use_percent=_value(_at(now, "usage", "gfx_activity")),
+            power_w=_value(_at(now, "power", "socket_power")),
+            ecc_errors=_value(_at(now, "ecc", "total_uncorrectable_count")),
+            throttled={"THROTTLED": ["its firmware"], "UNTHROTTLED": []}.get(str(throttle)),
+            width=_value(_at(now, "pcie", "width")),
+            max_width=_value(_at(fixed, "bus", "max_pcie_width")),
+        )
+        for entry in _list(_at(running.get(index), "process_list")):
+            info = _at(entry, "process_info")
+            # A process shows under every GPU that it has opened, with or without memory there.
+            if memory := _mib(_at(info, "memory_usage", "vram_mem")):
+                pid = int(number(_at(info, "pid")) or 0)
+                gpu.holders.append(Holder(pid, str(_at(info, "name")), memory))
+        gpus.append(gpu)
+    driver = str(_at(next(iter(about.values()), None), "driver", "version") or "")
+    readable = any(gpu.used_mib is not None for gpu in gpus)
+    return Inventory("amd", "amd-smi", gpus, driver) if readable else None
+
+
+def read_rocm_smi(text: str) -> Inventory | None:
+    document = _json(text)
+    if not isinstance(document, dict):
+        return None
+    gpus = []
+    for key, card in document.items():
+        if re.fullmatch(r"card\d+", key) and isinstance(card, dict):
+            values = {name.lower(): value for name, value in card.items()}
+            power = (v for name, v in values.items() if re.match("(average|current).*power", name))
+            gpus.append(
+                Gpu(
+                    index=key.removeprefix("card"),
+                    name=str(values.get("card series", "")),
+                    bus=bus_id(str(values.get("pci bus"))),
+                    uuid=str(values.get("unique id", "")).replace("0x", "GPU-"),
+                    firmware=str(values.get("vbios version", "")),
+                    memory_mib=_mib(values.get("vram total memory (b)"), "B"),
+                    used_mib=_mib(values.get("vram total used memory (b)"), "B"),
+                    use_percent=number(values.get("gpu use (%)")),
+                    power_w=number(next(power, None)),
+                )
+            )
+    system = document.get("system")
+    found = Inventory("amd", "rocm-smi", gpus, str(_at(system, "Driver version") or ""))
+    for key, value in system.items() if isinstance(system, dict) else ():
+        # The name, the number of GPUs, the bytes of memory, and two more figures.
+        parts = str(value).rsplit(",", 4)
+        if re.fullmatch(r"PID\d+", key) and len(parts) == 5 and (memory := _mib(parts[2], "B")):
+            found.holders.append(Holder(int(key[3:]), parts[0], memory))
+    return found if gpus else None
+
+
+def read_topology(text: str) -> dict[str, Links]:
+    """Only XGMI counts: GPUs that meet over PCIe are often not allowed to reach each other."""
+    result = {}
+    for index, gpu in _by_gpu(text).items():
+        if isinstance(peers := gpu.get("links"), list):
+            states = [_at(p, "link_status") for p in peers if _at(p, "link_type") == "XGMI"]
+            result[index] = Links(states.count("ENABLED"), len(states) - states.count("ENABLED"))
+    return result
+
+
+def _json(text: str) -> Any:
+    """Both tools may print warnings before and after the document."""
+    for start in re.finditer(r"^\s*(?=[\[{])", text, re.M):
+        try:
+            return json.JSONDecoder().raw_decode(text, start.end())[0]
+        except (ValueError, RecursionError):
+            if re.match(r'[\[{]\s*["{]', text[start.end() :]):
+                break  # the document itself is cut short, and a part of it would mislead
+    return None
+
+
+def _by_gpu(text: str) -> dict[str, dict[str, Any]]:
+    document = _json(text)
+    entries = _list(_at(document, "gpu_data") or document)
+    return {str(entry["gpu"]): entry for entry in entries if _at(entry, "gpu") is not None}
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _at(tree: Any, *keys: str) -> Any:
+    for key in keys:
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    return None if tree == "N/A" else tree
+
+
+def _value(reading: Any) -> float | None:
+    return number(reading.get("value") if isinstance(reading, dict) else reading)
+
+
+def _mib(reading: Any, unit: str = "MB") -> float | None:
+    value = _value(reading)
+    return None if value is None else value * _MIB.get(str(_at(reading, "unit") or unit), 1.0)

@@ -1,0 +1,119 @@
+"""Accelerators as any vendor's tool describes them. None means that the tool does not say."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.fleet.node import Ran
+
+# Above what an idle device shows: an idle Gaudi has 768 MiB in use.
+_IDLE_MIB = 1536
+_NUMBER = re.compile(r"\s*x?(\d+(?:\.\d+)?)")
+
+# Runs a vendor's tool, given by its name, with a timeout.
+Tools = Callable[..., Awaitable[Ran]]
+
+
+class Unreadable(Exception):
+    """The tool failed, hung, or printed something that is not understood."""
+
+    def __init__(self, tool: str, ran: Ran) -> None:
+        self.tool = tool
+        self.ran = ran
+
+
+@dataclass
+class Holder:
+    pid: int
+    name: str
+    memory_mib: float | None = None
+    user: str | None = None
+
+
+@dataclass
+class Gpu:
+    index: str
+    name: str = ""
+    bus: str = ""
+    uuid: str = ""
+    module: str = ""  # a Gaudi's module id
+    firmware: str = ""
+    memory_mib: float | None = None
+    used_mib: float | None = None
+    display_mib: float = 0.0  # of `used_mib`, what a desktop has
+    use_percent: float | None = None
+    power_w: float | None = None
+    holders: list[Holder] = field(default_factory=list)
+    ecc_errors: float | None = None  # uncorrected, since the driver was loaded
+    repair_pending: bool | None = None  # a row or page waits for a reset to be replaced
+    repair_failed: bool | None = None
+    needs: str = ""  # a reset or a reboot that the driver asks for
+    throttled: list[str] | None = None
+    width: float | None = None
+    max_width: float | None = None
+    fabric: str = ""  # "ready", or what keeps it from the NVSwitch fabric
+    unreadable: list[str] = field(default_factory=list)  # fields that came back as errors
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.holders) or (self.used_mib or 0) - self.display_mib > _IDLE_MIB
+
+
+@dataclass
+class Inventory:
+    vendor: str
+    tool: str
+    gpus: list[Gpu]
+    driver: str = ""
+    cuda: str = ""  # the newest that the driver supports
+    holders: list[Holder] = field(default_factory=list)  # where the tool does not say of which GPU
+
+    def named(self, devices: Sequence[str]) -> list[Gpu]:
+        """The GPUs that the entries of a VISIBLE_DEVICES value stand for."""
+        return [
+            gpu
+            for gpu in self.gpus
+            if (gpu.module or gpu.index) in devices
+            or any(name.startswith("GPU-") and gpu.uuid.startswith(name) for name in devices)
+        ]
+
+
+@dataclass
+class Links:
+    """One GPU's links to the other GPUs of its host."""
+
+    up: int = 0
+    down: int = 0
+    rates: set[str] = field(default_factory=set)
+
+
+def number(value: Any) -> float | None:
+    """The number that starts a reading such as `81920 MiB`; None for N/A, ERR! and sentences."""
+    found = _NUMBER.match(str(value))
+    return float(found[1]) if found else None
+
+
+def read_query(text: str) -> list[Gpu]:
+    """The CSV, with its header, of `nvidia-smi --query-gpu` or `hl-smi -Q`."""
+    lines = text.splitlines()
+    start = next((at for at, line in enumerate(lines) if "memory.used" in line), len(lines))
+    table: list[list[str]] = [*csv.reader(lines[start:], skipinitialspace=True), []]
+    header, *rows = table
+    names = [name.partition(" [")[0].strip() for name in header]
+    gpus: list[Gpu] = []
+    for row in (dict(zip(names, r, strict=True)) for r in rows if r and len(r) == len(names)):
+        gpus.append(
+            Gpu(
+                index=row.get("index", str(len(gpus))).strip(),
+                uuid=row.get("uuid", "").strip(),
+                module=found[0] if (found := re.match(r"\d+", row.get("module_id", ""))) else "",
+                used_mib=number(row["memory.used"]),
+                use_percent=number(row.get("utilization.gpu", row.get("utilization.aip"))),
+                power_w=number(row.get("power.draw")),
+            )
+        )
+    return gpus

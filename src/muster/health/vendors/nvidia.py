@@ -1,0 +1,147 @@
+"""nvidia-smi. Its XML is used because a query for one field that a driver lacks fails whole."""
+
+from __future__ import annotations
+
+import re
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from muster.core.kernel_log import bus_id
+from muster.health.vendors.devices import (
+    Gpu,
+    Holder,
+    Inventory,
+    Links,
+    Tools,
+    Unreadable,
+    number,
+    read_query,
+)
+
+_ERROR = re.compile(r"Unknown Error|ERR!|GPU is lost|GPU requires reset", re.I)
+# A power cap is left out: every GPU that works hard reaches it.
+_THROTTLES = {
+    "hw_slowdown": "a hardware slowdown",
+    "hw_thermal_slowdown": "heat",
+    "sw_thermal_slowdown": "heat",
+    "hw_power_brake_slowdown": "the power brake",
+}
+_DAEMONS = ("nvidia-cuda-mps-server", "nv-hostengine")
+
+
+async def inventory(run: Tools) -> Inventory:
+    ran = await run("nvidia-smi", "-q", "-x")
+    if ran.status != 0 or not (found := read_xml(ran.out)):
+        raise Unreadable("nvidia-smi", ran)
+    return found
+
+
+async def sample(run: Tools) -> list[Gpu]:
+    fields = "index,uuid,utilization.gpu,memory.used,power.draw"
+    return read_query((await run("nvidia-smi", f"--query-gpu={fields}", "--format=csv")).out)
+
+
+async def links(run: Tools, found: Inventory) -> dict[str, Links]:
+    ran = await run("nvidia-smi", "nvlink", "-s")
+    result = read_links(ran.out)
+    if not result and (ran.status != 0 or ran.out.strip()):
+        raise Unreadable("nvidia-smi nvlink", ran)
+    return result
+
+
+def read_xml(text: str) -> Inventory | None:
+    try:
+        # From the root on, so that neither a banner nor a document type comes into it.
+        root = ElementTree.fromstring(text[text.index("<nvidia_smi_log") :])
+    except (ValueError, ElementTree.ParseError):
+        return None
+    gpus = [_gpu(str(index), element) for index, element in enumerate(root.findall("gpu"))]
+    driver = _text(root, "driver_version", "kmd_version")
+    cuda = _text(root, "cuda_version", "cuda_umd_version")
+    return Inventory("nvidia", "nvidia-smi", gpus, driver, cuda) if gpus else None
+
+
+def read_links(text: str) -> dict[str, Links]:
+    result: dict[str, Links] = {}
+    for index, body in re.findall(r"^GPU (\d+):(.*?)(?=^GPU \d|\Z)", text, re.M | re.S):
+        states = re.findall(r"Link \d+: *(.*\S)", body)
+        rates = [state for state in states if number(state)]
+        down = len(states) - len(rates) or int("inactive" in body)
+        result[index] = Links(len(rates), down, set(rates))
+    return result
+
+
+def _gpu(index: str, element: Element) -> Gpu:
+    widths = "pci/pci_gpu_link_info/link_widths/"
+    power = ("power_draw", "average_power_draw", "instant_power_draw")
+    gpu = Gpu(
+        index=index,
+        name=_text(element, "product_name"),
+        bus=bus_id(element.get("id", "")),
+        uuid=_text(element, "uuid"),
+        firmware=_text(element, "vbios_version"),
+        memory_mib=number(_text(element, "fb_memory_usage/total")),
+        used_mib=number(_text(element, "fb_memory_usage/used")),
+        use_percent=number(_text(element, "utilization/gpu_util")),
+        power_w=number(
+            _text(element, *(f"{at}power_readings/{n}" for at in ("gpu_", "") for n in power))
+        ),
+        repair_pending=_any_yes(
+            element,
+            "remapped_row_pending",
+            "pending_retirement",
+            "pending_blacklist",
+            "channel_repair_pending",
+            "tpc_repair_pending",
+        ),
+        repair_failed=_any_yes(
+            element, "remapped_row_failure", "sram_threshold_exceeded", "unrepairable_memory"
+        ),
+        width=number(_text(element, widths + "current_link_width")),
+        max_width=number(_text(element, widths + "max_link_width")),
+        unreadable=[e.tag for e in element.iter() if _ERROR.search(e.text or "")],
+    )
+    counts = [e.text for e in element.findall("ecc_errors/volatile/*") if "uncorrectable" in e.tag]
+    counts.append(_text(element, "ecc_errors/volatile/double_bit/total"))
+    if known := [count for count in map(number, counts) if count is not None]:
+        gpu.ecc_errors = sum(known)
+    action = _text(element, "gpu_recovery_action")
+    if _any_yes(element, "reset_required", "drain_and_reset_recommended"):
+        gpu.needs = "a reset"
+    elif re.search("Reset|Reboot|Drain", action) and "requires" not in action:
+        gpu.needs = f'the recovery action "{action}"'
+    reasons = {
+        e.tag.partition("_reason_")[2]: (e.text or "").strip()
+        for e in element.iter()
+        if re.match(r"clocks_(event|throttle)_reason_", e.tag)
+    }
+    if any(reasons.get(name) in ("Active", "Not Active") for name in _THROTTLES):
+        active = (why for name, why in _THROTTLES.items() if reasons.get(name) == "Active")
+        gpu.throttled = list(dict.fromkeys(active))
+    state, status = _text(element, "fabric/state"), _text(element, "fabric/status")
+    if state and state != "Not Supported":
+        ready = state == "Completed" and status.lower() in ("success", "nvml_success")
+        gpu.fabric = "ready" if ready else f"{state}, {status}" if status else state
+    _add_processes(gpu, element)
+    return gpu
+
+
+def _add_processes(gpu: Gpu, element: Element) -> None:
+    for process in element.findall("processes/process_info"):
+        name, memory = _text(process, "process_name"), number(_text(process, "used_memory"))
+        # A desktop's programs show as G, and browsers as C+G.
+        if "G" in _text(process, "type") or name.endswith(_DAEMONS):
+            gpu.display_mib += min(memory or 0, 1024)
+        else:
+            gpu.holders.append(Holder(int(number(_text(process, "pid")) or 0), name, memory))
+
+
+def _text(element: Element, *paths: str) -> str:
+    """The first of `paths` that says something."""
+    texts = ((element.findtext(path) or "").strip() for path in paths)
+    return next((text for text in texts if text and not re.match("N/A|Deprecated", text)), "")
+
+
+def _any_yes(element: Element, *tags: str) -> bool | None:
+    answers = {_text(element, f".//{tag}") for tag in tags}
+    return True if "Yes" in answers else False if "No" in answers else None

@@ -1,0 +1,76 @@
+"""What a check says about one host, and what the checks share for saying it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from muster.core.checks import Verdict
+from muster.core.hostlist import fold
+from muster.core.text import screen_lines
+from muster.fleet.node import Ran
+
+T = TypeVar("T")
+
+
+class Seen(NamedTuple):
+    status: Verdict
+    message: str
+    fix: str = ""
+
+
+def ok(message: str) -> Seen:
+    return Seen("ok", message)
+
+
+def warn(message: str, fix: str) -> Seen:
+    return Seen("warn", message, fix)
+
+
+def fail(message: str, fix: str) -> Seen:
+    return Seen("fail", message, fix)
+
+
+def skip(reason: str, fix: str = "") -> Seen:
+    return Seen("skip", reason, fix)
+
+
+def or_ok(problems: Iterable[Seen], message: str) -> list[Seen]:
+    return list(problems) or [ok(message)]
+
+
+def last_words(ran: Ran) -> str:
+    """What a command said last, for a message."""
+    lines = screen_lines((ran.errors.strip() or ran.out.strip()).encode(errors="replace"), 200)
+    said = " / ".join(line.strip() for line in lines[-2:] if line.strip())
+    return said.rstrip(".") or f"exit status {ran.status}"
+
+
+def size(number: float) -> str:
+    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20)):
+        if number >= 1 << shift:
+            return f"{round(number / (1 << shift), 1):g} {unit}"
+    return f"{number / 1024:.0f} KiB"
+
+
+def usual(values: Iterable[T]) -> T | None:
+    """The value that more hosts have than any other."""
+    top = Counter(values).most_common(2)
+    return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
+
+
+def folded(values: Mapping[str, object]) -> str:
+    """`n[1-63]: 550.54, n64: 535.104`."""
+    groups: dict[object, list[str]] = {}
+    for host, value in values.items():
+        groups.setdefault(value, []).append(host)
+    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
+    more = f", and {len(ordered) - 8} more values" if len(ordered) > 8 else ""
+    return ", ".join(f"{fold(hosts)}: {value}" for value, hosts in ordered[:8]) + more
+
+
+def odd_hosts(values: Mapping[str, object]) -> list[str]:
+    """Those that differ from most. With no majority nobody can say who is wrong, so it is all."""
+    common = usual(values.values())
+    return [host for host, value in values.items() if value != common]

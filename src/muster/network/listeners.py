@@ -1,0 +1,37 @@
+"""A listener on each node for a moment, to learn who can connect to whom."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from muster.fleet.fleet import fan_out, on_all
+from muster.fleet.node import Node
+
+_PROBE_TIMEOUT = 5.0
+# For each address that was tried: its `source` and `peer` addresses, or its `error`.
+Probe = dict[str, dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Listener:
+    token: str
+    port: int  # any free one, as NCCL's and Gloo's are
+
+    async def reached_from(self, node: Node, targets: Sequence[str]) -> Probe:
+        arguments = {"port": self.port, "token": self.token, "timeout": _PROBE_TIMEOUT}
+        probe: Probe = await node.call("net.reach", None, targets=list(targets), **arguments)
+        return probe
+
+
+@contextlib.asynccontextmanager
+async def listening(nodes: Sequence[Node], copies: int = 1) -> AsyncIterator[list[Listener]]:
+    """Each says `copies` of its token to whoever connects."""
+    tokens = {node: os.urandom(12).hex() for node in nodes}
+    try:
+        ports = await on_all(n.call("net.listen", token=tokens[n], copies=copies) for n in nodes)
+        yield [Listener(tokens[node], port) for node, port in zip(nodes, ports, strict=True)]
+    finally:
+        await fan_out(node.call("net.stop_listening", token=tokens[node]) for node in nodes)
