@@ -90,6 +90,7 @@ class Manifest:
     resubmit: int = 0
     on_finish: str | None = None  # shell text
     wait: bool = False  # for enough free hosts
+    login_steps_done: bool = False  # by whoever submitted the batch job
 
 
 def param_text(value: Any) -> str:

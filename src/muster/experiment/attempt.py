@@ -8,6 +8,7 @@ import dataclasses
 import json
 import platform
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -15,11 +16,13 @@ from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
 from muster.core.record import Attempt, Failure, RunRecord, Status
+from muster.core.steps import Step, around_nodes
 from muster.core.version import VERSION
 from muster.experiment.context import Context
 from muster.experiment.inquiry import Inquiry
 from muster.experiment.placement import place
 from muster.experiment.pool import Pool, Shortage
+from muster.experiment.steps import Stage, StepFailed, Steps, awkward_path
 from muster.experiment.storage import Layout
 from muster.experiment.watchdog import Watchdog
 from muster.fleet.fleet import on_all
@@ -48,6 +51,12 @@ class AttemptRunner:
         self._before = record.hosts
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         self._attempt = Attempt(len(record.attempts), started=now)
+        self._folder = context.store.folder(record.id) / attempt_name(self._attempt.number)
+        self._steps = Steps(context, record, self._folder)
+        before = self._run.before
+        if context.manifest.login_steps_done:
+            before = tuple(step for step in before if step.on != "login")
+        self._early, self._ahead, self._behind, self._late = around_nodes(before, self._run.after)
 
     async def run(self) -> None:
         """Leaves the result in the record. Being cancelled gives the status `cancelled`."""
@@ -63,6 +72,8 @@ class AttemptRunner:
             attempt.status, attempt.failure = "failed", _shortage_failure(shortage)
         except HostError as error:
             attempt.status, attempt.failure = "failed", host_failure(error)
+        except StepFailed as step:
+            attempt.status, attempt.failure = "failed", step.failure
         except asyncio.CancelledError:
             attempt.status = "cancelled"
         finally:
@@ -73,14 +84,13 @@ class AttemptRunner:
     async def _try(self) -> tuple[Status, Failure | None]:
         context, record = self._context, self._record
         self._attempt.hosts = [node.host for node in self.nodes]
+        await self._steps.run(self._early, None)  # which may make what is sent to the nodes
         network = await self._pool.network.plan(self.nodes, self._run)
         layout, placement = await place(context, record, self.nodes, network)
         try:
             job = build_job(self._run, placement, context.manifest.active)
         except ValueError as error:
-            raise HostError(
-                self.nodes[0].name, "has an awkward path", str(error), "environment"
-            ) from None
+            raise awkward_path(self.nodes[0], error) from None
         self._attempt.master = f"{placement.address}:{placement.port}"
         record.status, record.failure = "running", None
         record.run_dir, record.sharing = placement.sites[0].run_dir, layout.sharing
@@ -89,10 +99,34 @@ class AttemptRunner:
         await asyncio.gather(asyncio.to_thread(context.store.save, record), inquiry.begin())
         context.observer.started(record)
 
+        stage = Stage(self._run, self.nodes, placement, layout.logs_in_place)
+        await self._steps.run(self._ahead, stage)
         outcome = await self._supervise(job, layout, placement, inquiry)
         self._attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
         if outcome.cancelled:
             return "cancelled", None
+        status, failure = await self._judge(outcome, inquiry)
+        if self._behind:  # which may make what is to be collected
+            try:
+                await self._follow_up(self._behind, stage, status)
+            except StepFailed:
+                await self._collect(layout, placement)
+                raise
+            await self._collect(layout, placement)
+        await self._follow_up(self._late, None, status)
+        return status, failure
+
+    async def _follow_up(self, steps: Sequence[Step], stage: Stage | None, status: Status) -> None:
+        """A step that fails after the job did must not hide why the job failed."""
+        try:
+            await self._steps.run(steps, stage, status)
+        except (StepFailed, HostError) as error:
+            if status == "ok":
+                raise
+            self._context.observer.note(f"Warning: {error}")
+
+    async def _judge(self, outcome: Outcome, inquiry: Inquiry) -> tuple[Status, Failure | None]:
+        context, record = self._context, self._record
         if outcome.timed_out and not inquiry.hang:
             limit = format_duration(self._run.timeout or 0)
             message = f"the run was ended at its timeout of {limit}."
@@ -110,8 +144,7 @@ class AttemptRunner:
     async def _supervise(
         self, job: Job, layout: Layout, placement: Placement, inquiry: Inquiry
     ) -> Outcome:
-        context, note = self._context, self._context.observer.note
-        folder = context.store.folder(self._record.id) / attempt_name(self._attempt.number)
+        context, note, folder = self._context, self._context.observer.note, self._folder
         folder.mkdir(exist_ok=True)
         logs = None if layout.logs_in_place else LogFetcher(job, folder)
         watchdog = Watchdog(
@@ -128,7 +161,7 @@ class AttemptRunner:
                 logs.grew(node, sizes)
 
         async def watch() -> None:
-            await inquiry.examine_hang(await watchdog.watch(self.nodes), job, supervisor)
+            inquiry.examine_hang(await watchdog.watch(self.nodes), job, supervisor)
 
         supervisor = Supervisor(
             job, self.nodes, context.secrets, on_output, on_sizes, self._pool.lost
@@ -137,8 +170,6 @@ class AttemptRunner:
             watching, self.running = asyncio.create_task(watch()), True
             try:
                 outcome = await supervisor.run(self._run.timeout)
-                if inquiry.hang and not outcome.cancelled:
-                    await watching
             finally:
                 watching.cancel()
                 self.running = False
@@ -148,7 +179,8 @@ class AttemptRunner:
             note(f"Warning: {error}")
         try:
             patience = _FETCH_AFTER_CANCEL if outcome.cancelled else None
-            await asyncio.wait_for(self._bring_back(logs, layout, placement), patience)
+            collecting = outcome.cancelled or not self._behind
+            await asyncio.wait_for(self._bring_back(logs, layout, placement, collecting), patience)
         except HostError as error:
             outcome.host_errors.append(error)
         except asyncio.TimeoutError:
@@ -156,7 +188,7 @@ class AttemptRunner:
         return outcome
 
     async def _bring_back(
-        self, logs: LogFetcher | None, layout: Layout, placement: Placement
+        self, logs: LogFetcher | None, layout: Layout, placement: Placement, collecting: bool
     ) -> None:
         await self._pool.fence.visited()
         with contextlib.suppress(HostError, ValueError):  # the job may have no Python
@@ -164,14 +196,16 @@ class AttemptRunner:
             self._record.versions["job"] = json.loads(
                 await self.nodes[0].call("files.read", path=path)
             )
-        patterns = wanted_files(self._run)
+        work = [logs.finish()] if logs else []
+        if collecting:
+            work.append(self._collect(layout, placement))
+        await on_all(work)
+
+    async def _collect(self, layout: Layout, placement: Placement) -> None:
         sites = zip(self.nodes, placement.sites, strict=True)
         folders = {node: site.run_dir for node, site in sites if not node.lost}
-        target = self._context.store.folder(self._record.id) / WORK
-        work = [logs.finish()] if logs else []
-        if patterns and not layout.files_in_place:
-            work.append(collect(folders, patterns, target))
-        await on_all(work)
+        if (patterns := wanted_files(self._run)) and not layout.files_in_place:
+            await collect(folders, patterns, self._context.store.folder(self._record.id) / WORK)
 
     def _versions(self) -> dict[str, Any]:
         names = ("system", "kernel", "python", "vendor", "accelerators", "driver")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Context:
     store: Store
     storage: Storage
     observer: Observer
+    step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
     _told: set[str] = field(default_factory=set)
 
     def note_once(self, message: str) -> None:

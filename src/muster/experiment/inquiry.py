@@ -36,11 +36,14 @@ class Inquiry:
     async def begin(self) -> None:
         await _ask({node: node.call("evidence.mark") for node in self._nodes})
 
-    async def examine_hang(self, symptom: str, job: Job, supervisor: Supervisor) -> None:
-        """Take the stacks, and end the job."""
-        self.hang = symptom
-        self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
-        supervisor.end()
+    def examine_hang(self, symptom: str, job: Job, supervisor: Supervisor) -> None:
+        """Have the job ended once its stacks are taken, unless it is ending by itself."""
+
+        async def take_stacks() -> None:
+            self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
+
+        if supervisor.end(first=take_stacks):
+            self.hang = symptom
 
     async def verdict(self, outcome: Outcome, secrets: list[str]) -> Failure | None:
         nodes = self._nodes

@@ -56,7 +56,7 @@ async def place(
 async def _engines(record: RunRecord, nodes: Sequence[Node]) -> Sequence[Engine | None]:
     if not record.run.container:
         return [None] * len(nodes)
-    engines = await on_all(survey(n, record.run, bool(record.image_id)) for n in nodes)
+    engines = await on_all(survey(n, record.run) for n in nodes)
     # An engine's container can stand beside the other engine's, but Slurm's step is one for all.
     for node, engine in zip(nodes, engines, strict=True):
         pair = {engine.runtime, engines[0].runtime}

@@ -23,6 +23,7 @@ class Engine:
     gpus: str = ""  # those that Slurm granted; an engine's containers are outside its cgroups
     devices: tuple[str, ...] = ()  # for RDMA, and AMD's
     variables: dict[str, str] = field(default_factory=dict)  # the node's choice of accelerators
+    container_id: str = ""  # of the container that is already up
     has_workdir: bool = True  # the run's working folder exists on the node
 
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from muster.core.errors import InputError
 from muster.core.steps import Place, Step
-from muster.spec.fields import Line, Many, Section
+from muster.spec.fields import Duration, Line, Many, Section
 from muster.spec.templates import Scope, render_shell
 from muster.spec.values import Text
 
@@ -19,6 +19,8 @@ class StepSection(Section):
     on: Place = "first"
     once: bool = False
     activate: bool = True
+    always: bool = False
+    timeout: Duration | None = None
 
 
 def _long_form(value: Any) -> Any:
@@ -28,16 +30,46 @@ def _long_form(value: Any) -> Any:
 Steps = Many[Annotated[StepSection, BeforeValidator(_long_form)]]
 
 
-def build_steps(sections: Sequence[StepSection], scope: Scope) -> tuple[Step, ...]:
-    steps = []
-    for section in sections:
-        if not section.run.strip():
-            raise InputError("this step is empty. Give it a command.", section.run.where)
-        command = render_shell(section.run, scope)
-        steps.append(Step(command, section.on, section.once, section.activate, section.run.where))
+def build_steps(
+    key: str, sections: Sequence[StepSection], scope: Scope, submitted: bool
+) -> tuple[Step, ...]:
+    """`key` is `before` or `after`. `submitted` says that the run goes into a batch job."""
+    steps: list[Step] = []
+    for number, section in enumerate(sections, start=1):
+        if problem := _problem(key, section, steps, submitted):
+            raise InputError(problem, section.run.where)
+        steps.append(
+            Step(
+                render_shell(section.run, scope),
+                section.on,
+                section.once,
+                section.activate,
+                section.always,
+                section.timeout,
+                name=f"{key}-{number}",
+                origin=section.run.where,
+            )
+        )
     return tuple(steps)
 
 
 def steps_identity(steps: Sequence[Step]) -> list[list[object]]:
     """What a run's id knows of them: not their lines, nor whether they may be skipped."""
     return [[step.command, step.on, step.activate] for step in steps]
+
+
+def _problem(key: str, step: StepSection, earlier: Sequence[Step], submitted: bool) -> str | None:
+    if not step.run.strip():
+        return "this step is empty. Give it a command."
+    if step.always and key == "before":
+        return "`always` is for the steps under `after`. Leave it out."
+    if not submitted or step.on != "login":
+        return None
+    if key == "after":
+        return (
+            "a Slurm job ends with nobody on the login node, so no `after` step can run there. "
+            "Use `on: controller`, which is the job's first node."
+        )
+    if any(other.on != "login" for other in earlier):
+        return "steps with `on: login` run before the job is submitted. Put them first."
+    return None

@@ -31,8 +31,8 @@ async def runtime_of(node: Node, run: Run) -> Runtime:
     return (await _runtime(node, run))[0]
 
 
-async def survey(node: Node, run: Run, image_is_known: bool = False) -> Engine:
-    """Raises HostError for a missing runtime, image, container or mount source."""
+async def survey(node: Node, run: Run) -> Engine:
+    """Raises HostError for a missing runtime, image file, container or mount source."""
     container = run.container or Container()
     runtime, rootless = await _runtime(node, run)
     sources = [mount.source for mount in container.mounts if "\0" not in mount.source]
@@ -48,9 +48,9 @@ async def survey(node: Node, run: Run, image_is_known: bool = False) -> Engine:
         if path in files:
             advice = "Put it there with `muster image copy`, or correct `container.image`."
             raise HostError(node.name, f"has no image file {path}", advice, "environment")
-    if runtime in ENGINES and (container.name or not image_is_known):
-        await _check_subject(node, run, runtime)
     engine = from_plain(Engine, found)
+    if container.name:
+        engine = dataclasses.replace(engine, container_id=await _running(node, run, runtime))
     rootless = rootless or (runtime == "podman" and not engine.user.startswith("0:"))
     if not rootless and found["root_may_raise_limits"]:
         engine = dataclasses.replace(engine, memlock=_NO_LIMIT)
@@ -80,20 +80,18 @@ async def _runtime(node: Node, run: Run) -> tuple[Runtime, bool]:
     return answers[candidates, prelude]
 
 
-async def _check_subject(node: Node, run: Run, runtime: Runtime) -> None:
-    container = run.container or Container()
-    if container.name:
-        question = f"container inspect --format '{{{{.State.Running}}}}' {quote(container.name)}"
-        problem = f"has no running container named {container.name}"
-        advice = "Start it there, for example with `muster compose up`."
-    else:
-        question = f"image inspect --format true {quote(container.image)}"
-        problem = f"has no image {container.image}"
-        advice = "Check the name, or get it with `muster image pull`, `copy` or `build`."
+async def _running(node: Node, run: Run, runtime: Runtime) -> str:
+    """The id of the container that the run joins."""
+    name = (run.container or Container()).name
+    question = f"container inspect --format '{{{{.Id}}}} {{{{.State.Running}}}}' {quote(name)}"
     ran = await run_shell(node, _host_prelude(run), f"{runtime} {question}")
     if ran.out.split()[-1:] != ["true"]:
         detail = f" ({last_words(ran.errors)})" if ran.status else ""
-        raise HostError(node.name, problem + detail, advice, "environment")
+        advice = "Start it there, for example with `muster compose up`."
+        raise HostError(
+            node.name, f"has no running container named {name}{detail}", advice, "environment"
+        )
+    return ran.out.split()[-2]
 
 
 def _host_prelude(run: Run) -> str:

@@ -1,0 +1,195 @@
+"""Running a run's `before` and `after` steps."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.core.cluster import Cluster, Host
+from muster.core.durations import format_duration
+from muster.core.environment import Environment
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+from muster.core.job import log_name
+from muster.core.manifest import Run
+from muster.core.record import Failure, RunRecord
+from muster.core.steps import Step
+from muster.experiment.context import Context
+from muster.fleet.fleet import Fleet, on_all
+from muster.fleet.node import CallError, Node
+from muster.launch import workloads
+from muster.launch.diagnosis import host_failure
+from muster.launch.diagnosis.ranks import excerpt
+from muster.launch.fetch import LogFetcher
+from muster.launch.outcome import Outcome
+from muster.launch.prelude import FAILED
+from muster.launch.sites import Placement, Site
+from muster.launch.steps import mark_path, step_job
+from muster.launch.supervisor import Supervisor
+from muster.results.store import WORK
+
+
+class StepFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run on its nodes."""
+
+    run: Run
+    nodes: Sequence[Node]
+    placement: Placement
+    logs_in_place: bool
+
+
+class Steps:
+    """For one attempt. Each step's logs go to a folder of its own in `folder`."""
+
+    def __init__(self, context: Context, record: RunRecord, folder: Path) -> None:
+        self._context = context
+        self._record = record
+        self._folder = folder
+
+    async def run(self, steps: Sequence[Step], stage: Stage | None, status: str = "") -> None:
+        """In order. `stage` is needed only for those that run on nodes, and `status` is the job's
+        for those after it. Raises StepFailed or HostError."""
+        for step in steps:
+            if status not in ("", "ok") and not step.always:
+                continue
+            if step.on_nodes:
+                assert stage
+                await self._step(step, stage, status)
+            else:
+                # Runs that go side by side must not both do what is to be done once.
+                async with self._context.step_turns:
+                    await self._here(step, status)
+
+    async def _here(self, step: Step, status: str) -> None:
+        context, record = self._context, self._record
+        cluster = context.manifest.clusters[record.run.cluster]
+        layers = record.run.environment
+        if step.on == "controller" and not (cluster.allocation or cluster.hosts[0].local):
+            layers = (Environment(), *layers[1:])  # it may be a laptop, with none of the modules
+        run = dataclasses.replace(
+            record.run, container=None, environment=layers, workdir=self._own_folder()
+        )
+        host = Host(os.uname().nodename, "localhost", local=True)
+        site = Site(
+            host,
+            run_dir=str(context.store.folder(record.id) / WORK),
+            attempt_dir=str(self._folder),
+            workloads=f"{context.store.root}/.muster/{workloads.archive_name()}",
+        )
+        async with Fleet(Cluster((host,)), context.manifest.host_timeout) as fleet:
+            node = await fleet.connect(host)
+            await node.call("files.write", workloads.archive(), path=site.workloads, keep=True)
+            site = dataclasses.replace(site, bash=node.facts.bash, home=node.facts.home)
+            port = str(await node.call("net.free_port"))
+            placement = Placement((site,), "127.0.0.1", port, max(0, len(record.attempts) - 1))
+            await self._step(step, Stage(run, [node], placement, True), status)
+
+    def _own_folder(self) -> str:
+        """A controller that was sent to another machine has only the copy of the user's folder."""
+        run, folder = self._record.run, os.path.dirname(self._context.manifest.source)
+        if run.sync and not Path(folder).is_relative_to(run.sync.root):
+            folder = os.path.normpath(os.path.join(run.sync.root, run.sync.inside))
+        found = filter(os.path.isdir, (folder, os.path.expanduser(run.workdir)))
+        return next(found, str(self._context.store.root))
+
+    async def _step(self, step: Step, stage: Stage, status: str) -> None:
+        context, sites = self._context, stage.placement.sites
+        wanted = list(range(len(sites) if step.on == "each" else 1))
+        marks = {}
+        if step.once:
+            facts = context.manifest.active, stage.placement.image_id or ""
+            marks = {n: mark_path(stage.run, step, sites[n], *facts) for n in wanted}
+            done = await on_all(_exists(stage.nodes[n], marks[n]) for n in wanted)
+            wanted = [n for n, skip in zip(wanted, done, strict=True) if not skip]
+        if not wanted:
+            context.note_once(f"Skipping {step}: it has succeeded before, as {marks[0]} says.")
+            return
+        context.observer.note(f"Running {step} on {fold(sites[n].host.name for n in wanted)}.")
+        outcome = await self._supervise(step, stage, wanted, status)
+        if step.once and not outcome.cancelled:
+            good = [exit.rank for exit in outcome.exits if exit.status == 0 and not exit.asked]
+            await asyncio.gather(*(self._mark(stage.nodes[n], marks[n], step) for n in good))
+        if outcome.cancelled:
+            raise asyncio.CancelledError
+        if failure := self._failure(step, outcome):
+            raise StepFailed(failure)
+
+    async def _supervise(self, step: Step, stage: Stage, wanted: list[int], status: str) -> Outcome:
+        context, folder = self._context, self._folder / step.name
+        try:
+            job = step_job(
+                stage.run, step, stage.placement, context.manifest.active, wanted, status
+            )
+        except ValueError as error:
+            raise awkward_path(stage.nodes[0], error) from None
+        folder.mkdir(parents=True, exist_ok=True)
+        logs = None if stage.logs_in_place else LogFetcher(job, folder)
+        outcome = await Supervisor(
+            job,
+            stage.nodes,
+            context.secrets,
+            lambda rank, lines: context.observer.output(self._record, rank - wanted[0], lines),
+            logs.grew if logs else lambda node, sizes: None,
+            lambda node: None,
+        ).run(step.timeout)
+        outcome.host_errors += outcome.unkillable
+        if logs and not outcome.cancelled:
+            try:
+                await logs.finish()
+            except HostError as error:
+                outcome.host_errors.append(error)
+        return outcome
+
+    async def _mark(self, node: Node, path: str, step: Step) -> None:
+        try:
+            await node.call("files.write", f"{step.origin}\n".encode(), path=path)
+        except HostError as error:
+            self._context.note_once(f"Warning: {step} will run again, since {error}")
+
+    def _failure(self, step: Step, outcome: Outcome) -> Failure | None:
+        if outcome.timed_out:
+            message = f"{step} was ended at its timeout of {format_duration(step.timeout or 0)}."
+            return Failure("environment", message, "Raise the step's `timeout`, or mend it.")
+        if not outcome.failures:
+            return host_failure(outcome.host_errors[0]) if outcome.host_errors else None
+        exit = outcome.failures[0]
+        lines = excerpt(exit.tail, self._context.secrets.values())
+        how = f"was killed by {exit.signal.name}" if exit.signal else f"exited with {exit.status}"
+        advice = "Mend it, and run the same command again."
+        if lines and FAILED in lines[-1]:
+            how = "found no environment, which failed at" + lines[-1].partition(FAILED)[2]
+            if step.activate and how.endswith(("(conda)", "(venv)")):
+                advice = "If this step is to create it, give the step `activate: false`."
+        log = self._folder / step.name / log_name(exit.rank)
+        return Failure(
+            "environment",
+            f"{step} failed on {exit.host}: it {how}.",
+            advice,
+            exit.host,
+            lines=lines,
+            log=str(log.relative_to(self._context.store.root)),
+        )
+
+
+def awkward_path(node: Node, error: ValueError) -> HostError:
+    """For a Job that could not be built."""
+    return HostError(node.name, "has an awkward path", str(error), "environment")
+
+
+async def _exists(node: Node, path: str) -> bool:
+    with contextlib.suppress(CallError):
+        await node.call("files.read", path=path, size=1)
+        return True
+    return False

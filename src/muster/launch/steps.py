@@ -1,0 +1,64 @@
+"""A `before` or `after` step as a Job: one process on each of its nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from posixpath import join
+
+from muster.core.codec import digest
+from muster.core.environment import EnvChange, Environment
+from muster.core.job import Job
+from muster.core.manifest import Run
+from muster.core.steps import Step
+from muster.launch.build import build_job
+from muster.launch.sites import Placement, Site
+
+MARKS = "~/.cache/muster/once"
+
+
+def step_job(
+    run: Run,
+    step: Step,
+    placement: Placement,
+    active: Environment | None,
+    only: Collection[int],
+    status: str = "",
+) -> Job:
+    """`only` holds the numbers of the nodes that run it. `status` is the job's, once it has one.
+    Raises ValueError as `build_job` does."""
+    layers = _layers(run, step)
+    if status:
+        layers += (Environment(env=(EnvChange("MUSTER_STATUS", "set", status),)),)
+    alone = dataclasses.replace(run, command=step.command, launcher="node", environment=layers)
+    sites = tuple(
+        dataclasses.replace(site, attempt_dir=join(site.attempt_dir, step.name))
+        for site in placement.sites
+    )
+    placement = dataclasses.replace(placement, sites=sites)
+    return build_job(alone, placement, active if step.activate else None, only)
+
+
+def mark_path(run: Run, step: Step, site: Site, active: Environment | None, image: str) -> str:
+    """The file that says that a `once` step has succeeded. Hosts may share a home, and the same
+    text does other work in another folder, environment or container."""
+    layers = _layers(run, step)
+    declared = [one.conda or one.venv for one in layers if one.conda or one.venv]
+    inherited = active if step.activate and not run.container else None
+    joined = site.engine and site.engine.container_id
+    facts = {
+        "command": step.command,
+        "host": site.host.name,
+        "folder": site.run_dir if "\0" in run.workdir else run.workdir,
+        "run": site.run_dir if "\0run_dir" in step.command else None,
+        "modules": [name for one in layers for name in one.modules],
+        "python": declared or (inherited and (inherited.conda or inherited.venv)),
+        "container": run.container and [run.container.image, image, joined],
+    }
+    return f"{MARKS}/{digest(facts)[:20]}"
+
+
+def _layers(run: Run, step: Step) -> tuple[Environment, ...]:
+    if step.activate:
+        return run.environment or (Environment(),)
+    return tuple(dataclasses.replace(one, conda="", venv="") for one in run.environment)
