@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from muster.core.codec import digest
+from muster.core.git import git
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Code
 from muster.launch import workloads
@@ -33,11 +33,17 @@ class CodeReader:
         folders = [self._folder]
         # A `workdir` that is here as well holds the code that really runs.
         workdir = Path(run.workdir)
-        if workdir.is_absolute() and workdir != self._folder and os.path.isdir(workdir):
+        if run.sync:
+            named = (Path(run.sync.root, path) for path in run.sync.paths)
+            outside = {
+                p if p.is_dir() else p.parent for p in named if self._folder not in p.parents
+            }
+            folders[:0] = sorted(outside - {self._folder})
+        elif workdir.is_absolute() and workdir != self._folder and os.path.isdir(workdir):
             folders.append(workdir)
         files = [self._contents(folder.resolve()) for folder in folders]
         built_in = workloads.archive_name() if run.uses_workloads else ""
-        status = _git(
+        status = git(
             folders[-1], "status", "--porcelain=v2", "--branch", "-uno", "--no-ahead-behind"
         )
         lines = status.splitlines() if status else []
@@ -82,12 +88,12 @@ class CodeReader:
 
 
 def _code_files(folder: Path) -> Iterator[str]:
-    tracked = _git(folder, "ls-files", "-z", "--recurse-submodules", "--", ":/")
+    tracked = git(folder, "ls-files", "-z", "--recurse-submodules", "--", ":/")
     if tracked is not None:
         yield from filter(None, tracked.split("\0"))
-        if _git(folder, "check-ignore", "-q", ".") is None:
+        if git(folder, "check-ignore", "-q", ".") is None:
             patterns = [f"*{suffix}" for suffix in _SCRIPTS]
-            new = _git(folder, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns)
+            new = git(folder, "ls-files", "-z", "--others", "--exclude-standard", "--", *patterns)
             yield from filter(None, (new or "").split("\0"))
             return
     for parent, folders, names in os.walk(folder):
@@ -98,13 +104,3 @@ def _code_files(folder: Path) -> Iterator[str]:
             name for name in folders if not name.startswith(".") and name != "node_modules"
         ]
         yield from (os.path.join(parent, name) for name in names if name.endswith(_SCRIPTS))
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    """What git prints, or None if it fails or is not there."""
-    argv = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    try:
-        done = subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL, check=False)
-    except OSError:
-        return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -1,0 +1,1 @@
+"""The same container image on every node."""

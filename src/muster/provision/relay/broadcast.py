@@ -1,0 +1,103 @@
+"""Rounds of the relay, until every node has what it needs or has been given up."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+from muster.fleet.fleet import fan_out
+from muster.fleet.node import Node
+from muster.fleet.pipes import Piped
+from muster.provision.here import this_machine
+from muster.provision.relay.cargo import Cargo, Setting
+from muster.provision.relay.identity import new_identity
+from muster.provision.relay.patience import Stalled, within
+from muster.provision.relay.round import Round
+
+_IN_COMPANY = 8.0  # how long others wait for a node. It gets another turn after them
+_ALONE = 120.0
+_SIGN_OF_LIFE = 10.0
+
+
+async def broadcast(
+    nodes: Sequence[Node], cargo: Cargo, setting: Setting, from_node: bool = False
+) -> dict[Node, HostError]:
+    """Returns the nodes that failed. Raises MusterError if the source does."""
+    # Only a connection of the node's own carries bulk data. srun's input goes to every node.
+    if all(isinstance(node.link, Piped) for node in nodes):
+        return await _broadcast(nodes, _Relay(cargo, setting, from_node, None))
+    async with this_machine() as gateway:
+        return await _broadcast(nodes, _Relay(cargo, setting, True, gateway))
+
+
+async def _broadcast(nodes: Sequence[Node], relay: _Relay) -> dict[Node, HostError]:
+    await relay.serve(nodes, _IN_COMPANY if len(nodes) > 1 else _ALONE)
+    if len(nodes) > 1:
+        slow = [node for node, error in relay.errors.items() if isinstance(error, Stalled)]
+        answers = await fan_out(within(n, n.call("facts.gather"), _SIGN_OF_LIFE) for n in slow)
+        awake = [n for n, answer in zip(slow, answers, strict=True) if isinstance(answer, dict)]
+        for node in awake:
+            del relay.errors[node]
+        await relay.serve(awake, _ALONE)
+    return relay.errors
+
+
+class _Relay:
+    def __init__(
+        self, cargo: Cargo, setting: Setting, from_node: bool, gateway: Node | None
+    ) -> None:
+        self._gateway = gateway
+        self.errors: dict[Node, HostError] = {}
+        self._cargo, self._setting, self._from_node = cargo, setting, from_node
+        self._deliveries: Counter[Node] = Counter()
+        self._breaks = 0
+        self._direct = self._told = False
+
+    async def serve(self, nodes: Sequence[Node], patience: float) -> None:
+        while nodes := await self._in_need(nodes, patience):
+            identity = await self._identity() if len(nodes) + self._from_node > 1 else []
+            turn = Round(nodes, self._cargo, identity, self._setting, patience, self._gateway)
+            await turn.run()
+            self._deliveries.update(turn.delivered)
+            self.errors.update(turn.errors)
+            self._learn(turn)
+            nodes = [node for node in nodes if node not in self.errors]
+            if nodes and not turn.delivered:
+                for error in turn.errors.values():
+                    self._setting.note(f"{error.host} {error.problem}; going on without it.")
+
+    async def _in_need(self, nodes: Sequence[Node], patience: float) -> list[Node]:
+        """The neediest come first, so that bytes travel no further than they are wanted."""
+        needs = {}
+        calls = (within(n, self._cargo.need(n, self._deliveries[n]), patience) for n in nodes)
+        for node, need in zip(nodes, await fan_out(calls), strict=True):
+            if isinstance(need, HostError):
+                self.errors[node] = need
+            elif need:
+                needs[node] = need
+        return sorted(needs, key=lambda node: -needs[node])
+
+    async def _identity(self) -> list[str]:
+        identity = [] if self._direct else await asyncio.to_thread(new_identity)
+        if not (identity or self._direct):
+            self._go_direct("this machine has neither `cryptography` nor openssl to make keys with")
+        return identity
+
+    def _learn(self, turn: Round) -> None:
+        if turn.unlinked and not self._told:
+            self._told = True
+            names, reason = fold(n.name for n in turn.unlinked), next(iter(turn.unlinked.values()))
+            self._setting.note(
+                f"Falling back to direct copies for {names}, which is slower ({reason}). "
+                "Allow TCP between the nodes to let them pass the bytes on."
+            )
+        self._breaks += bool(turn.broken and not turn.errors)
+        if self._breaks >= 2 and not self._direct:
+            self._go_direct(turn.broken)
+
+    def _go_direct(self, reason: str) -> None:
+        self._direct = True
+        self._setting.note(f"Falling back to direct copies for all hosts: {reason}.")

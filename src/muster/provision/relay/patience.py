@@ -1,0 +1,62 @@
+"""Keeping one slow host from holding up the others."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from typing import Any, TypeVar
+
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.fleet.node import Node
+
+T = TypeVar("T")
+
+_GRACE = 3.0
+
+
+class Stalled(HostError):
+    def __init__(self, host: str, problem: str) -> None:
+        super().__init__(host, problem, "Check the host, its disk and the network; then try again.")
+
+
+async def within(node: Node, call: Awaitable[T], seconds: float) -> T:
+    try:
+        return await asyncio.wait_for(call, seconds)
+    except asyncio.TimeoutError:
+        raise Stalled(node.name, f"gave no answer for {format_duration(seconds)}") from None
+
+
+async def waves(calls: Iterable[Awaitable[T]]) -> AsyncIterator[list[T | HostError]]:
+    """The results of `calls`, in their order: normally all at once, but stragglers come in a later
+    wave, so that the work for the others can begin."""
+    tasks = [asyncio.ensure_future(_guarded(call)) for call in calls]
+    began = time.monotonic()
+    try:
+        while tasks:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            waiting = [task for task in tasks if not task.done()]
+            while waiting:
+                grace = max(_GRACE, (time.monotonic() - began) / 4)
+                arrived, rest = await asyncio.wait(waiting, timeout=grace)
+                waiting = list(rest) if arrived else []
+            ready = [task.result() for task in tasks if task.done()]
+            tasks = [task for task in tasks if not task.done()]
+            yield ready
+    finally:
+        await cancel(tasks)
+
+
+async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _guarded(call: Awaitable[T]) -> T | HostError:
+    try:
+        return await call
+    except HostError as error:
+        return error

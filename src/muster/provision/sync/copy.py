@@ -1,0 +1,154 @@
+"""One sync: compare, send what differs, and finish."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from muster.core.cluster import Network
+from muster.core.errors import HostError
+from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.node import CallError, Node
+from muster.provision.relay.broadcast import broadcast
+from muster.provision.relay.cargo import Setting
+from muster.provision.relay.patience import waves, within
+from muster.provision.sync.cargo import Files
+from muster.provision.sync.listing import Listing, check_source, list_source
+from muster.provision.sync.sharing import Group, Place, find_groups, refuse_deleting
+from muster.provision.sync.survey import PATIENCE, Options, Survey, Synced
+
+__all__ = [
+    "Options",
+    "Outcomes",
+    "Synced",
+    "check_source",
+    "copy_listing",
+    "copy_to_fleet",
+    "sync_to",
+]
+
+Outcomes = dict[str, Synced | HostError]
+
+
+async def sync_to(
+    nodes: Sequence[Node],
+    src: Path,
+    dest: str | None = None,
+    *,
+    network: Network | None = None,
+    dry_run: bool = False,
+    note: Callable[[str], None] = lambda message: None,
+) -> Outcomes:
+    """What `muster sync SRC DEST` does, by host name. Raises InputError for a bad source."""
+    listing = await asyncio.to_thread(list_source, src)
+    setting = Setting(network or Network(), note)
+    return await copy_listing(nodes, listing, dest or str(src), Options(dry_run=dry_run), setting)
+
+
+async def copy_to_fleet(
+    fleet: Fleet, list_it: Callable[[], Listing], dest: str, options: Options, setting: Setting
+) -> Outcomes:
+    """The source is listed while the hosts are reached, and a slow one holds up no other."""
+    listing = asyncio.get_running_loop().run_in_executor(None, list_it)
+    outcomes: Outcomes = {}
+    async for wave in waves(map(fleet.connect, fleet.cluster.hosts)):
+        outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
+        nodes = [node for node in wave if isinstance(node, Node)]
+        outcomes.update(await copy_listing(nodes, await listing, dest, options, setting))
+    return outcomes
+
+
+async def copy_listing(
+    nodes: Sequence[Node], listing: Listing, dest: str, options: Options, setting: Setting
+) -> Outcomes:
+    sync = _Sync(listing, dest, options, setting)
+    todo = list(nodes)
+    # Where the node that copied for others was lost, one of them takes its turn.
+    while todo := [node for node in todo if node.name not in sync.outcomes]:
+        async for wave in waves(map(sync.describe, todo)):
+            places = dict(sync.sort_out(wave))
+            groups = await find_groups(places, listing.source, dest, not options.dry_run)
+            await sync.serve(groups)
+    return {node.name: sync.outcomes[node.name] for node in nodes}
+
+
+class _Sync:
+    def __init__(self, listing: Listing, dest: str, options: Options, setting: Setting) -> None:
+        self.outcomes: Outcomes = {}
+        self._listing, self._dest, self._options, self._setting = listing, dest, options, setting
+        self._key = os.urandom(8).hex()
+        self._survey = Survey(listing, dest, options, self._key)
+        self._groups: dict[str, Group] = {}  # by the node that copies
+
+    async def describe(self, node: Node) -> tuple[Node, Place]:
+        place = await within(node, node.call("tree_places.describe", path=self._dest), PATIENCE)
+        if self._options.delete and not self._listing.file:
+            refuse_deleting(node, place, self._listing.source, self._dest)
+        return node, place
+
+    def sort_out(self, results: Sequence[Any]) -> list[Any]:
+        """Note the errors, and return the rest."""
+        for result in results:
+            if isinstance(result, HostError):
+                self._fail(result)
+        return [result for result in results if not isinstance(result, HostError)]
+
+    async def serve(self, groups: list[Group]) -> None:
+        for group in groups:
+            if group.is_source:
+                self.outcomes.update({n.name: Synced(is_source=True) for n in group.nodes})
+            else:
+                self._groups[group.nodes[0].name] = group
+        async for wave in waves(self._survey.of(g.nodes) for g in groups if not g.is_source):
+            plans: dict[Node, Synced] = dict(self.sort_out(wave))
+            if self._options.dry_run:
+                for node, plan in plans.items():
+                    self._succeed(node, plan)
+                continue
+            files = Files(self._listing, self._key)
+            needy = [node for node, plan in plans.items() if plan.files]
+            errors = await broadcast(needy, files, self._setting)
+            self.sort_out(list(errors.values()))
+            ends = (self._finish(n, plan, files) for n, plan in plans.items() if n not in errors)
+            self.sort_out(await fan_out(ends))
+
+    async def _finish(self, node: Node, plan: Synced, files: Files) -> None:
+        listing = self._listing
+        unread = {listing.paths[i]: files.unreadable[i] for i in files.missing.get(node, ())}
+        unread.update(listing.unreadable)
+        # What could not be read may be the only copy's new name, so nothing is deleted then.
+        delete = [] if unread else [path.removesuffix("/") for path in plan.deleted]
+        with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
+            call = node.call("tree_finish.finish", key=self._key, delete=delete)
+            await (call if delete else within(node, call, PATIENCE + len(listing.paths) / 100))
+        if unread:
+            path, reason = next(iter(unread.items()))
+            more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
+            problem = f"lacks {listing.root / path}{more}, which cannot be read here ({reason})"
+            raise HostError(node.name, problem, "All else was copied.", "environment")
+        self._succeed(node, dataclasses.replace(plan, bytes=files.sent.get(node, 0)))
+
+    def _succeed(self, node: Node, synced: Synced) -> None:
+        for other in self._groups.pop(node.name).nodes:
+            self.outcomes[other.name] = dataclasses.replace(synced, through=node.name)
+        self.outcomes[node.name] = synced
+
+    def _fail(self, error: HostError) -> None:
+        if isinstance(error, CallError):
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            advice = "Free some space there, and try again." if full else ""
+            if error.errno in (errno.EACCES, errno.EROFS):
+                advice = "Name a destination that this user can write to, such as '~/NAME'."
+            error = HostError(error.host, error.problem, advice, error.cause)
+        group = self._groups.pop(error.host, None)
+        if group and error.cause != "host-lost":
+            for node in group.nodes:
+                problem = f"shares {self._dest} with {error.host}, which {error.problem}"
+                self.outcomes[node.name] = HostError(node.name, problem, error.advice, error.cause)
+        self.outcomes[error.host] = error

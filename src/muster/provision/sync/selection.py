@@ -1,0 +1,116 @@
+"""Which paths of a source stay behind: for code, what git ignores, and results."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from muster.agent.tree_paths import PART
+from muster.core.git import git
+from muster.core.text import decode
+from muster.provision.sync import gitignore
+from muster.provision.sync.gitignore import Rule
+from muster.results.lock import LOCK_NAME
+
+_UNFINISHED = PART.decode()
+_NEVER_CODE = (".git", ".muster")
+_RESULTS = "results"
+
+
+def looks_like_code(folder: Path) -> bool:
+    """Any other folder is data, and is copied whole. So is one that its repository ignores."""
+    if _repository(folder):
+        return not Selection(folder, code=True).is_ignored("")
+    return (folder / ".gitignore").exists() or any(folder.glob(f"{_RESULTS}/*/{LOCK_NAME}"))
+
+
+class Selection:
+    """Paths are relative to `root`. `skip` are further patterns, in the manner of .gitignore."""
+
+    def __init__(self, root: Path, code: bool, skip: Sequence[str] = ()) -> None:
+        self._root, self._code = root, code
+        self._skip = gitignore.parse("\n".join(skip))
+        self._top = _repository(root) if code else None
+        self._lead = _slashed(os.path.relpath(root.resolve(), self._top)) if self._top else ""
+        self._rules: dict[str, list[Rule]] = {}
+        self._named: set[str] = set()
+
+    @property
+    def takes_all(self) -> bool:
+        return not (self._code or self._skip)
+
+    def insist_on(self, path: str) -> None:
+        """A folder that the user names is copied, and whole, even though git ignores it."""
+        if self._code and self.is_ignored(path):
+            self._named.add(_slashed(path))
+
+    def leaves_out(self, folder: str, name: str, is_folder: bool) -> bool:
+        """`folder` is empty or ends with a slash, and is not itself left out."""
+        path = folder + name
+        if name.startswith(_UNFINISHED) or gitignore.ignores(self._skip, path, name, is_folder):
+            return True
+        if not self._code:
+            return False
+        if name in _NEVER_CODE or (is_folder and os.path.exists(self._root / path / LOCK_NAME)):
+            return True
+        if self._named and folder.startswith(tuple(self._named)):
+            return False
+        whole = self._lead + path
+        ignored = gitignore.ignores(self._rules_in(self._lead + folder), whole, name, is_folder)
+        return ignored and path not in self._tracked
+
+    def is_ignored(self, path: str) -> bool:
+        """Whether git ignores this folder, or one above it."""
+        above = ""
+        for name in filter(None, (self._lead + path).split("/")):
+            if gitignore.ignores(self._rules_in(above), above + name, name, True):
+                return True
+            above += f"{name}/"
+        return False
+
+    def _rules_in(self, folder: str) -> list[Rule]:
+        """For a folder that is named from the repository's top."""
+        if folder not in self._rules:
+            top = self._top or self._root
+            above, _, name = folder.removesuffix("/").rpartition("/")
+            if not folder:
+                rules = self._read(top / ".git/info/exclude", "")
+            else:
+                rules = self._rules_in(_slashed(above))
+            if folder and gitignore.ignores(rules, folder[:-1], name, True):
+                rules = gitignore.parse("*")  # all that is left of it is what git tracks
+            else:
+                if folder == self._lead and not (self._root / _RESULTS / "__init__.py").exists():
+                    rules = rules + gitignore.parse(f"/{_RESULTS}/", folder)
+                rules = rules + self._read(top / folder / ".gitignore", folder)
+            self._rules[folder] = rules
+        return self._rules[folder]
+
+    @staticmethod
+    def _read(file: Path, folder: str) -> list[Rule]:
+        try:
+            return gitignore.parse(decode(file.read_bytes()), folder) if file.is_file() else []
+        except OSError:
+            return []
+
+    @functools.cached_property
+    def _tracked(self) -> set[str]:
+        """No pattern hides a file that git tracks, or the folders above it."""
+        listed = self._top and git(self._root, "ls-files", "-z", "--recurse-submodules")
+        paths: set[str] = set()
+        for path in (listed or "").split("\0"):
+            while path and path not in paths:
+                paths.add(path)
+                path = path.rpartition("/")[0]
+        return paths
+
+
+def _repository(folder: Path) -> Path | None:
+    real = folder.resolve()
+    return next((up for up in (real, *real.parents) if os.path.exists(up / ".git")), None)
+
+
+def _slashed(path: str) -> str:
+    return "" if path in ("", ".") else f"{path}/"

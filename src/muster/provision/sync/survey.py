@@ -1,0 +1,106 @@
+"""Finding out how a node's copy differs from the source, without changing it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from muster.agent.tree_writer import file_digest
+from muster.core.errors import HostError
+from muster.fleet.fleet import fan_out
+from muster.fleet.node import Node
+from muster.provision.relay.patience import within
+from muster.provision.sync.listing import Listing
+
+PATIENCE = 120.0  # for one step on a busy file system; a dead mount never answers
+_SLOW_DISK = 2e6  # bytes a second
+
+
+@dataclass(frozen=True)
+class Options:
+    delete: bool = False
+    checksum: bool = False  # read even the files whose size and time agree
+    dry_run: bool = False
+    force: bool = False  # change a folder that a job runs in
+    prune: bool = False  # the folder is Muster's own: remove what an earlier sync alone had
+
+
+@dataclass(frozen=True)
+class Synced:
+    """What was done to one host, or would be."""
+
+    files: int = 0  # that travelled
+    bytes: int = 0
+    other: int = 0  # links, folders, modes and times that were put right
+    deleted: tuple[str, ...] = ()
+    through: str | None = None  # the host that wrote the copy which this one shares
+    is_source: bool = False  # the host sees the source itself at the destination
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.files or self.other or self.deleted)
+
+
+class Survey:
+    def __init__(self, listing: Listing, dest: str, options: Options, key: str) -> None:
+        self._listing, self._dest, self._options, self._key = listing, dest, options, key
+        self._digests: dict[int, str] = {}
+        self._hashing = asyncio.Lock()
+
+    async def of(self, group: Sequence[Node]) -> tuple[Node, Synced]:
+        """The first of the nodes that share a copy looks for all. Raises HostError."""
+        node, options = group[0], self._options
+        await self._compare(node, options.delete or options.prune)
+        if options.prune:
+            await self._call(node, "tree_holds.prune")
+        found = await self._call(node, "tree.differences", extras=options.delete)
+        deleted = tuple(sorted(e for e in found["extras"] if not self._listing.protects(e)))
+        if (found["replaced"] or deleted) and not (options.force or options.prune):
+            await self._refuse_if_in_use(group)
+        return node, Synced(found["files"], found["bytes"], found["other"], deleted)
+
+    async def _compare(self, node: Node, may_remove: bool) -> None:
+        listing = self._listing
+        how = {"file": listing.file, "delete": may_remove, "checksum": self._options.checksum}
+        await self._call(node, "tree.begin", dest=self._dest, **how)
+        for batch in listing.batches:
+            if doubtful := await self._call(node, "tree.compare", data=batch):
+                patience = PATIENCE + sum(listing.sizes[index] for index in doubtful) / _SLOW_DISK
+                call = node.call("tree.digests", key=self._key, indices=doubtful)
+                theirs, ours = await asyncio.gather(
+                    within(node, call, patience), self._own_digests(doubtful)
+                )
+                same = [bool(one) and one == other for one, other in zip(ours, theirs, strict=True)]
+                await self._call(node, "tree.settle", indices=doubtful, same=same)
+
+    async def _own_digests(self, indices: list[int]) -> list[str]:
+        stop: list[bool] = []
+
+        def read() -> None:
+            for index in indices:
+                if index not in self._digests and not stop:
+                    path = os.fsencode(self._listing.root / self._listing.paths[index])
+                    if (digest := file_digest(path, lambda: bool(stop))) or not stop:
+                        self._digests[index] = digest
+
+        async with self._hashing:
+            try:
+                await asyncio.to_thread(read)
+            finally:
+                stop.append(True)  # Ctrl-C must not wait for a terabyte to be read
+        return [self._digests[index] for index in indices]
+
+    async def _refuse_if_in_use(self, group: Sequence[Node]) -> None:
+        calls = (within(n, n.call("tree_places.job_in", path=self._dest), 10) for n in group)
+        for node, job in zip(group, await fan_out(calls), strict=True):
+            if isinstance(job, dict):
+                where = f"pid {job['pid']} on {node.name}, in {job['folder']}"
+                problem = f"has a running job that uses {self._dest} ({where}), so nothing changed"
+                advice = "Wait for it or choose another folder; `muster sync --force` goes ahead."
+                raise HostError(group[0].name, problem, advice, "environment")
+
+    async def _call(self, node: Node, function: str, **arguments: Any) -> Any:
+        return await within(node, node.call(function, key=self._key, **arguments), PATIENCE)
