@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +25,16 @@ class World:
         """Wait for the device, so that a timer measures the work and not its queueing."""
         if self.device.type != "cpu":
             getattr(torch, self.device.type).synchronize()
+
+    def gather(
+        self, numbers: Sequence[float], dtype: torch.dtype = torch.float32
+    ) -> list[list[float]]:
+        """Every rank's `numbers`, by rank. It returns once all ranks have called it."""
+        table = torch.zeros(self.size, len(numbers), dtype=dtype)
+        table[self.rank] = torch.tensor(numbers, dtype=dtype)
+        table = table.to(self.device)
+        dist.all_reduce(table)
+        return table.tolist()
 
 
 def choose_device(wanted: str = "auto") -> tuple[torch.device, str]:
@@ -50,11 +60,12 @@ def choose_device(wanted: str = "auto") -> tuple[torch.device, str]:
 
 
 @contextlib.contextmanager
-def join(wanted_device: str = "auto") -> Iterator[World]:
+def join(wanted_device: str = "auto", backend: str | None = None) -> Iterator[World]:
     """Join the job that torchrun's variables describe, or be a job of one without them."""
-    device, backend = choose_device(wanted_device)
+    device, usual = choose_device(wanted_device)
+    backend = backend or usual
     if "RANK" in os.environ:
-        dist.init_process_group(backend, device_id=device if device.type == "cuda" else None)
+        dist.init_process_group(backend, device_id=device if backend == "nccl" else None)
     else:
         dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
     yield World(dist.get_rank(), dist.get_world_size(), device, backend)

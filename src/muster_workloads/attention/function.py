@@ -1,0 +1,118 @@
+"""Attention round a ring, as an autograd function.
+
+Forward, the keys and values circulate. Backward, either they circulate again with their gradients
+(ring attention), or the queries do with theirs (BurstAttention), which is a quarter less.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from muster_workloads.attention import recompute
+from muster_workloads.attention.blocks import Gradient, Output, add_gradients
+from muster_workloads.attention.kernels import wide
+from muster_workloads.attention.masks import Mask, Tile
+from muster_workloads.attention.placement import Share, keys_before
+from muster_workloads.attention.ring import Homeward, Ring
+
+
+@dataclass(frozen=True)
+class Route:
+    ring: Ring
+    layout: str
+    burst: bool
+    mask: Mask
+    scale: float
+    length: int  # of each member's share
+
+    def share(self, member: int) -> Share:
+        return Share(self.layout, self.ring.size, member, self.length, self.length)
+
+    def tiles(self, query_owner: int, key_owner: int) -> list[Tile]:
+        return self.mask.tiles(self.share(query_owner), self.share(key_owner))
+
+
+class RingAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, route: Route) -> Tensor:
+        out, lse = recompute.attend(lambda rows: _forward(q, k, v, route, rows), route.length)
+        ctx.save_for_backward(q, k, v, out, lse)
+        ctx.route = route
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, out, lse = ctx.saved_tensors
+        queries = (q, dense_rows(grad), out, lse)
+        # With few key heads, as in grouped-query attention, the keys are the smaller load.
+        burst = ctx.route.burst and 3 * q.nbytes + 2 * lse.nbytes < 4 * k.nbytes
+        backward = _queries_circulate if burst and ctx.route.ring.size > 1 else _keys_circulate
+        return *backward(queries, (k, v), ctx.route), None
+
+
+def dense_rows(tensor: Tensor) -> Tensor:
+    """The kernels take any strides but the last."""
+    return tensor if tensor.stride(-1) == 1 and 0 not in tensor.stride() else tensor.contiguous()
+
+
+def _forward(q: Tensor, k: Tensor, v: Tensor, route: Route, rows: int) -> tuple[Tensor, Tensor]:
+    """For the first `rows` queries of each member. Only the keys that those see circulate."""
+    ring, count = route.ring, route.length
+    if rows < route.length and route.mask.causal:
+        count = keys_before(route.layout, ring.size, route.length, rows)
+    ours = dataclasses.replace(route.share(ring.member), count=rows)
+    output = Output(q[:, :, :rows], route.scale)
+    for owner, (keys, values) in ring.circulate((k[:, :, :count], v[:, :, :count])):
+        theirs = dataclasses.replace(route.share(owner), count=count)
+        output.attend(keys, values, route.mask.tiles(ours, theirs))
+    return output.result()
+
+
+def _keys_circulate(
+    queries: tuple[Tensor, ...], keys: tuple[Tensor, Tensor], route: Route
+) -> list[Tensor]:
+    dq, homeward = Gradient(queries[0]), Homeward(route.ring)
+    for owner, block in route.ring.circulate(keys):
+        theirs = [Gradient(tensor) for tensor in keys]
+        tiles = route.tiles(route.ring.member, owner)
+        add_gradients([dq, *theirs], queries, block, tiles, route.scale)
+        homeward.pass_on(theirs)
+    return [dq.result(), *homeward.result()]
+
+
+def _queries_circulate(
+    queries: tuple[Tensor, ...], keys: tuple[Tensor, Tensor], route: Route
+) -> list[Tensor]:
+    q, grad, out, lse = queries
+    ours, homeward = [Gradient(tensor) for tensor in keys], Homeward(route.ring)
+    numbers = torch.stack([_projection(grad, out), lse])
+    for owner, block in route.ring.circulate((q, grad, numbers)):
+        dq, tiles = Gradient(q), route.tiles(owner, route.ring.member)
+        if tiles:
+            visitor = queries if owner == route.ring.member else _with_stand_in(*block)
+            add_gradients([dq, *ours], visitor, keys, tiles, route.scale)
+        homeward.pass_on([dq])
+    return [*homeward.result(), *(total.result() for total in ours)]
+
+
+def _projection(grad: Tensor, out: Tensor) -> Tensor:
+    """D / |dO|^2 for each row, where D is the dot product of dO and O.
+
+    The kernels want O, but only to form D. This multiple of dO gives the same D, so one number
+    travels in place of a row of O. Scaling by the largest entry keeps the squares in range."""
+    largest = grad.abs().amax(-1, keepdim=True).to(wide(grad.dtype))
+    largest.clamp_(min=torch.finfo(largest.dtype).tiny ** 0.75)
+    unit = grad / largest
+    square = torch.linalg.vecdot(unit, unit).clamp_(min=1)
+    return unit.mul_(out).sum(-1).div_(square).div_(largest.squeeze(-1))
+
+
+def _with_stand_in(q: Tensor, grad: Tensor, numbers: Tensor) -> tuple[Tensor, ...]:
+    projection, lse = numbers
+    return q, grad, (grad * projection.unsqueeze(-1)).to(grad.dtype), lse

@@ -1,0 +1,149 @@
+"""Attention on one tile, by those of torch's fused kernels that return the log-sum-exp.
+
+Tensors are (batch, heads, tokens, head size), and the log-sum-exp is (batch, heads, tokens).
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_aten = torch.ops.aten
+Gradients = tuple[Tensor, Tensor, Tensor]
+
+
+class Kernel:
+    """Plain matrix products on a few rows at a time, for devices that have no such kernel."""
+
+    grouped = False  # whether it takes fewer key heads than query heads
+    rows = 256
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        outs, sums = [], []
+        for start in range(0, q.shape[2], self.rows):
+            scores = self._scores(q, k, start, causal, scale)
+            sums.append(scores.logsumexp(-1))
+            outs.append((scores - sums[-1][..., None]).exp().to(v.dtype) @ v)
+        return torch.cat(outs, 2), torch.cat(sums, 2)
+
+    def backward(self, saved: tuple[Tensor, ...], causal: bool, scale: float) -> Gradients:
+        """`saved` is the output's gradient, q, k, v, the output and the log-sum-exp."""
+        grad, q, k, v, out, lse = (tensor.to(saved[-1].dtype) for tensor in saved)
+        dq, dk, dv = torch.empty_like(q), torch.zeros_like(k), torch.zeros_like(v)
+        for start in range(0, q.shape[2], self.rows):
+            at = (slice(None), slice(None), slice(start, start + self.rows))
+            weights = (self._scores(q, k, start, causal, scale) - lse[at][..., None]).exp()
+            dv += weights.mT @ grad[at]
+            weights *= scale * (grad[at] @ v.mT - (grad[at] * out[at]).sum(-1, keepdim=True))
+            dq[at] = weights @ k
+            dk += weights.mT @ q[at]
+        return dq.to(saved[1].dtype), dk.to(saved[1].dtype), dv.to(saved[1].dtype)
+
+    def _scores(self, q: Tensor, k: Tensor, start: int, causal: bool, scale: float) -> Tensor:
+        scores = (q[:, :, start : start + self.rows] @ k.mT).to(wide(q.dtype)) * scale
+        if causal:
+            later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(start + 1)
+            scores.masked_fill_(later, -torch.inf)
+        return scores
+
+
+class CpuFlash(Kernel):
+    grouped = torch.__version__ >= "2.9"
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        out, lse = _aten._scaled_dot_product_flash_attention_for_cpu(
+            q, k, v, 0.0, causal, scale=scale
+        )
+        return out, lse
+
+    def backward(self, saved: tuple[Tensor, ...], causal: bool, scale: float) -> Gradients:
+        dq, dk, dv = _aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            *saved, 0.0, causal, scale=scale
+        )
+        return dq, dk, dv
+
+
+class CudaFlash(Kernel):
+    grouped = torch.__version__ >= "2.5" and torch.version.hip is None
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        out, lse, *_ = _aten._scaled_dot_product_flash_attention(q, k, v, 0.0, causal, scale=scale)
+        return out, lse
+
+    def backward(self, saved: tuple[Tensor, ...], causal: bool, scale: float) -> Gradients:
+        grad, q, k, v, out, lse = saved
+        extras = _extras(_aten._scaled_dot_product_flash_attention, q.device, q.dtype)
+        tensors = (grad, q, k, v, out, lse.contiguous())
+        lengths = (*extras[:2], q.shape[2], k.shape[2])
+        dq, dk, dv = _aten._scaled_dot_product_flash_attention_backward(
+            *tensors, *lengths, 0.0, causal, *extras[4:6], scale=scale
+        )
+        return dq, dk, dv
+
+
+class CudaEfficient(Kernel):
+    """For fp32, and for GPUs before Ampere. On CUDA it pads the log-sum-exp to 32 tokens."""
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        out, lse, *_ = _aten._scaled_dot_product_efficient_attention(
+            q, k, v, None, True, 0.0, causal, scale=scale
+        )
+        return out, lse[:, :, : q.shape[2]]
+
+    def backward(self, saved: tuple[Tensor, ...], causal: bool, scale: float) -> Gradients:
+        grad, q, k, v, out, lse = saved
+        extras = _extras(_aten._scaled_dot_product_efficient_attention, q.device, q.dtype, None, 1)
+        padding = 0 if torch.version.hip else -q.shape[2] % 32
+        lse = functional.pad(lse, (0, padding), value=torch.inf).contiguous()
+        out = out.transpose(1, 2).contiguous().transpose(1, 2)  # as the forward kernel lays it out
+        wanted = [True, True, True, False]
+        dq, dk, dv, _ = _aten._scaled_dot_product_efficient_attention_backward(
+            grad, q, k, v, None, out, lse, *extras, 0.0, wanted, causal, scale=scale
+        )
+        return dq, dk, dv
+
+
+@functools.cache
+def _extras(forward: Any, device: torch.device, dtype: torch.dtype, *arguments: Any) -> Any:
+    """The backward kernels want the random state of a forward call even without dropout, and its
+    form changes between releases. So we take it from a tiny call."""
+    tiny = torch.zeros(1, 1, 32, 64, device=device, dtype=dtype)
+    return forward(tiny, tiny, tiny, *arguments)[2:]
+
+
+def choose(q: Tensor) -> Kernel:
+    return _choose(q.device, q.dtype, q.shape[-1])
+
+
+@functools.cache
+def _choose(device: torch.device, dtype: torch.dtype, head_size: int) -> Kernel:
+    if device.type == "cpu":
+        return CpuFlash()
+    if device.type == "cuda" and head_size % 8 == 0:
+        cuda: Any = torch.backends.cuda
+        tiny = torch.zeros(1, 1, 32, head_size, device=device, dtype=dtype, requires_grad=True)
+        with torch.enable_grad():
+            grouping = (False,) if torch.__version__ >= "2.5" else ()
+            question = cuda.SDPAParams(tiny, tiny, tiny, None, 0.0, True, *grouping)
+            if cuda.can_use_flash_attention(question):
+                return CudaFlash()
+            if cuda.can_use_efficient_attention(question):
+                return CudaEfficient()
+    return Kernel()
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The type in which sums are kept."""
+    return torch.promote_types(dtype, torch.float32)

@@ -1,0 +1,91 @@
+"""The forward and backward passes of one step, over its micro-batches."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from muster_workloads.trainer.data import Batch
+from muster_workloads.trainer.mesh import Mesh, local
+
+Lap = Callable[[str], None]  # told as each part of a step ends
+
+
+class Accumulation:
+    """One micro-batch after another. Replicas exchange gradients only during the last."""
+
+    def __init__(self, model: nn.Module, mesh: Mesh, micro_batch: int) -> None:
+        self._model, self._mesh, self._size = model, mesh, micro_batch
+
+    def run(self, batch: Batch, lap: Lap) -> Tensor:
+        """Leaves the gradients in the parameters, and returns this rank's mean loss."""
+        losses, rows = [], len(batch.tokens)
+        for start in range(0, rows, self._size):
+            parts = [None if part is None else part[start : start + self._size] for part in batch]
+            # Sharded gradients are reduced every time, or each rank would hold them whole.
+            with _exchanging(self._model, self._mesh.fsdp or start + self._size == rows):
+                loss = self._model(*parts)
+                lap("forward")
+                loss.backward()
+                lap("backward")
+            losses.append(loss.detach())
+        return torch.cat(losses).sum()
+
+
+class Pipeline:
+    """torch's 1F1B schedule, or GPipe's when there are fewer micro-batches than stages."""
+
+    def __init__(
+        self, model: nn.Module, mesh: Mesh, count: int, between: Tensor, tied: Tensor | None
+    ) -> None:
+        """`between` is like what one stage hands the next. `tied` is the embedding, where the
+        first and the last stage both have it."""
+        from torch.distributed import pipelining
+
+        self._model, self._mesh, self._tied = model, mesh, tied
+        tokens = between.new_zeros(between.shape[:2], dtype=torch.long)
+        stage = pipelining.PipelineStage(
+            model,
+            mesh.stage,
+            mesh.pp,
+            mesh.device,
+            input_args=(tokens if mesh.first else between,),
+            output_args=(between.new_zeros(1).float().requires_grad_() if mesh.last else between,),
+            group=mesh.devices.get_group("pp"),
+        )
+        kind: Any = pipelining.Schedule1F1B if count >= mesh.pp else pipelining.ScheduleGPipe
+        scales = "scale_grads" in inspect.signature(kind).parameters  # our losses are scaled
+        options = {"scale_grads": False} if scales else {}
+        self._schedule = kind(stage, count, lambda loss, _: loss.sum(), **options)
+        ends = mesh.devices.mesh.flatten(1)[[0, -1]].T.tolist()
+        self._ends = dist.new_subgroups_by_enumeration(ends)[0]  # type: ignore[no-untyped-call]
+
+    def run(self, batch: Batch, lap: Lap) -> Tensor:
+        losses: list[Tensor] = []
+        inputs = {"targets": batch.targets}
+        if batch.documents is not None:
+            inputs["documents"] = batch.documents
+        first = (batch.tokens,) if self._mesh.first else ()
+        last = {"target": batch.targets, "losses": losses} if self._mesh.last else {}
+        with _exchanging(self._model, False):  # the schedule turns it on for the last backward
+            self._schedule.step(*first, **inputs, **last)
+        if self._tied is not None:
+            dist.all_reduce(local(self._tied.grad), group=self._ends)
+        lap("pipeline")
+        return sum((loss.detach() for loss in losses), torch.zeros((), device=self._mesh.device))
+
+
+@contextlib.contextmanager
+def _exchanging(model: Any, wanted: bool) -> Iterator[None]:
+    if hasattr(model, "set_requires_gradient_sync"):
+        model.set_requires_gradient_sync(wanted)
+    quiet = isinstance(model, DistributedDataParallel) and not wanted
+    with model.no_sync() if quiet else contextlib.nullcontext():
+        yield
