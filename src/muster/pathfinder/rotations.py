@@ -20,7 +20,7 @@ def usable_parts(neighbours: Sequence[set[int]], size: int) -> list[Graph]:
             graph[other].discard(node)
             if len(graph[other]) == 1:
                 lonely.append(other)
-    parts = [part for part in _components(graph) if len(part) >= size]
+    parts = [part for part in components(graph) if len(part) >= size]
     return [part for part in parts if len(part) > size or _drop_impossible_links(part)]
 
 
@@ -55,7 +55,7 @@ def find_ring(graph: Graph, size: int) -> list[int] | None:
     return None
 
 
-def _components(graph: Graph) -> list[Graph]:
+def components(graph: Graph) -> list[Graph]:
     unseen, parts = set(graph), []
     while unseen:
         reached = [min(unseen)]

@@ -1,0 +1,61 @@
+"""Each node's place on the network that a job would use."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from muster.core.cluster import Network
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.fleet.node import Address, Node
+from muster.network.plan import NetworkPlanner
+from muster.network.rendezvous import candidates
+
+_PROBE_RUN = Run(id="", command="", workdir="~", launcher="node")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    node: Node
+    own: Address
+    variables: dict[str, str]  # for the collective libraries
+    address: str  # where the others reach it, which behind NAT is not its own
+
+
+async def find_endpoints(
+    nodes: Sequence[Node], network: Network
+) -> tuple[list[Endpoint], list[HostError]]:
+    """A pair that cannot connect is a finding here, so it does not end the planning."""
+    plan = None
+    with contextlib.suppress(HostError):
+        plan = await NetworkPlanner(network, lambda message: None).plan(nodes, _PROBE_RUN)
+    endpoints, errors = [], []
+    for index, node in enumerate(nodes):
+        interface = plan.interfaces[index] if plan else None
+        own = _own_address(node, nodes[index - 1], network, interface, plan.address if plan else "")
+        if own:
+            names = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), own.interface)
+            variables = names | (plan.variables[index] if plan else {})
+            endpoints.append(Endpoint(node, own, variables, node.host.address or own.address))
+        else:
+            problem = f"has no address on {network.interface or 'any network'}"
+            errors.append(HostError(node.name, problem, cause="network"))
+    return endpoints, errors
+
+
+def _own_address(
+    node: Node, neighbour: Node, network: Network, interface: str | None, first: str
+) -> Address | None:
+    ranked = candidates([node, neighbour], network)
+    interface = interface or network.interface
+
+    def distance(entry: Address) -> tuple[bool, bool, int]:
+        other_family = bool(first) and (":" in entry.address) != (":" in first)
+        rank = ranked.index(entry.address) if entry.address in ranked else len(ranked)
+        came_in = entry.address == node.facts.ssh_address
+        return entry.address not in (first, node.host.address), other_family, 2 * rank - came_in
+
+    entries = (entry for entry in node.facts.addresses if interface in (None, entry.interface))
+    return min(entries, key=distance, default=None)

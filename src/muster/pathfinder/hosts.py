@@ -1,0 +1,96 @@
+"""`muster net path` between the hosts of a fleet."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from muster.core.errors import HostError, MusterError
+from muster.core.text import count
+from muster.fleet.fleet import Fleet
+from muster.pathfinder.distributed import TorchProber
+from muster.pathfinder.endpoints import Endpoint, find_endpoints
+from muster.pathfinder.finder import Finder, Settings
+from muster.pathfinder.journal import Document, Journal
+from muster.pathfinder.ranks import JobEnvironment
+from muster.pathfinder.survey import Prober, Survey
+from muster.pathfinder.tcp import TcpProber
+
+
+@dataclass(frozen=True)
+class Request:
+    journal: Journal
+    settings: Settings
+    environment: Callable[[], JobEnvironment]  # asked only if torch is used
+    note: Callable[[str], None]
+    transport: str = "auto"
+    reuse: bool = False
+
+
+async def find_path(fleet: Fleet, request: Request) -> Document:
+    journal, note = request.journal, request.note
+    survey = Survey([host.name for host in fleet.cluster.hosts])
+    if earlier := journal.earlier(request.reuse):
+        survey.load(earlier, journal.path)
+    nodes, errors = await fleet.connect_all()
+    endpoints, unplaced = await find_endpoints(nodes, fleet.cluster.network) if nodes else ([], [])
+    errors += unplaced
+    if not endpoints:
+        raise MusterError("\n".join(["no host can be used.", *map(str, errors[:20])]))
+
+    async with contextlib.AsyncExitStack() as stack:
+        tcp = TcpProber(endpoints)
+        stack.push_async_callback(tcp.close)
+        errors += await tcp.open()
+        for error in errors:
+            note(f"Left out: {error}")
+        prober = await _prober(endpoints, tcp, request, stack) if len(endpoints) > 1 else tcp
+        if survey.links and survey.transport != prober.transport:
+            note(f"{journal.path} was measured over {survey.transport}, so this starts afresh.")
+            survey = Survey(survey.hosts)
+        elif survey.links:
+            note(f"Going on from {count(len(survey.links), 'saved measurement')}.")
+        survey.transport = prober.transport
+        interfaces = sorted({end.own.interface for end in endpoints})
+        if len(endpoints) > 1:
+            where = f"{prober.transport} on {', '.join(interfaces)}"
+            note(f"Measuring {count(len(endpoints), 'host')} over {where}.")
+
+        finder = Finder(
+            survey, prober, request.settings, note, lambda: journal.save_progress(survey.to_json)
+        )
+        finder.unusable.update({error.host: error.problem for error in errors})
+        try:
+            findings = await finder.find()
+        except BaseException:
+            journal.save_progress(survey.to_json, now=True)
+            raise
+    return journal.finish({**findings, "interfaces": interfaces, **survey.to_json()})
+
+
+async def _prober(
+    endpoints: Sequence[Endpoint],
+    tcp: TcpProber,
+    request: Request,
+    stack: contextlib.AsyncExitStack,
+) -> Prober:
+    accelerated = all(end.node.facts.vendor and end.node.facts.accelerators for end in endpoints)
+    if request.transport == "tcp" or (request.transport == "auto" and not accelerated):
+        return tcp
+    torch = TorchProber(endpoints, request.environment(), tcp)
+    stack.push_async_callback(torch.close)
+    try:
+        await torch.open()
+    except HostError as error:
+        if request.transport == "torch":
+            advice = "Name an environment that has PyTorch in the cluster file, or use TCP."
+            raise MusterError(f"{error} {advice}") from None
+        reason = str(error)
+    else:
+        if request.transport == "torch" or torch.device != "cpu":
+            return torch
+        reason = "The hosts' PyTorch does not see their accelerators."
+    await torch.close()
+    request.note(f"Warning: {reason} TCP is measured instead, which may miss the fabric.")
+    return tcp

@@ -1,0 +1,138 @@
+"""Ranks of `muster_workloads.links` on the nodes, started in the environment that a job gets."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.core.environment import Environment
+from muster.core.errors import HostError
+from muster.fleet.fleet import on_all
+from muster.launch import workloads
+from muster.launch.prelude import build_prelude, secret_carriers
+from muster.pathfinder.endpoints import Endpoint
+from muster.pathfinder.survey import Reading
+
+_MARK = "muster-reply "
+_START_TIMEOUT = 300.0  # importing torch from a cold shared file system
+_GROUP_TIMEOUT = 60.0
+# The prelude travels in a variable and not in argv, which every user of the node can read.
+_COMMAND = (
+    'eval "$MUSTER_PRELUDE"; export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$MUSTER_PACKAGE"; '
+    'exec "$(command -v python || command -v python3)" -m muster_workloads.links'
+)
+
+
+@dataclass(frozen=True)
+class JobEnvironment:
+    declared: Environment = field(default_factory=Environment)  # the cluster file's
+    active: Environment | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict)
+
+
+class RankError(HostError):
+    """The host is well, but its rank ended or hung."""
+
+
+class Rank:
+    def __init__(self, endpoint: Endpoint, local: int, environment: JobEnvironment) -> None:
+        self.endpoint = endpoint
+        self.facts: dict[str, Any] = {}  # empty while it is not running
+        self.group: tuple[Rank, ...] = ()
+        self._node, self._name = endpoint.node, f"links-{local}"
+        declared, secrets = environment.declared, environment.secrets
+        layers = [dataclasses.replace(declared, env=declared.env + self._node.host.env)]
+        self._env = {
+            **endpoint.variables,
+            **{name: secrets[k] for name, k in secret_carriers(layers).items() if k in secrets},
+            "LOCAL_RANK": str(local),
+            "OMP_NUM_THREADS": "1",
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML numbers them
+            "MUSTER_PRELUDE": "\n".join(build_prelude(layers, environment.active)),
+        }
+
+    async def start(self) -> None:
+        if not self.facts:
+            shell = ["bash", "--norc", "-eo", "pipefail"] if self._node.facts.bash else ["sh", "-e"]
+            arguments = {"argv": [*shell, "-c", _COMMAND], "env": self._env, "mark": _MARK}
+            await self._node.call(
+                "dialogue.start", workloads.archive(), name=self._name, **arguments
+            )
+            self.facts = await self.ask("hello", _START_TIMEOUT)
+
+    async def stop(self) -> None:
+        self.facts, self.group = {}, ()
+        if not self._node.lost:
+            await self._node.call("dialogue.stop", name=self._name)
+
+    async def ask(self, do: str, patience: float, **arguments: Any) -> Any:
+        line = json.dumps({"do": do, **arguments})
+        answer = await self._node.call("dialogue.ask", name=self._name, line=line, timeout=patience)
+        if answer["reply"] is not None:
+            return json.loads(answer["reply"])["result"]
+        errors = [line for line in answer["lines"] if "Error" in line] or answer["lines"]
+        last = errors[-1] if errors and answer["ended"] else "it gave no answer"
+        raise RankError(
+            self._node.name, f"cannot run torch.distributed ({last})", "", "environment"
+        )
+
+
+class Group:
+    """Ranks that measure together. `hops` are pairs of places in `ranks`."""
+
+    def __init__(self, ranks: Sequence[Rank], hops: Sequence[tuple[int, int]]) -> None:
+        self._ranks = tuple(ranks)
+        self._hops = hops
+        self._latencies: list[float] = []
+        self._error = ""
+
+    async def prepare(self) -> None:
+        """Join and connect. It is a step of its own, so that many groups can then start as one."""
+        ranks, first = self._ranks, self._ranks[0].endpoint
+        if any(rank.group != ranks for rank in ranks):
+            await on_all(rank.start() for rank in ranks)
+            place = {"address": first.address, "port": await first.node.call("net.free_port")}
+            joins = [{"rank": at, "size": len(ranks), **place} for at in range(len(ranks))]
+            await self._ask_all("join", [join | {"timeout": _GROUP_TIMEOUT} for join in joins])
+            for rank in ranks:
+                rank.group = () if self._error else ranks
+        self._latencies = await self._ask_all("ping", self._parts())
+
+    async def transfer(self, seconds: float) -> list[Reading]:
+        """One for each hop."""
+        parts = [part | {"seconds": seconds} for part in self._parts()]
+        rates = await self._ask_all("transfer", parts, 4 * seconds)
+        if self._error:
+            return [Reading(error=self._error)] * len(self._hops)
+        # A device's rate is that of the slower of its two hops, so a hop is as fast as either end.
+        on_devices = self._ranks[0].facts["device"] != "cpu" and len(self._hops) > 1
+        return [
+            Reading(max(rates[to], on_devices * rates[sender]), self._latencies[to])
+            for sender, to in self._hops
+        ]
+
+    def _parts(self) -> list[dict[str, Any]]:
+        to, source = dict(self._hops), {receiver: sender for sender, receiver in self._hops}
+        return [{"to": to.get(at), "source": source.get(at)} for at in range(len(self._ranks))]
+
+    async def _ask_all(self, do: str, parts: list[dict[str, Any]], longer: float = 0) -> list[Any]:
+        """When one rank fails, its peers would wait for it, so all are ended and start afresh."""
+        if self._error:
+            return []
+        asks = [
+            asyncio.ensure_future(rank.ask(do, _GROUP_TIMEOUT + longer, **part))
+            for rank, part in zip(self._ranks, parts, strict=True)
+        ]
+        try:
+            return await asyncio.gather(*asks)
+        except HostError as error:
+            await asyncio.gather(*(rank.stop() for rank in self._ranks), return_exceptions=True)
+            await asyncio.gather(*asks, return_exceptions=True)
+            if not isinstance(error, RankError):
+                raise
+            self._error = f"{error.host} {error.problem}"
+            return []
