@@ -26,9 +26,10 @@ def muster(*arguments, status=0, input=None):
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    assert done.exit_code == status, done.output
+    assert status in (None, done.exit_code), done.output
     return Done(done.exit_code, done.stdout, done.stderr)
 
 
 def has(found, **wanted):
-    assert {name: found.get(name) for name in wanted} == wanted
+    some = {name: found.get(name) for name in wanted}
+    assert some == wanted, some

@@ -6,6 +6,7 @@ import click
 
 from muster.api import Result
 from muster.cli.output import one_line, print_json, print_table, short_path
+from muster.results.points import headline, means_table
 from muster.results.tables import format_cell, results_table
 from muster.results.verdict import summary
 
@@ -16,9 +17,14 @@ def show(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(result.to_json())
     elif result.runs:
-        columns, rows = results_table(result.runs)
+        metrics = headline(result.runs, (check.metric for check in result.checks))
+        columns, rows = results_table(result.runs, metrics)
         print_table(columns, [[format_cell(cell) for cell in row] for row in rows])
         click.echo()
+        if means := means_table(result.runs, metrics):
+            click.echo("Over the repeats, the mean ± its 95% confidence interval:")
+            print_table(*means)
+            click.echo()
     if result.exit_status == 130:
         click.echo("Interrupted. The same command goes on from here.", err=True)
     else:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 Reduce = Literal["last", "first", "min", "max", "sum", "mean", "median"]
 Better = Literal["higher", "lower"]
+EVERY_METRIC = "*"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,18 @@ class Tolerance:
         return f"{self.amount * 100:g}%" if self.relative else f"{self.amount:g}"
 
 
+def parse_tolerance(text: str) -> Tolerance:
+    """`5%` is relative to the reference, and `0.05` is absolute. Raises ValueError."""
+    relative = text.rstrip().endswith("%")
+    try:
+        amount = float(text.rstrip().removesuffix("%"))
+    except ValueError:
+        amount = -1
+    if not 0 <= amount < math.inf:
+        raise ValueError(f'"{text}" is not a tolerance. Write 5%, or 0.01 for an absolute one.')
+    return Tolerance(amount / 100 if relative else amount, relative)
+
+
 @dataclass(frozen=True)
 class Table:
     """A CSV file's cells, as text."""
@@ -40,6 +54,15 @@ class Table:
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     lines: tuple[int, ...]  # where each row stands in the file
+    # In a table of Muster's own, the columns that are parameters, and those that were swept.
+    params: tuple[str, ...] | None = None
+    swept: tuple[str, ...] = ()
+
+    def dicts(self) -> list[dict[str, str]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+    def place(self, row: int) -> str:
+        return f"{self.source}:{self.lines[row]}" if self.lines[row] else self.source
 
 
 @dataclass(frozen=True)
@@ -51,6 +74,11 @@ class Expect:
     direction: Literal["both", "better"] = "both"
     minimum: dict[str, float] = field(default_factory=dict)
     maximum: dict[str, float] = field(default_factory=dict)
+    better: dict[str, Better] = field(default_factory=dict)  # by metric, or `*` for all
+    metrics: tuple[str, ...] = ()  # the reference's columns to compare
+    partial: bool = False  # what only one side has is no miss
+    where: dict[str, str] = field(default_factory=dict)  # only the rows that have these cells
+    by_record: bool = False  # the reference has a row for each step or message size
 
     @property
     def checks_figures(self) -> bool:

@@ -136,7 +136,7 @@ class Controller(contextlib.AsyncExitStack):
         # Saved before the logs are read, which can take long, so that a kill cannot lose it.
         store.save(record)
         if record.status != "cancelled" or driver.hosts_are_ending:
-            await asyncio.to_thread(evaluate, store, record)
+            await asyncio.to_thread(evaluate, store, record, context.manifest.expect)
             await self._write_table()
         self._observer.finished(record)
 
@@ -149,7 +149,7 @@ class Controller(contextlib.AsyncExitStack):
     def _resume(self, manifest: Manifest, plans: Mapping[str, Plan]) -> None:
         for record in self.records:
             if plans[record.id] is Plan.REUSE:
-                evaluate(self._store, record)
+                evaluate(self._store, record, manifest.expect)
         self._store.save_manifest(manifest)
 
     def _announce(self, plans: Mapping[str, Plan]) -> None:

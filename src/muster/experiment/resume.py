@@ -49,7 +49,7 @@ def survey(
             plan = Plan.FRESH
         elif not _ran_to_its_end(stored):
             plan = Plan.GO_ON
-        elif stored.status != "ok" and not redeemed(store, stored, run):
+        elif stored.status != "ok" and not redeemed(store, stored, run, manifest.expect):
             plan = Plan.REJECTED  # going on would find a checkpoint at the last step
         else:
             plan = Plan.REUSE if same_code(run, stored) else Plan.CODE_CHANGED

@@ -23,7 +23,7 @@ def conclude(
     """Write results.csv, records.csv and report.html, and return what `expect` came to."""
     if not records:  # it was interrupted before it began, and the old tables stay
         return []
-    checks = verdict.judge(manifest, records)
+    checks = verdict.judge(store, manifest, records)
     tables.write_results(store, records)
     tables.write_records(store, records)
     write_report(store, manifest, records, checks)

@@ -23,6 +23,7 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _DECIMAL_COMMA = re.compile(
     r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+(?:e[-+]?[0-9]+)?", re.I
 )
+_SPACED = re.compile(r"\A[-+]?[1-9][0-9]{0,2}(?:[ \xa0\u202f'\u2019][0-9]{3})+(?:[.,][0-9]+)?\Z")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _FORMULA = re.compile(r"'*(?:\s*[-+=@]|[\t\r])")
 
@@ -51,21 +52,15 @@ def csv_cell(value: Any) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def read_table(path: Path, where: str = "") -> Table:
+def read_table(path: Path, where: str = "", what: str = "reference") -> Table:
     """Read a CSV file, whatever its encoding and separator, with its numbers in plain form."""
-    text = read_text(path, "reference", where)
+    text = read_text(path, what, where)
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's hint
     readings = {separator: _rows(text, separator, path) for separator in ",;\t"}
     separator = max(readings, key=lambda s: _evenness(readings[s]))
-    rows = readings[separator]
-    # A title above the header fills fewer cells than the table does.
-    while len(rows) > 2 and _filled(rows[0][1]) == 1 and _filled(rows[1][1]) > 1:
-        if all(to_number(cell) is None for cell in rows[1][1]):
-            del rows[0]
-        else:
-            break
+    rows = _without_title(readings[separator])
     if len(rows) < 2:
-        raise InputError(f"the reference {path} needs a header and at least one row.", where)
+        raise InputError(f"the {what} {path} needs a header and at least one row.", where)
     (first, header), body = rows[0], rows[1:]
     for line, cells in body:
         if any(cells[len(header) :]):
@@ -98,6 +93,18 @@ def _rows(text: str, separator: str, path: Path) -> list[tuple[int, list[str]]]:
     ]
 
 
+def _without_title(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """A title fills fewer cells than the header below it, which is as wide as the table."""
+    widths = Counter(max(at for at, cell in enumerate(cells) if cell) for _, cells in rows)
+    usual = max(widths, key=lambda last: (widths[last], last), default=0)
+    for place, (_, cells) in enumerate(rows[:-1]):
+        if any(cells[usual:]) and (_filled(cells) > 1 or not usual):
+            one_cell = all(_filled(above) == 1 for _, above in rows[:place])
+            words = cells[:1] if one_cell else cells
+            return rows[place:] if all(to_number(word) is None for word in words) else rows
+    return rows
+
+
 def _unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
@@ -112,10 +119,17 @@ def _evenness(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
     return max(((times, width) for width, times in widths.items()), default=(0, 0))
 
 
+def _closed_up(number: re.Match[str]) -> str:
+    return re.sub(r"[^-+0-9.,]", "", number[0])
+
+
 def _plain_numbers(
     table: list[list[str]], separator: str, path: Path, lines: Sequence[int]
 ) -> tuple[tuple[str, ...], ...]:
     """`1,048,576` and `2,5` as 1048576 and 2.5. The rest of the file decides what `1,234` is."""
+    table = [
+        [_SPACED.sub(_closed_up, cell.replace("\u2212", "-")) for cell in row] for row in table
+    ]
     cells = [cell for row in table for cell in row]
     commas = any(_DECIMAL_COMMA.fullmatch(c) and not _GROUPED.fullmatch(c) for c in cells)
     points = any(_GROUPED.fullmatch(c) and not _DECIMAL_COMMA.fullmatch(c) for c in cells)

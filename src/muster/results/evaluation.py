@@ -30,7 +30,7 @@ def wanted_files(run: Run) -> list[str]:
     return [*run.collect, *own, *KNOWN_FILES]
 
 
-def evaluate(store: Store, record: RunRecord, expect: Expect | None = None) -> None:
+def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
     """Read the record's metrics from its logs and files, and save it.
 
     A run whose last attempt is `ok` becomes `failed` if its output cannot be right, and `ok` again
@@ -51,17 +51,17 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None = None) -> N
     store.save(record)
 
 
-def redeemed(store: Store, stored: RunRecord, run: Run) -> bool:
+def redeemed(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -> bool:
     """Whether a run that was failed for its output alone is sound under `run`'s metrics, so that
     it need not run again. Writes nothing."""
-    if not _rejected(stored) or stored.run.metrics == run.metrics or not stored.attempts:
+    if not _rejected(stored) or not stored.attempts:
         return False
     folder, attempts = store.folder(stored.id), [attempt.number for attempt in stored.attempts]
     if not rank_logs(folder, attempts[-1]):
         return False
     evidence = Evidence(folder, run, attempts)
     findings = Findings(figures=evidence.summary().figures, problems=evidence.problems)
-    return _objection(run, findings, None, "") is None
+    return _objection(run, findings, expect, "") is None
 
 
 def _with_rates(run: Run, figures: dict[str, float]) -> dict[str, float]:

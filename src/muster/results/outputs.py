@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from muster.core.errors import InputError
 from muster.core.files import write_text
 
 
-def check_output(path: Path | None) -> None:
+def check_output(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
     """Refuse, before the work begins, a path that could not be written at its end."""
     if path is None:
         return
+    if any(other and os.path.realpath(other) == os.path.realpath(path) for other in inputs):
+        raise InputError(f"{path} is named twice, and would be lost. Choose another file to write.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     nearest = next(p for p in (path, *path.absolute().parents) if os.path.exists(p))

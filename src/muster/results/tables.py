@@ -18,10 +18,12 @@ from muster.results.sheet import MAX_FIELDS
 from muster.results.store import Store
 
 
-def results_table(records: Sequence[RunRecord]) -> tuple[list[str], list[list[Any]]]:
-    """The columns and rows of results.csv."""
+def results_table(
+    records: Sequence[RunRecord], metrics: Sequence[str] = ()
+) -> tuple[list[str], list[list[Any]]]:
+    """The columns and rows of results.csv, with every metric unless some are named."""
     swept = _in_order(name for record in records for name in record.run.swept)
-    metrics = _in_order(name for record in records for name in record.metrics)
+    metrics = metrics or _in_order(name for record in records for name in record.metrics)
     taken = {*BOOKKEEPING, *(name for record in records for name in record.params)}
     columns = ["id", "repeat", *swept, "status", *(_column(name, taken) for name in metrics)]
     rows = [
@@ -82,6 +84,12 @@ def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
     return "" if value is None else str(value)
+
+
+def format_mean(mean: float | None, interval: float | None) -> str:
+    if not interval:
+        return format_cell(mean)
+    return f"{format_cell(mean)} ± {format_cell(float(f'{interval:.2g}'))}"
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

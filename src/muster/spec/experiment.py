@@ -12,7 +12,6 @@ from typing import Any
 from muster.core.environment import redact
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
-from muster.core.measures import Expect
 from muster.spec import yamlfile
 from muster.spec.cluster import HostChoice, LoadedCluster, load_cluster
 from muster.spec.environment import EnvironmentBuilder, active_environment
@@ -23,7 +22,7 @@ from muster.spec.order import ordered_identity, read_order
 from muster.spec.runs import Variant
 from muster.spec.sweep import MAX_RUNS
 from muster.spec.values import current_folder
-from muster.spec.variants import SHAPE, split_variants
+from muster.spec.variants import split_variants
 
 
 class Experiment:
@@ -64,7 +63,6 @@ class Experiment:
         self._keys = self._variants[0].keys  # for what holds for all variants
         columns = [column for variant in self._variants for column in variant.columns]
         self._swept = tuple(dict.fromkeys(columns if "" in trees else ["variant", *columns]))
-        self._expect = self._read_expect()
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -100,7 +98,7 @@ class Experiment:
         inputs = [self._path, *(file for cluster in self._clusters for file in cluster.files)]
         if self._keys.expect and self._keys.expect.reference:
             inputs.append(self._keys.expect.reference.local_path())
-        return Manifest(
+        manifest = Manifest(
             name=self._keys.name or self._path.stem,
             source=str(self._path),
             clusters=tuple(loaded.cluster for loaded in self._clusters),
@@ -109,7 +107,6 @@ class Experiment:
             inputs=tuple(map(str, inputs)),
             active=active_environment(),
             accelerators=counts,
-            expect=self._expect,
             allow_failure=tuple(self._keys.allow_failure),
             host_timeout=self._keys.host_timeout,
             reuse=self._keys.reuse,
@@ -118,13 +115,10 @@ class Experiment:
             resubmit=self._keys.resubmit,
             on_finish=str(self._keys.on_finish) if self._keys.on_finish else None,
         )
-
-    def _read_expect(self) -> Expect | None:
         if not self._keys.expect:
-            return None
-        constants = [str(name) for variant in self._variants for name in variant.keys.params]
-        names = list(dict.fromkeys([*self._swept, *constants, *SHAPE, "world_size"]))
-        return build_expect(self._keys.expect, names, self._where("expect"))
+            return manifest
+        expect = build_expect(self._keys.expect, manifest, self._where("expect"))
+        return dataclasses.replace(manifest, expect=expect)
 
     def _recordable_settings(self) -> tuple[str, ...]:
         return tuple(redact(setting, self.secrets.values()) for setting in self._settings)

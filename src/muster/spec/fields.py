@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, PlainValidator
 
 from muster.core.durations import parse_duration
 from muster.core.errors import InputError, suggest
-from muster.core.measures import Tolerance
 from muster.spec.values import Text
 from muster.spec.values import whole_number as whole_number
 
@@ -35,18 +34,6 @@ def number(text: str) -> float:
     if not math.isfinite(value):
         raise ValueError(f'"{text}" is not a number.')
     return value
-
-
-def tolerance(text: str) -> Tolerance:
-    """`5%` is relative to the reference, and `0.05` is absolute."""
-    relative = text.rstrip().endswith("%")
-    try:
-        amount = number(text.rstrip().removesuffix("%"))
-    except ValueError:
-        amount = -1
-    if amount < 0:
-        raise ValueError(f'"{text}" is not a tolerance. Write 5%, or 0.01 for an absolute one.')
-    return Tolerance(amount / 100 if relative else amount, relative)
 
 
 def parsed_by(parse: Callable[[Text], Any]) -> PlainValidator:

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from muster.core.errors import InputError, suggest
-from muster.core.measures import Better, Expect, Metric, Reduce, Table, Tolerance
-from muster.results.csvfile import read_table
-from muster.results.verdict import check_reference
-from muster.spec import fields
+from muster.core.errors import InputError
+from muster.core.manifest import Manifest
+from muster.core.measures import (
+    EVERY_METRIC,
+    Better,
+    Expect,
+    Metric,
+    Reduce,
+    Tolerance,
+    parse_tolerance,
+)
+from muster.core.record import RunRecord
+from muster.results.compare.align import Matching, align
+from muster.results.compare.shapes import Wide
+from muster.results.compare.sides import read_side, runs_table
 from muster.spec.fields import CountOrZero, Line, Many, Number, Section, parsed_by
 from muster.spec.values import Text
-
-_EVERY_METRIC = "*"
 
 
 def _pattern(text: Text) -> str:
@@ -60,8 +67,13 @@ def _short_form(key: str) -> BeforeValidator:
 
 Metrics = dict[Line, Annotated[MetricKeys, _short_form("pattern")]]
 Tolerances = Annotated[
-    dict[str, Annotated[Tolerance, parsed_by(fields.tolerance)]], _short_form(_EVERY_METRIC)
+    dict[str, Annotated[Tolerance, parsed_by(parse_tolerance)]], _short_form(EVERY_METRIC)
 ]
+
+
+class WideKeys(Section):
+    columns: Many[Line] = []
+    value: Line | None = None
 
 
 class ExpectKeys(Section):
@@ -69,9 +81,14 @@ class ExpectKeys(Section):
     tolerance: Tolerances = {}
     min: dict[str, Number] = {}
     max: dict[str, Number] = {}
-    direction: Literal["both", "better"] = "both"
+    direction: Literal["both", "better"] | None = None
+    better: Annotated[dict[str, Better], _short_form(EVERY_METRIC)] = {}
     key: Many[Line] = []
+    metrics: Many[Line] = []
     rename: dict[Line, Line] = {}
+    where: dict[Line, Line] = {}
+    wide: WideKeys | None = None
+    partial: bool = False
 
 
 ExpectSection = Annotated[ExpectKeys, _short_form("reference")]
@@ -100,49 +117,30 @@ def build_metrics(metrics: Metrics) -> tuple[Metric, ...]:
     return tuple(built)
 
 
-def build_expect(keys: ExpectKeys, params: Collection[str], where: str) -> Expect:
-    """`params` are the names by which a reference's row may pick its runs."""
+def build_expect(keys: ExpectKeys, manifest: Manifest, where: str) -> Expect:
+    """A reference that could not be compared with these runs is refused before they start."""
     if not (keys.reference or keys.min or keys.max):
         raise InputError("`expect` checks nothing. Give it a `reference`, `min` or `max`.", where)
+    if not keys.reference and (idle := sorted(keys.model_fields_set - {"min", "max"})):
+        raise InputError(f"`{idle[0]}` needs a `reference` to apply to. Add one.", where)
     tolerances: dict[str, Any] = {str(name): value for name, value in keys.tolerance.items()}
-    overall = tolerances.pop(_EVERY_METRIC, None) or tolerances.pop("default", Expect.tolerance)
-    table = None
-    key: tuple[str, ...] = ()
-    if keys.reference:
-        table = read_table(keys.reference.local_path(), keys.reference.where)
-        table = _renamed(table, keys.rename, params)
-        key = check_reference(table, _key_columns(table, keys.key, params))
-        for name in tolerances:
-            if name.lower() not in map(str.lower, table.columns):
-                message = f'the reference has no column "{name}" for that tolerance.'
-                raise InputError(f"{message} {suggest(name, table.columns)}", where)
-    return Expect(
-        reference=table,
-        key=key,
+    overall = tolerances.pop(EVERY_METRIC, None) or tolerances.pop("default", Expect.tolerance)
+    expect = Expect(
         tolerance=overall,
         tolerances=tolerances,
-        direction=keys.direction,
+        direction=keys.direction or ("better" if keys.better else "both"),
         minimum={str(name): value for name, value in keys.min.items()},
         maximum={str(name): value for name, value in keys.max.items()},
+        better={str(name): way for name, way in keys.better.items()},
+        metrics=tuple(map(str, keys.metrics)),
+        partial=keys.partial,
     )
-
-
-def _renamed(table: Table, rename: dict[Text, Text], params: Collection[str]) -> Table:
-    """The table with its columns under our names, whatever their letter case."""
-    for old in rename:
-        if old not in table.columns:
-            message = f'the reference has no column "{old}". {suggest(old, table.columns)}'
-            raise InputError(message, old.where)
-    theirs = {str(old): str(new) for old, new in rename.items()}
-    ours = {name.lower(): name for name in params}
-    columns = [theirs.get(column, column) for column in table.columns]
-    columns = [name if name in params else ours.get(name.lower(), name) for name in columns]
-    return Table(table.source, tuple(columns), table.rows, table.lines)
-
-
-def _key_columns(table: Table, named: list[Text], params: Collection[str]) -> list[str]:
-    for name in named:
-        for choices, what in ((table.columns, "the reference"), (params, "the experiment")):
-            if name not in choices:
-                raise InputError(f'{what} has no "{name}". {suggest(name, choices)}', name.where)
-    return [str(name) for name in named] or [name for name in table.columns if name in params]
+    if not keys.reference:
+        return expect
+    reference = read_side(keys.reference.local_path(), "reference", keys.reference.where)
+    wide = keys.wide and Wide(tuple(map(str, keys.wide.columns)), keys.wide.value)
+    rename, only = ({str(k): str(v) for k, v in some.items()} for some in (keys.rename, keys.where))
+    matching = Matching(list(map(str, keys.key)), rename, only, wide or None)
+    runs = runs_table(where, manifest, [RunRecord(run) for run in manifest.runs])
+    declared = dict.fromkeys(metric.name for run in manifest.runs for metric in run.metrics)
+    return align(runs, reference, expect, matching, True, list(declared))[1]

@@ -1,0 +1,1 @@
+"""Holding a result against a reference, for `muster compare` and `expect` alike."""

@@ -1,0 +1,167 @@
+"""Each figure of a result, held against a reference and against bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from muster.core.measures import EVERY_METRIC, Expect, Table
+from muster.core.text import count
+from muster.results import names
+from muster.results.compare.sides import ALLOWED, Key, Row, figure, find, key_of, label
+from muster.results.stats import Estimate, estimate, within_noise
+
+_UNWELL = ("pending", "queued", "running", "failed", "fail", "error", "timeout", "cancelled")
+_EXCUSED = ("skipped", ALLOWED)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One figure of one row, held against what was expected."""
+
+    row: str
+    metric: str
+    passed: bool
+    message: str
+    value: float | None = None  # the mean over the repeats
+    expected: float | None = None
+    interval: float | None = None  # half the width of the mean's 95% confidence interval
+    allowed: float | None = None  # how far from a reference it may be, in the metric's unit
+    within_noise: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.row}: {self.message}"
+
+    @property
+    def deviation(self) -> float | None:
+        """From a reference, in percent."""
+        if self.allowed is None or self.value is None or not self.expected:
+            return None
+        return 100 * (self.value - self.expected) / abs(self.expected)
+
+
+@dataclass
+class Comparison:
+    checks: list[Check] = field(default_factory=list)
+    matched: int = 0  # rows that both sides have
+    notes: list[str] = field(default_factory=list)  # what was left out
+
+
+class _Point:
+    """The repeats of one row."""
+
+    def __init__(self, name: str) -> None:
+        self.label = name
+        self.rows: list[Row] = []
+
+    @property
+    def excused(self) -> bool:
+        """It was impossible, or failed in an allowed way, and so needs no figures."""
+        return all(_status(row) in _EXCUSED for row in self.rows)
+
+    def figure(self, column: str) -> tuple[Estimate | None, str]:
+        """Over the repeats that ended well; and what is wrong with it."""
+        name = column.removeprefix("metric.")
+        good = [row for row in self.rows if _status(row) not in (*_UNWELL, *_EXCUSED)]
+        if not good:
+            return None, f"there is no {name}, as the run did not end well"
+        values = [v for row in good if (v := figure(row.get(column, ""))) is not None]
+        if len(values) < len(good):
+            return None, f"the run gave no {name}"
+        found = estimate(values)
+        finite = math.isfinite(found.mean)
+        return found, "" if finite else f"{name} is " + str(found.mean).replace("nan", "NaN")
+
+
+def _status(row: Row) -> str:
+    return row.get("status", "ok").lower()
+
+
+def _points(table: Table, key: Sequence[str]) -> list[_Point]:
+    """A sweep's points are named by what was swept, since the other parameters only follow."""
+    shown = table.swept if table.params is not None else key
+    points: dict[object, _Point] = {}
+    for row in table.dicts():
+        identity = key_of(row, key), tuple(row[name] for name in table.swept)
+        points.setdefault(identity, _Point(label(row, shown))).rows.append(row)
+    return list(points.values())
+
+
+def against_reference(result: Table, reference: Table, expect: Expect) -> Comparison:
+    """What one side lacks is a miss, unless the comparison is `partial`."""
+    key, done = expect.key, Comparison()
+    wanted = {key_of(point.rows[0], key): point for point in _points(reference, key)}
+    columns = {name: _column(name, result) for name in expect.metrics}
+    if expect.partial and (absent := [n for n, c in columns.items() if c not in result.columns]):
+        done.notes.append(f"the result has no {', '.join(absent)}")
+        columns = {name: column for name, column in columns.items() if name not in absent}
+    unmatched, blank, seen = list[Check](), 0, set[Key]()
+    for point in _points(result, key):
+        seen.add(identity := key_of(point.rows[0], key))
+        if identity not in wanted:
+            missing = Check(point.label, "", False, "the reference has no row for this run")
+            unmatched += [] if point.excused else [missing]
+            continue
+        done.matched += 1
+        for name, column in columns.items():
+            if expected := wanted[identity].figure(name)[0]:
+                done.checks.append(_compared(expect, point, name, column, expected))
+            elif point.figure(column)[0]:
+                blank += 1
+    message = "the reference has this row, but no run matches it"
+    lacking = (point for identity, point in wanted.items() if identity not in seen)
+    unmatched += [Check(p.label, "", False, message) for p in lacking if not p.excused]
+    if blank:
+        done.notes.append(f"the reference has no number for {count(blank, 'figure')}")
+    if expect.partial and done.checks and unmatched:
+        done.notes.append(f"only one side has {count(len(unmatched), 'row')}")
+    else:
+        done.checks += unmatched
+    if not done.checks:
+        done.checks.append(Check("all runs", "", False, "no figure is on both sides"))
+    return done
+
+
+def against_bounds(result: Table, expect: Expect) -> Iterator[Check]:
+    for point in _points(result, expect.key):
+        for bounds, side in ((expect.minimum, "minimum"), (expect.maximum, "maximum")):
+            for name, limit in () if point.excused else bounds.items():
+                found, problem = point.figure(_column(name, result))
+                value = found.mean if found else math.nan
+                passed = not problem and (value >= limit if side == "minimum" else value <= limit)
+                message = f"{problem or f'{name} is {value:.6g}'}; the {side} is {limit:.6g}"
+                check = Check(point.label, name, passed, message, expected=limit)
+                yield replace(check, value=value, interval=found.interval) if found else check
+
+
+def _column(name: str, result: Table) -> str:
+    return find(name, [c for c in result.columns if c not in (result.params or ())]) or name
+
+
+def _compared(expect: Expect, point: _Point, name: str, column: str, wanted: Estimate) -> Check:
+    metric, expected = column.removeprefix("metric."), wanted.mean
+    found, problem = point.figure(column)
+    if not math.isfinite(expected):
+        problem = f"the reference's {metric} is not a number"
+    if found is None or problem:
+        message = f"{problem}; expected {expected:.6g}"
+        return Check(point.label, metric, False, message, found.mean if found else None, expected)
+    value, tolerance = found.mean, expect.tolerances.get(name, expect.tolerance)
+    allowed = tolerance.amount * (abs(expected) if tolerance.relative else 1)
+    # The slack is for binary rounding alone, so that exactly 5% off is within 5%.
+    passed = abs(value - expected) <= allowed * (1 + 1e-9) + abs(expected) * 1e-14
+    relative = tolerance.relative and expected != 0
+    off = f"{(value - expected) / abs(expected):+.2%}" if relative else f"{value - expected:+.6g}"
+    message = f"{metric} is {value:.6g}, {off} from the reference's {expected:.6g}"
+    message += f" (tolerance {tolerance})"
+    if expect.direction == "better" and not passed:
+        better = expect.better.get(name) or expect.better.get(EVERY_METRIC) or names.better(metric)
+        passed = better == ("higher" if value > expected else "lower")
+        message += ", which is better" * passed
+        message += "; say with `better` whether higher or lower is better" * (better is None)
+    noise = within_noise(found, wanted)
+    message += "; the difference is within the repeats' noise" * noise
+    return Check(
+        point.label, metric, passed, message, value, expected, found.interval, allowed, noise
+    )

@@ -1,0 +1,142 @@
+"""Either side of a comparison as a table: a CSV file, or the runs of an experiment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from muster.core.manifest import Manifest, param_text
+from muster.core.measures import Expect, Table
+from muster.core.record import RunRecord, Status
+from muster.results.cells import field_name
+from muster.results.csvfile import read_table, to_number
+from muster.results.folder import read_folder
+from muster.results.formats.base import collective_name
+from muster.results.store import Store
+from muster.results.tables import stored_records
+
+Row = dict[str, str]
+Key = tuple[float | str, ...]
+
+ALLOWED = "allowed"  # the status of a run that failed in a way that `allow_failure` lists
+NO_FIGURE = ("", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "none", "null", "oom")
+_REPEAT = ("repeat", "rep", "trial", "replicate")
+_SHAPE = ("nodes", "ranks_per_node", "world_size")
+
+
+def read_side(path: Path, what: str, where: str = "") -> Table:
+    if path.is_dir():
+        folder = read_folder(path)
+        return runs_table(str(path), folder.manifest, folder.records)
+    return _recognised(read_table(path, where, what))
+
+
+def runs_table(source: str, manifest: Manifest, records: Sequence[RunRecord]) -> Table:
+    swept = tuple(dict.fromkeys(name for record in records for name in record.run.swept))
+    params = tuple(dict.fromkeys([*swept, *(n for r in records for n in r.params), *_SHAPE]))
+    rows = [_run_row(manifest, record, params) for record in records]
+    return replace(from_rows(source, rows), params=params, swept=swept)
+
+
+def records_table(
+    store: Store, manifest: Manifest, records: Sequence[RunRecord], expect: Expect
+) -> Table:
+    """A row for each step or size that the reference has. Of several records, the last."""
+    runs = runs_table(str(store.root), manifest, records)
+    fields = [name for name in expect.key if name not in (runs.params or ())]
+    wanted = expect.reference.dicts() if expect.reference else []
+    places = dict.fromkeys(key_of(row, fields) for row in wanted)
+    rows: list[Row] = []
+    for record, run in zip(records, runs.dicts(), strict=True):
+        found: dict[Key, Row] = {}
+        for one in stored_records(store, record.id) if record.status == "ok" else ():
+            if (place := key_of({name: _text(one.get(name)) for name in fields}, fields)) in places:
+                found[place] = run | _figures(one, runs.params or ())
+        if record.status != "ok":
+            found = {p: run | dict(zip(fields, map(_text, p), strict=True)) for p in places}
+        rows += found.values()
+    swept = (*runs.swept, *fields)
+    return replace(
+        from_rows(runs.source, rows), params=(*(runs.params or ()), *fields), swept=swept
+    )
+
+
+def from_rows(source: str, rows: Sequence[Row], lines: Sequence[int] = ()) -> Table:
+    columns = tuple(dict.fromkeys(name for row in rows for name in row))
+    cells = tuple(tuple(row.get(name, "") for name in columns) for row in rows)
+    return Table(source, columns, cells, tuple(lines) or (0,) * len(rows))
+
+
+def find(name: str, choices: Collection[str]) -> str | None:
+    """The choice that is `name`, but for letter case and punctuation: `Seq Len` finds `seq_len`."""
+    if name in choices:
+        return name
+    plain = field_name(name.removeprefix("metric."))
+    alike = (c for c in choices if plain and field_name(c.removeprefix("metric.")) == plain)
+    return next(alike, None)
+
+
+def canonical(cell: str) -> float | str:
+    """`4096.0` matches `4096`, and `Ring` matches `ring`."""
+    number = to_number(cell)
+    if number is None or not math.isfinite(number):
+        return cell.strip().casefold()
+    return int(cell) if abs(number) > 2**53 and cell.isdigit() else number
+
+
+def key_of(row: Mapping[str, str], key: Iterable[str]) -> Key:
+    """nccl-tests' `all_reduce` is a paper's `AllReduce`."""
+    return tuple(
+        collective_name(row.get(name, "")) if name == "collective" else canonical(row.get(name, ""))
+        for name in key
+    )
+
+
+def figure(cell: str) -> float | None:
+    return to_number(cell.removesuffix("%"))
+
+
+def label(row: Mapping[str, str], key: Iterable[str]) -> str:
+    return " ".join(f"{name}={row.get(name, '')}" for name in key) or "all runs"
+
+
+def _run_row(manifest: Manifest, record: RunRecord, params: Sequence[str]) -> Row:
+    values = {name: getattr(record.run, name) for name in _SHAPE} | record.params
+    allowed = record.failure and record.failure.cause in manifest.allow_failure
+    return {
+        **{name: _text(values.get(name)) for name in params},
+        "repeat": str(record.run.repeat),
+        "status": ALLOWED if allowed else record.status,
+        **_figures(record.metrics, params),
+    }
+
+
+def _figures(values: Mapping[str, object], params: Collection[str]) -> Row:
+    taken = {*params, "repeat", "status"}
+    return {f"metric.{n}" if n in taken else n: _text(value) for n, value in values.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else param_text(value)
+
+
+def _recognised(table: Table) -> Table:
+    """With `repeat` and `status` spelt our way. Muster's own tables say what was swept."""
+    names = [name.lower() for name in table.columns]
+    repeat = next((name for name in _REPEAT if name in names), None)
+    ours = {repeat: "repeat", "status": "status"}
+    columns = [ours.get(plain, name) for plain, name in zip(names, table.columns, strict=True)]
+    if names[:2] == ["id", "repeat"]:  # run ids differ between any two experiments
+        columns, rows = columns[1:], tuple(row[1:] for row in table.rows)
+        table = replace(table, rows=rows)
+    table = replace(table, columns=tuple(columns))
+    if columns[:1] == ["repeat"] and "status" in columns:
+        at = columns.index("status")
+        if all(row[at].lower() in (*get_args(Status), ALLOWED) for row in table.rows):
+            return replace(table, params=table.columns[1:at], swept=table.columns[1:at])
+    return table

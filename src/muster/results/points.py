@@ -1,0 +1,64 @@
+"""The points of a sweep, each with its repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from muster.core.manifest import param_text
+from muster.core.record import RunRecord
+from muster.results.names import COMMON
+from muster.results.stats import Estimate, estimate
+from muster.results.tables import format_mean
+
+_MOST_COLUMNS = 10
+
+
+@dataclass
+class Point:
+    params: dict[str, str]  # the swept ones, as they were typed
+    records: list[RunRecord] = field(default_factory=list)
+
+    @property
+    def good(self) -> list[RunRecord]:
+        return [record for record in self.records if record.status == "ok"]
+
+    def figure(self, metric: str) -> Estimate | None:
+        values = [record.metrics[metric] for record in self.good if metric in record.metrics]
+        return estimate(values) if values else None
+
+
+def points(records: Sequence[RunRecord]) -> list[Point]:
+    swept = dict.fromkeys(name for record in records for name in record.run.swept)
+    found: dict[tuple[str, ...], Point] = {}
+    for record in records:
+        values = map(record.params.get, swept)
+        texts = tuple("" if value is None else param_text(value) for value in values)
+        found.setdefault(texts, Point(dict(zip(swept, texts, strict=True)))).records.append(record)
+    return list(found.values())
+
+
+def headline(records: Sequence[RunRecord], checked: Iterable[str] = ()) -> list[str]:
+    """The metrics for a table that people read. A log's other fields come only if they are few."""
+    every = dict.fromkeys(name for record in records for name in record.metrics)
+    asked = {*checked, *(metric.name for record in records for metric in record.run.metrics)}
+    if len(every) <= _MOST_COLUMNS:
+        return list(every)
+    common = [name for name in every if name.rpartition(".")[2] in COMMON]
+    if len(common) > _MOST_COLUMNS:  # as from several collectives
+        common = [name for name in common if name.endswith(("busbw_gb_s", "wrong"))] or common
+    return [name for name in every if name in asked or name in (common or every)]
+
+
+def means_table(
+    records: Sequence[RunRecord], metrics: Sequence[str]
+) -> tuple[list[str], list[list[str]]] | None:
+    """A row for each point. None where nothing was repeated."""
+    found = points(records)
+    if not metrics or not any(len(point.good) > 1 for point in found):
+        return None
+    rows = []
+    for point in found:
+        figures = (format_mean(f.mean, f.interval) if f else "" for f in map(point.figure, metrics))
+        rows.append([*point.params.values(), str(len(point.good)), *figures])
+    return [*found[0].params, "repeats", *metrics], rows
