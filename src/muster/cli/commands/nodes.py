@@ -1,0 +1,106 @@
+"""`muster nodes`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli.hosts import each_node, note, on_fleet
+from muster.cli.options import PATH, duration, host_options, json_option
+from muster.cli.output import print_json, print_table
+from muster.core.errors import HostError, InputError
+from muster.core.hostlist import fold
+
+if TYPE_CHECKING:
+    from muster.fleet.fleet import Fleet
+    from muster.health.occupancy import Occupancy
+
+
+@click.command("nodes", short_help="Show the accelerators, and who is using them.")
+@click.argument("file", type=PATH, required=False)
+@click.option("--free", is_flag=True, help="Print just the free hosts, as a list that -w accepts.")
+@click.option("--watch", is_flag=True, help="Refresh until Ctrl-C.")
+@click.option(
+    "--interval", callback=duration, default="2s", metavar="TIME", help="For --watch.  [default: 2s]"
+)
+@host_options
+@json_option
+def command(
+    file: Path | None, free: bool, watch: bool, interval: float, as_json: bool, **where: Any
+) -> None:
+    """Show each host's accelerators, their memory in use, and whose processes hold them.
+
+    A free host is one that `muster run` would take. An experiment FILE gives its own hosts.
+
+    \b
+    Example:
+      muster run experiment.yaml -w "$(muster nodes --free)"
+
+    Exit status: 0 all is well; 1 a host was not reached, or with --free none is free; 2 bad input.
+    """
+    import asyncio
+
+    from muster.cli.subjects import load_targets
+    from muster.health.occupancy import Occupancy, occupancy
+
+    if watch and as_json:
+        raise InputError("--json prints one document, and --watch never ends. Keep one.")
+    target = load_targets(file, where)[0]
+    cluster, run = target.loaded.cluster, target.runs[0]
+
+    async def look(fleet: Fleet) -> dict[str, Occupancy]:
+        while True:
+            results = await each_node(fleet, lambda node: occupancy(node, cluster, run))
+            hosts = {
+                name: Occupancy("down", f"it {found.problem}. {found.advice}".rstrip())
+                if isinstance(found, HostError)
+                else found
+                for name, found in results.items()
+            }
+            if not watch:
+                return hosts
+            click.clear()
+            note(time.strftime("%H:%M:%S"))
+            _show(hosts, free, as_json)
+            await asyncio.sleep(interval)
+
+    hosts = on_fleet(cluster, look)
+    _show(hosts, free, as_json)
+    states = {host.state for host in hosts.values()}
+    sys.exit(int("free" not in states if free else "down" in states))
+
+
+def _show(hosts: dict[str, Occupancy], only_free: bool, as_json: bool) -> None:
+    free = [name for name, host in hosts.items() if host.state == "free"]
+    if as_json:
+        shown = {name: _document(hosts[name]) for name in (free if only_free else hosts)}
+        print_json({"hosts": shown, "free": free})
+    elif not only_free:
+        columns = ["host", "status", "accelerators", "memory", "use", "detail"]
+        print_table(columns, [[name, *_row(host)] for name, host in hosts.items()])
+    elif free:
+        click.echo(fold(free))
+    else:
+        note("muster: no host is free. Without --free, this command says why.")
+
+
+def _row(host: Occupancy) -> list[str]:
+    known = [gpu for gpu in host.gpus if gpu.memory_mib and gpu.used_mib is not None]
+    used, total = sum(g.used_mib or 0 for g in known), sum(g.memory_mib or 0 for g in known)
+    uses = [gpu.use_percent for gpu in host.gpus if gpu.use_percent is not None]
+    memory = f"{used / 1024:.1f} of {total / 1024:.0f} GiB" if known else ""
+    use = f"{sum(uses) / len(uses):.0f}%" if uses else ""
+    return [host.state, host.accelerators, memory, use, host.detail]
+
+
+def _document(host: Occupancy) -> dict[str, Any]:
+    names = ("index", "name", "memory_mib", "used_mib", "use_percent", "power_w")
+    gpus = [
+        {name: getattr(gpu, name) for name in names} | {"processes": list(map(vars, gpu.holders))}
+        for gpu in host.gpus
+    ]
+    return {"status": host.state, "detail": host.detail, "accelerators": gpus}

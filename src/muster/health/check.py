@@ -1,0 +1,246 @@
+"""`muster check`: survey every host, try the ways between them, and judge it all."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from muster.agent.facts import NETWORK_VARIABLE
+from muster.core.checks import BUILT_IN, Finding
+from muster.core.cluster import Host
+from muster.core.codec import from_plain
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.core.prepare import Prepare
+from muster.fleet.fleet import Fleet, fan_out, on_all
+from muster.fleet.node import Node
+from muster.health import (
+    deep,
+    fabric_rules,
+    fleet_rules,
+    gpu_rules,
+    host_rules,
+    peers,
+    quick,
+    site,
+    stack_rules,
+)
+from muster.health.survey import Stack, Survey
+from muster.health.trial import TrialFailed, Trials
+from muster.health.verdicts import Seen, fail, ok, skip, warn
+from muster.network.plan import require_master_port
+from muster.network.rendezvous import same_machine
+
+HOST_RULES: dict[str, quick.Rule] = quick.RULES | {
+    "login-noise": host_rules.login_noise,
+    "gpu-driver": gpu_rules.driver,
+    "gpu-links": gpu_rules.links,
+    "gpu-busy": gpu_rules.busy,
+    "gpudirect": fabric_rules.gpudirect,
+    "acs": fabric_rules.acs,
+    "rdma-errors": fabric_rules.errors,
+    "memory": host_rules.memory,
+    "cpus": host_rules.cpus,
+    "hugepages": host_rules.hugepages,
+    "governor": host_rules.governor,
+}
+FLEET_RULES: dict[str, Callable[[Sequence[Survey]], fleet_rules.Judged]] = {
+    "gpu-count": fleet_rules.gpu_count,
+    "rdma-ports": fabric_rules.ports,
+    "addresses": fleet_rules.addresses,
+    "job-environment": stack_rules.environments,
+    "odd-one-out": fleet_rules.odd_one_out,
+}
+_DEEP = {"matmul": deep.matmul, "all-reduce": deep.all_reduce}
+_STACK_PATIENCE = 3  # times the timeout of a probe: torch is slow to load from a network disk
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the hosts of one cluster are checked for."""
+
+    runs: Sequence[Run]  # one for each environment; the first stands for all in the other checks
+    prepare: Prepare = field(default_factory=Prepare)
+    trials: Trials = field(default_factory=Trials)
+    deep: bool = False
+
+
+class Checker:
+    def __init__(self, fleet: Fleet, subject: Subject, note: Callable[[str], None]) -> None:
+        self._fleet = fleet
+        self._subject = subject
+        self._note = note
+        self._checks = fleet.cluster.checks
+        self._enabled = self._checks.enabled
+        self._plugins = {n: load for n, load in site.plugins().items() if self._enabled(n)}
+        self._findings: list[Finding] = []
+
+    async def run(self) -> list[Finding]:
+        """By check, and then by host."""
+        hosts = self._fleet.cluster.hosts
+        surveys = [survey for survey in await asyncio.gather(*map(self._visit, hosts)) if survey]
+        for name, rule in FLEET_RULES.items():
+            for survey, seen in rule(surveys) if self._enabled(name) else ():
+                self._add(survey.node.name, name, [seen])
+        for run in self._subject.runs[1:] if self._enabled("job-environment") else ():
+            await self._another_environment(surveys, run)
+        await self._between(surveys)
+        if self._subject.deep:
+            await self._deep([survey for survey in surveys if not survey.node.lost])
+        for survey in surveys:
+            lost = survey.node.lost
+            seen = fail(f"it {lost.problem}", lost.advice) if lost else ok("it answers")
+            self._add(survey.node.name, "connection", [seen])
+        checks = {name: at for at, name in enumerate(BUILT_IN)}
+        places = {host.name: at for at, host in enumerate(hosts)}
+        return sorted(
+            self._findings, key=lambda f: (checks.get(f.check, len(checks)), f.check, places[f.host])
+        )
+
+    def _add(self, host: str, check: str, seen: Iterable[Seen]) -> None:
+        for one in seen:
+            # A host that was not checked must not pass, whatever is switched off.
+            if self._enabled(check) or (check == "connection" and one.status == "fail"):
+                self._findings.append(Finding(host, check, *one))
+
+    async def _visit(self, host: Host) -> Survey | None:
+        subject, cluster = self._subject, self._fleet.cluster
+        try:
+            node = await self._fleet.connect(host)
+            survey = Survey(node, cluster, subject.runs[0], subject.prepare)
+            await survey.look_around()
+            await on_all([survey.read_system(), survey.read_fabric(counters=True)])
+            await on_all([self._accelerators(survey), self._site_checks(node)])
+            if self._enabled("job-environment") or subject.deep:
+                await self._read_stack(survey)
+        except HostError as error:
+            fix = error.advice or "Log in there to see why."
+            self._add(host.name, "connection", [fail(f"it {error.problem}", fix)])
+            return None
+        for name, rule in HOST_RULES.items():
+            self._add(host.name, name, rule(survey) if self._enabled(name) else ())
+        return survey
+
+    async def _accelerators(self, survey: Survey) -> None:
+        await survey.ask_tool()
+        if not (gpu_rules.has_accelerators(survey) or survey.trouble):
+            return
+        probes: dict[str, Callable[[], Awaitable[None]]] = {
+            "gpu-xid": survey.read_log,
+            "gpu-links": survey.read_links,
+            "acs": survey.read_bridges,
+        }
+        wanted = [probe() for name, probe in probes.items() if self._enabled(name)]
+        await on_all([*wanted, survey.read_claims(), survey.look_for_fabric_manager()])
+
+    async def _site_checks(self, node: Node) -> None:
+        timeout = self._checks.timeout
+        added = (check for check in self._checks.add if self._enabled(check.name))
+        work = {check.name: site.run_command(check, node, timeout) for check in added}
+        work |= {name: site.run_plugin(load, node, timeout) for name, load in self._plugins.items()}
+        for name, seen in zip(work, await on_all(work.values()), strict=True):
+            self._add(node.name, name, seen)
+
+    async def _read_stack(self, survey: Survey) -> None:
+        run, folder = survey.run, survey.look.workdir
+        if folder is None:
+            survey.stack_trouble = skip("its working folder does not answer; see disk")
+            return
+        if run.command and survey.workdir and not folder.usable:
+            fix = "Put the code there, or set `sync: true` or `workdir`."
+            survey.stack_trouble = fail(f"it has no working folder {run.workdir}", fix)
+            return
+        really = run.command or survey.devices or self._subject.deep
+        mpi = [stack_rules.program(run)] if run.launcher == "mpi" else []
+        module = ["stack", "import" if really else "read", NETWORK_VARIABLE.pattern, *mpi]
+        try:
+            (found,) = await self._subject.trials.run(
+                [survey.node], survey.trial_run, module, _STACK_PATIENCE * survey.timeout
+            )
+            survey.stack = from_plain(Stack, found)
+        except TrialFailed as error:
+            message = f"a job cannot start: {error}"
+            if run.sync or run.before:
+                fix = "That is to be expected if `sync` or a `before` step has yet to provide it."
+                survey.stack_trouble = warn(message, fix)
+            else:
+                survey.stack_trouble = fail(message, "Mend that on the host, or in your files.")
+
+    async def _another_environment(self, surveys: Sequence[Survey], run: Run) -> None:
+        others = [dataclasses.replace(s, run=run, stack=None, stack_trouble=None) for s in surveys]
+
+        async def read(survey: Survey) -> None:
+            await survey.look_around()
+            await self._read_stack(survey)
+
+        await fan_out(map(read, others))
+        for survey, seen in stack_rules.environments(others):
+            named = seen._replace(message=f"for {run.label}: {seen.message}")
+            self._add(survey.node.name, "job-environment", [named])
+
+    async def _between(self, surveys: Sequence[Survey]) -> None:
+        """If a host is lost on the way, the others are tried again without it."""
+        while surveys := [survey for survey in surveys if not survey.node.lost]:
+            try:
+                found = await self._try_paths(surveys)
+            except HostError as error:
+                if any(survey.node.lost for survey in surveys):
+                    continue
+                self._add(error.host, "connection", [fail(f"it {error.problem}", error.advice)])
+                surveys = [survey for survey in surveys if survey.node.name != error.host]
+            else:
+                for name, verdicts in found.items():
+                    self._add_all(name, verdicts)
+                return
+
+    async def _try_paths(self, surveys: Sequence[Survey]) -> dict[str, peers.Verdicts]:
+        nodes, found = [survey.node for survey in surveys], {}
+        try:
+            await require_master_port(nodes[0], surveys[0].run.environment)
+        except HostError as error:
+            if error.cause != "network":
+                raise
+            found["network-settings"] = {nodes[0]: [fail(f"it {error.problem}", error.advice)]}
+        if all(same_machine(node.facts, nodes[0].facts) for node in nodes):
+            alone = {node: [skip("it takes two machines")] for node in nodes}
+            return found | dict.fromkeys(("tcp", "mtu", "names", "clock"), alone)
+        if self._enabled("clock"):  # first and alone, since other traffic would blur it
+            found["clock"] = await peers.clock(nodes)
+        work = {}
+        if self._enabled("tcp") or self._enabled("mtu"):
+            addresses, obstacle = await peers.job_network(nodes, self._fleet.cluster.network)
+            if self._enabled("tcp"):
+                work["tcp"] = peers.tcp(addresses, obstacle)
+            if self._enabled("mtu"):
+                work["mtu"] = peers.mtu(surveys, addresses)
+        if self._enabled("names"):
+            work["names"] = peers.names(nodes, self._checks.timeout)
+        return found | dict(zip(work, await on_all(work.values()), strict=True))
+
+    async def _deep(self, surveys: Sequence[Survey]) -> None:
+        reasons = await fan_out(map(_unfit_for_tests, surveys))
+        fit = [survey for survey, reason in zip(surveys, reasons, strict=True) if not reason]
+        for name in filter(self._enabled, _DEEP):
+            for survey, reason in zip(surveys, reasons, strict=True):
+                self._add(survey.node.name, name, [skip(str(reason))] if reason else [])
+            if fit:
+                self._note(f"Testing {name}.")
+                self._add_all(name, await _DEEP[name](fit, self._subject.trials))
+
+    def _add_all(self, check: str, verdicts: peers.Verdicts) -> None:
+        for node, seen in verdicts.items():
+            self._add(node.name, check, seen)
+
+
+async def _unfit_for_tests(survey: Survey) -> str:
+    """Otherwise its accelerators are claimed until the command ends."""
+    if not (survey.stack and survey.stack.torch):
+        return "the job's environment has no working torch; see job-environment"
+    if survey.trouble and survey.trouble.ran.status is None:
+        return "the vendor's tool hangs; see gpu-tool"
+    if survey.devices and (use := gpu_rules.occupation(survey)):
+        return use
+    taken = await survey.node.call("claims.take", devices=survey.devices, label="muster check")
+    return gpu_rules.describe_claims(taken) if taken else ""

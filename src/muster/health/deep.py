@@ -1,0 +1,140 @@
+"""`muster check --deep`: a matrix product on each accelerator, and all-reduces between hosts.
+
+Each host and each pair of neighbours is a job of its own, so one that crashes or hangs costs no
+other its result. A host is in two pairs: if both are bad the host is to blame, and else the link.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+from muster.fleet.node import Node
+from muster.health.peers import Pair, Verdicts
+from muster.health.survey import Survey
+from muster.health.trial import TrialFailed, Trials
+from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
+from muster.network.plan import NetworkPlanner
+
+_PATIENCE = 9  # times the timeout of a probe
+# Slow is below this share of the others. CPUs and their sockets serve other work too.
+_SLOW = {"cpu": 0.33, "gloo": 0.25, "nccl": 0.7, "hccl": 0.7}
+_SLOW_ACCELERATOR = 0.85
+_LOOK = "Leave the host out with -x, and have its hardware looked at."
+
+
+@dataclass(frozen=True)
+class Measured:
+    device: str = ""  # only those on the same are compared
+    rate: float = 0.0
+    wrong: bool = False
+    error: str = ""
+
+
+async def matmul(surveys: Sequence[Survey], trials: Trials) -> Verdicts:
+    results = await asyncio.gather(*(_measure([s], "matmul", trials) for s in surveys))
+    return judge_matmul({s.node: found for s, found in zip(surveys, results, strict=True)})
+
+
+async def all_reduce(surveys: Sequence[Survey], trials: Trials) -> Verdicts:
+    by_node, measured = {survey.node: survey for survey in surveys}, {}
+    if len(surveys) == 1 and _ranks(surveys) == 1:
+        return {surveys[0].node: [skip("it takes two hosts, or two accelerators")]}
+    for pairs in rounds(list(by_node)):
+        groups = [[by_node[node] for node in dict.fromkeys(pair)] for pair in pairs]
+        results = await asyncio.gather(*(_measure(g, "all-reduce", trials) for g in groups))
+        for pair, ranks in zip(pairs, results, strict=True):
+            rate, wrong = min(rank.rate for rank in ranks), any(rank.wrong for rank in ranks)
+            measured[pair] = Measured(ranks[0].device, rate, wrong, ranks[0].error)
+    return judge_pairs(measured)
+
+
+def rounds(nodes: Sequence[Node]) -> list[list[Pair]]:
+    """The ring's pairs, in at most three rounds in which no host has two partners."""
+    if len(nodes) < 3:
+        return [[(nodes[0], nodes[-1])]] if nodes else []
+    ring = list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
+    last = [ring.pop()] if len(ring) % 2 else []
+    return [pairs for pairs in (ring[::2], ring[1::2], last) if pairs]
+
+
+def judge_matmul(results: Mapping[Node, Sequence[Measured]]) -> Verdicts:
+    typical = _typical([one for ranks in results.values() for one in ranks])
+    verdicts = {}
+    for node, ranks in results.items():
+        problems = []
+        for index, one in enumerate(ranks):
+            name = "its CPU" if one.device == "cpu" else f"accelerator {index}"
+            if one.error:
+                problems.append(fail(f"the matrix product failed: {one.error}", _LOOK))
+            elif one.wrong:
+                problems.append(fail(f"{name} computes a wrong matrix product", _LOOK))
+            elif one.rate < _SLOW.get(one.device, _SLOW_ACCELERATOR) * typical[one.device]:
+                rates = f"{one.rate:.3g} TFLOP/s, and others {typical[one.device]:.3g}"
+                problems.append(warn(f"{name} is slow: {rates}", f"Check its cooling. {_LOOK}"))
+        least = min(one.rate for one in ranks)
+        verdicts[node] = or_ok(problems, f"right, at {least:.3g} TFLOP/s on {ranks[0].device}")
+    return verdicts
+
+
+def judge_pairs(measured: Mapping[Pair, Measured]) -> Verdicts:
+    own: dict[Node, list[Pair]] = {}
+    for pair in measured:
+        for node in dict.fromkeys(pair):
+            own.setdefault(node, []).append(pair)
+    best = {n: max(map(measured.__getitem__, p), key=lambda m: m.rate) for n, p in own.items()}
+    typical = _typical(list(best.values()))
+    bad = {pair: seen for pair, one in measured.items() if (seen := _fault(one, typical))}
+    culprits = {node for node, pairs in own.items() if all(pair in bad for pair in pairs)}
+    verdicts = {}
+    for node, pairs in own.items():
+        its = [p for p in pairs if p in bad and (node in culprits or culprits.isdisjoint(p))]
+        if its:
+            seen = min((bad[pair] for pair in its), key=lambda seen: seen.status != "fail")
+            others = fold(n.name for pair in its for n in pair if n is not node) or "itself"
+            verdicts[node] = [seen._replace(message=f"all-reduce with {others} {seen.message}")]
+        else:
+            one = best[node]
+            verdicts[node] = [ok(f"right, at {one.rate:.3g} GB/s with {one.device}")]
+    return verdicts
+
+
+def _fault(one: Measured, typical: Mapping[str, float]) -> Seen | None:
+    if one.error:
+        return fail(f"failed: {one.error}", "Check again with NCCL_DEBUG=INFO under `env`.")
+    if one.wrong:
+        return fail("gives wrong sums", _LOOK)
+    if one.rate < _SLOW[one.device] * typical[one.device]:
+        fix = "Check its cables and adapters. `muster net path` measures every link."
+        return warn(f"is slow: {one.rate:.3g} GB/s, and others {typical[one.device]:.3g}", fix)
+    return None
+
+
+def _typical(results: Sequence[Measured]) -> dict[str, float]:
+    rates: dict[str, list[float]] = {}
+    for one in results:
+        rates.setdefault(one.device, []).append(one.rate)
+    return {device: statistics.median_high(found) for device, found in rates.items()}
+
+
+def _ranks(surveys: Sequence[Survey]) -> int:
+    def usable(survey: Survey) -> int:
+        seen = survey.stack and survey.stack.devices
+        return len(survey.devices) if survey.vendor == "gaudi" else seen or 0
+
+    return max(1, min(map(usable, surveys)))
+
+
+async def _measure(surveys: Sequence[Survey], test: str, trials: Trials) -> list[Measured]:
+    first, nodes = surveys[0], [survey.node for survey in surveys]
+    run, timeout = first.trial_run, _PATIENCE * first.timeout
+    try:
+        network = await NetworkPlanner(first.cluster.network, lambda _: None).plan(nodes, run)
+        results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(surveys), network)
+    except (TrialFailed, HostError) as error:
+        return [Measured(error=str(error).rstrip("."))]
+    return [Measured(**result) for result in results]

@@ -1,0 +1,52 @@
+"""`muster nodes`: what each host has, who uses it, and whether a run would take it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from muster.core.cluster import Cluster
+from muster.core.manifest import Run
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
+from muster.health import quick
+from muster.health.accelerators import TOOL_OF
+from muster.health.fleet_rules import models
+from muster.health.gpu_rules import occupation
+from muster.health.survey import Survey
+from muster.health.vendors.devices import Gpu
+
+State = Literal["free", "busy", "unhealthy", "unknown", "down"]
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    state: State
+    detail: str = ""  # why it is not free
+    accelerators: str = ""
+    gpus: list[Gpu] = field(default_factory=list)
+
+
+async def occupancy(node: Node, cluster: Cluster, run: Run) -> Occupancy:
+    """Raises HostError."""
+    survey = Survey(node, cluster, run)
+    await survey.look_around()
+    await on_all([quick.probe(survey), survey.read_claims()])
+    if not (survey.inventory or survey.trouble):  # its checks may be switched off
+        await survey.ask_tool()
+    state, detail = await _state(survey)
+    return Occupancy(state, detail, models(survey), survey.inventory.gpus if survey.inventory else [])
+
+
+async def _state(survey: Survey) -> tuple[State, str]:
+    use = occupation(survey)
+    for finding in await quick.judge(survey):
+        if quick.rules_out(finding):
+            return "unhealthy", "; ".join(filter(None, [finding.message, use]))
+    if use:
+        return "busy", use
+    if survey.trouble and (survey.vendor or survey.trouble.ran.status == 0):
+        return "unknown", f"{survey.trouble.tool} gives no answer that can be read"
+    if survey.vendor and not survey.inventory:
+        return "unknown", f"{TOOL_OF[survey.vendor]} is not on the PATH"
+    return "free", ""

@@ -1,0 +1,123 @@
+"""A short job of Muster's own, started just as the user's would be, that reports a result."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.core.durations import format_duration
+from muster.core.environment import Environment, redact
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.core.shell import quote
+from muster.core.text import screen_lines
+from muster.fleet.fleet import fan_out, on_all
+from muster.fleet.node import Node
+from muster.launch import workloads
+from muster.launch.build import Placement, Site, build_job
+from muster.launch.containers.survey import survey
+from muster.launch.outcome import Exit, Outcome
+from muster.launch.supervisor import Supervisor
+from muster.network.plan import NetworkPlan
+
+_RESULT = re.compile(rb"^muster-result (\{.*\})\r?$", re.M)
+_FIND_PYTHON = (
+    "muster_python=$(command -v python || command -v python3) || "
+    "{ echo 'there is neither python nor python3 on its PATH'; exit 1; }; "
+)
+
+
+class TrialFailed(Exception):
+    """Its text says what went wrong."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    """What the user's job would be given besides its Run."""
+
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    active: Environment | None = None
+    slurm: bool = False
+
+    async def run(
+        self,
+        nodes: Sequence[Node],
+        like: Run,
+        module: Sequence[str],
+        timeout: float,
+        ranks: int = 1,
+        network: NetworkPlan | None = None,
+    ) -> list[dict[str, Any]]:
+        """Each rank's result of a module of muster_workloads, with its arguments, in the
+        environment and container of `like`. Raises TrialFailed."""
+        name, *arguments = module
+        command = f'"$muster_python" -m muster_workloads.{name} {" ".join(map(quote, arguments))}'
+        shape = {"nodes": len(nodes), "ranks_per_node": ranks, "launcher": "torch"}
+        run = dataclasses.replace(like, command=_FIND_PYTHON + command, **shape)  # type: ignore[arg-type]
+        token = os.urandom(6).hex()
+        folder = f"/tmp/muster-check-{token}"
+        try:
+            sites = await on_all(
+                _site(node, run, folder, network.variables[at] if network else {})
+                for at, node in enumerate(nodes)
+            )
+            address = network.address if network else "127.0.0.1"
+            port = str(await nodes[0].call("net.free_port"))
+            placement = Placement(tuple(sites), address, port, slurm=self.slurm, token=token)
+            job = build_job(run, placement, self.active, only=range(len(nodes)))
+            outcome = await Supervisor(job, nodes, self.secrets, *[_ignore] * 3).run(timeout)
+        except (HostError, ValueError) as error:
+            raise TrialFailed(str(error).rstrip(".")) from None
+        finally:
+            with contextlib.suppress(asyncio.TimeoutError):  # Ctrl-C waits for no silent host
+                await asyncio.wait_for(fan_out(n.run(["rm", "-rf", folder]) for n in nodes), 5)
+        if outcome.cancelled:
+            raise asyncio.CancelledError
+        return self._results(outcome, timeout, len(nodes) > 1)
+
+    def _results(self, outcome: Outcome, timeout: float, several: bool) -> list[dict[str, Any]]:
+        def said(exit: Exit) -> str:
+            lines = [line.strip() for line in screen_lines(exit.tail, 300) if line.strip()]
+            text = redact(" / ".join(lines[-2:]), self.secrets.values()).rstrip(".")
+            return f"on {exit.host}: " * several + (text or f"exit status {exit.status}")
+
+        if outcome.timed_out:
+            raise TrialFailed(f"it timed out after {format_duration(timeout)}")
+        if outcome.failures:
+            raise TrialFailed(said(outcome.failures[0]))
+        if outcome.host_errors:
+            raise TrialFailed(str(outcome.host_errors[0]).rstrip("."))
+        results = []
+        for exit in sorted(outcome.exits, key=lambda exit: exit.rank):
+            try:
+                results.append(json.loads(_RESULT.findall(exit.tail)[-1]))
+            except (IndexError, ValueError):
+                raise TrialFailed(f"its output cannot be read ({said(exit)})") from None
+        return results
+
+
+async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> Site:
+    engine = await survey(node, run) if run.container else None
+    archive = f"{folder}/{workloads.archive_name()}"
+    await node.call("files.write", workloads.archive(), path=archive, keep=True)
+    return Site(
+        host=node.host,
+        run_dir=f"{folder}/work",
+        attempt_dir=f"{folder}/logs",
+        workloads=archive,
+        network=network,
+        bash=node.facts.bash,
+        home=node.facts.home,
+        engine=engine,
+    )
+
+
+def _ignore(*_: object) -> None:
+    """A trial's output is read when it has ended."""
