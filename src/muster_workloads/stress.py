@@ -30,7 +30,8 @@ def matmul() -> dict[str, object]:
     probe = torch.randint(1, 1000, (size,), dtype=torch.float64)
     expected = left.double().mv(right.double().mv(probe))
     wrong = not torch.equal(first.cpu().double().mv(probe), expected)
-    times, until = [], time.monotonic() + seconds
+    times: list[float] = []
+    until = time.monotonic() + seconds
     while len(times) < 5 or time.monotonic() < until:
         began = time.perf_counter()
         product = torch.matmul(a, b)

@@ -53,6 +53,10 @@ def load_hosts(
             "no hosts are named. Give -w HOSTS, --hostfile FILE or -c FILE, or write a "
             "cluster.yaml with `muster init`. For this machine, say -w localhost."
         )
+    return require_hosts(loaded)
+
+
+def require_hosts(loaded: LoadedCluster) -> LoadedCluster:
     if not loaded.cluster.hosts:
         raise InputError(
             "a Slurm cluster has hosts only inside an allocation. Run this command under "

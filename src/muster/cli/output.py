@@ -13,6 +13,7 @@ import click
 from muster.core.text import printable
 
 _COLOURS = {"ok": "green", "failed": "red", "timeout": "red", "cancelled": "yellow"}
+_COLOURS |= {"free": "green", "fail": "red", "down": "red", "unhealthy": "red", "warn": "yellow"}
 
 
 def print_json(document: Any) -> None:

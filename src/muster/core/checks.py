@@ -37,9 +37,13 @@ class Checks:
     disable: tuple[str, ...] = ()  # names, in which * matches anything
     add: tuple[SiteCheck, ...] = ()
     timeout: float = 20.0  # for each probe
+    only: tuple[str, ...] = ()  # if there are any, all others are off
 
     def enabled(self, name: str) -> bool:
-        return not any(fnmatch.fnmatchcase(name, pattern) for pattern in self.disable)
+        def among(patterns: tuple[str, ...]) -> bool:
+            return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+        return among(self.only or ("*",)) and not among(self.disable)
 
 
 @dataclass(frozen=True)

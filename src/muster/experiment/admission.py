@@ -17,6 +17,8 @@ from muster.health import quick
 from muster.health.gpu_rules import describe_claims, occupation
 from muster.health.survey import Survey
 from muster.health.verdicts import folded
+from muster.network.plan import NetworkPlanner
+from muster.network.rendezvous import CannotConnect, same_machine
 
 _LONGEST_PAUSE = 15.0
 _SETTLING_LOOKS = 5
@@ -31,6 +33,26 @@ class Busy(HostError):
 
 class Unhealthy(HostError):
     """The host fails a check."""
+
+
+async def find_cut_off(
+    nodes: Sequence[Node], run: Run, network: NetworkPlanner, cut_off: dict[str, HostError]
+) -> bool:
+    """Whether one of `nodes` keeps them from meeting. It is then added to `cut_off`."""
+    try:
+        await network.meet(nodes, required=run.launcher not in ("node", "none"))
+    except HostError as error:
+        first = nodes[0].name
+        before = [e for e in cut_off.values() if isinstance(e, CannotConnect) and e.to == first]
+        if isinstance(error, CannotConnect) and before:
+            # Between two hosts nobody can tell whose fault it is. With a third, it is plain.
+            del cut_off[before[0].host]
+            problem = f"takes no connection from {before[0].host} or {error.host}"
+            cut_off[first] = HostError(first, problem, error.advice, "network")
+        else:
+            cut_off[error.host] = error
+        return True
+    return False
 
 
 class Admission:
@@ -92,6 +114,9 @@ class Admission:
         return True
 
     async def _claim(self, node: Node, devices: Sequence[str]) -> None:
+        # Several nodes of one machine, as with `local: 2`, have one claim between them.
+        if devices and any(n is not node and same_machine(n.facts, node.facts) for n in self._held):
+            return
         if devices or node in self._held:
             self._held.add(node)
             if claims := await node.call("claims.take", devices=devices, label=self._label):

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.core.manifest import Manifest, Run
-from muster.experiment.admission import Admission
+from muster.experiment.admission import Admission, find_cut_off
 from muster.experiment.fence import Fence
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
@@ -69,12 +69,20 @@ class Pool:
             await self._admission.admit(node, run)
             return node
 
+        cut_off: dict[str, HostError] = {}
         async with self._choosing:
             while True:
-                lineup = self._lineup(run.nodes, before)
+                lineup = [h for h in self._lineup(run.nodes, before) if h.name not in cut_off]
                 nodes, errors = await self._gather(lineup, run.nodes, suitable)
+                others = len(lineup) - len(nodes) - len(errors)
+                errors += cut_off.values()
                 if len(nodes) == run.nodes:
+                    nodes = self._in_rank_order(nodes, before)
+                    choice = others or cut_off
+                    if choice and await find_cut_off(nodes, run, self.network, cut_off):
+                        continue
                     break
+                cut_off.clear()
                 self._freed.clear()
                 # Two experiments that wait must not each hold half of the hosts.
                 await self._release_idle()
@@ -82,7 +90,8 @@ class Pool:
                     await self._freed.wait()
                 elif not await self._admission.wait(run, len(nodes), errors):
                     raise Shortage(errors)
-            nodes = self._in_rank_order(nodes, before)
+            for error in cut_off.values():
+                self.withhold(error)
             self._busy.update(node.name for node in nodes)
             await self._release_idle()
         for error in errors:

@@ -93,10 +93,13 @@ class Checker:
             lost = survey.node.lost
             seen = fail(f"it {lost.problem}", lost.advice) if lost else ok("it answers")
             self._add(survey.node.name, "connection", [seen])
+        failed = {(f.host, f.check) for f in self._findings if f.status == "fail"}
+        failed -= {(host.name, "job-environment") for host in hosts}  # there may be several
+        kept = (f for f in self._findings if f.status != "ok" or (f.host, f.check) not in failed)
         checks = {name: at for at, name in enumerate(BUILT_IN)}
         places = {host.name: at for at, host in enumerate(hosts)}
         return sorted(
-            self._findings, key=lambda f: (checks.get(f.check, len(checks)), f.check, places[f.host])
+            kept, key=lambda f: (checks.get(f.check, len(checks)), f.check, places[f.host])
         )
 
     def _add(self, host: str, check: str, seen: Iterable[Seen]) -> None:

@@ -89,7 +89,7 @@ _TRAITS: Mapping[str, Callable[[Survey], object]] = {
     "the memlock limit": lambda s: "unlimited" if memlock_limit(s) < 0 else size(memlock_limit(s)),
     "the number of huge pages": lambda s: "" if s.system.hugepages is None else s.system.hugepages,
     "the CPU governor": lambda s: _joined(s.system.governors),
-    "the job's Python": lambda s: s.stack.get("python", ""),
+    "the job's Python": lambda s: s.stack.python if s.stack else "",
 }
 
 

@@ -32,11 +32,12 @@ def tool(survey: Survey) -> Iterable[Seen]:
         yield _trouble(trouble, survey)
     elif found := survey.inventory:
         problems = []
+        for tags in dict.fromkeys(tuple(gpu.unreadable) for gpu in survey.gpus if gpu.unreadable):
+            fields = ", ".join(list(dict.fromkeys(tags))[:4])
+            which = ",".join(gpu.index for gpu in survey.gpus if tuple(gpu.unreadable) == tags)
+            message = f"{found.tool} gives an error for {fields} of GPU {which}"
+            problems.append((fail if _VITAL & {*tags} else warn)(message, _RESET))
         for gpu in survey.gpus:
-            if gpu.unreadable:
-                fields = ", ".join(list(dict.fromkeys(gpu.unreadable))[:4])
-                message = f"{found.tool} gives an error for {fields} of GPU {gpu.index}"
-                problems.append((fail if _VITAL & {*gpu.unreadable} else warn)(message, _RESET))
             if gpu.needs:
                 problems.append(fail(f"the driver asks for {gpu.needs} of GPU {gpu.index}", _RESET))
         yield from or_ok(problems, f"{found.tool} answers")

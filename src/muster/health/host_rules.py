@@ -9,7 +9,7 @@ from muster.core.durations import format_duration
 from muster.core.text import count, screen_lines
 from muster.health.survey import SHM, Disk, Survey
 from muster.health.verdicts import Seen, fail, ok, or_ok, size, skip, warn
-from muster.network.settings import in_force, misfits, own_settings
+from muster.network.settings import Setting, in_force, misfits, own_settings
 
 _GIB = 1 << 30
 _DEAD_MOUNT = "The mount is dead or very slow: remount it, or reboot the host."
@@ -46,7 +46,7 @@ def disk(survey: Survey) -> Iterable[Seen]:
         else:
             free.append(f"{size(found.free)} free in {folder}")
     if survey.look.workdir is None and not problems:
-        problems.append(fail(f"{survey.workdir or '~'} timed out after {late}", _DEAD_MOUNT))
+        problems.append(fail(f"its working folder timed out after {late}", _DEAD_MOUNT))
     return or_ok(problems, ", ".join(free))
 
 
@@ -64,8 +64,8 @@ def _shortage(found: Disk) -> tuple[bool, str] | None:
 
 
 def shm(survey: Survey) -> Iterator[Seen]:
-    inside = survey.run.container and survey.stack.get("shm")
-    found = Disk(*inside) if inside else survey.look.disks.get(SHM)
+    inside = survey.run.container and survey.stack and survey.stack.shm
+    found = Disk(inside[0], inside[1]) if inside else survey.look.disks.get(SHM)
     if not found or found.error:
         yield skip(f"{SHM} cannot be read")
         return
@@ -83,7 +83,7 @@ def shm(survey: Survey) -> Iterator[Seen]:
 
 def memlock_limit(survey: Survey) -> int:
     """In the job's own environment, if that has been looked at."""
-    return int(survey.stack.get("memlock", survey.look.memlock[0]))
+    return survey.stack.memlock if survey.stack else survey.look.memlock[0]
 
 
 def memlock(survey: Survey) -> Iterator[Seen]:
@@ -178,7 +178,11 @@ def scripts(survey: Survey) -> Iterable[Seen]:
 
 def network_settings(survey: Survey) -> Iterable[Seen]:
     node, network = survey.node, survey.cluster.network
-    own = in_force(own_settings(survey.run.environment, node.host, node.facts), network)
+    known = own_settings(survey.run.environment, node.host, node.facts)
+    own = in_force(known, network)
+    for name, value in survey.stack.variables.items() if survey.stack else ():
+        if name not in known or known[name].value != value:
+            own[name] = Setting(value, "the job's `setup`, modules or image")
     seen = (
         (fail if misfit.fatal else warn)(f"it {misfit.problem}", misfit.fix)
         for misfit in misfits(own, network, node.facts, survey.fabric)

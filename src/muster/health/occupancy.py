@@ -35,7 +35,9 @@ async def occupancy(node: Node, cluster: Cluster, run: Run) -> Occupancy:
     if not (survey.inventory or survey.trouble):  # its checks may be switched off
         await survey.ask_tool()
     state, detail = await _state(survey)
-    return Occupancy(state, detail, models(survey), survey.inventory.gpus if survey.inventory else [])
+    return Occupancy(
+        state, detail, models(survey), survey.inventory.gpus if survey.inventory else []
+    )
 
 
 async def _state(survey: Survey) -> tuple[State, str]:

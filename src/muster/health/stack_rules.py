@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from muster.core.hostlist import fold
@@ -50,6 +49,7 @@ def _problems(survey: Survey, stack: Stack) -> Iterator[Seen]:
     run, have = survey.run, len(survey.devices)
     # With nothing declared, this is the login shell's Python, which the job may not use at all.
     verdict = fail if run.command or any(layer.origins for layer in run.environment) else warn
+    built_for = {"nvidia": stack.cuda, "amd": stack.rocm}
     if stack.torch_error:
         yield fail(f"torch cannot be imported: {stack.torch_error}", "Install it again there.")
     elif have and stack.device_error:
@@ -60,10 +60,9 @@ def _problems(survey: Survey, stack: Stack) -> Iterator[Seen]:
     elif stack.devices is not None and stack.devices < have:
         fix = "Check what `setup` and `modules` do to the VISIBLE_DEVICES variables."
         yield warn(f"torch sees {stack.devices} of {count(have, 'GPU')}", fix)
-    elif have and stack.torch and survey.vendor != "gaudi":
-        if not (stack.cuda if survey.vendor == "nvidia" else stack.rocm):
-            fix = "Install the build of torch that is made for them."
-            yield warn(f"torch {stack.torch} is not built for {survey.vendor.upper()} GPUs", fix)
+    elif have and stack.torch and built_for.get(survey.vendor) == "":
+        fix = "Install the build of torch that is made for them."
+        yield warn(f"torch {stack.torch} is not built for {survey.vendor.upper()} GPUs", fix)
     if have and any(port.active for port in survey.fabric.verbs_ports):
         fix = "Without it NCCL falls back to TCP, and says nothing."
         if not stack.verbs_library:
@@ -71,13 +70,17 @@ def _problems(survey: Survey, stack: Stack) -> Iterator[Seen]:
         elif not stack.verbs_devices:
             yield warn("the job sees no /dev/infiniband", f"Run `modprobe ib_uverbs`. {fix}")
     if stack.mpirun and stack.mpi_library and stack.mpirun != stack.mpi_library:
-        message = f"{program(run)} is built with {stack.mpi_library}, and mpirun is {stack.mpirun}'s"
+        message = (
+            f"{program(run)} is built with {stack.mpi_library}, and mpirun is {stack.mpirun}'s"
+        )
         yield fail(message, "Each rank would be a job of its own. Load the matching MPI.")
-    if program(run) == "python" and not re.search(r"/python$", stack.executable):
+    if program(run) == "python" and not stack.executable.endswith("/python"):
         yield fail("`run` calls python, and there is only python3", "Write python3, or set `venv`.")
 
 
 def _summary(stack: Stack) -> str:
-    versions = [f"{what} {value}" for k, what in _MUST_AGREE.items() if (value := getattr(stack, k))]
+    versions = [
+        f"{what} {value}" for k, what in _MUST_AGREE.items() if (value := getattr(stack, k))
+    ]
     text = ", ".join([f"Python {stack.python}", *versions])
     return text if stack.imported else f"{text} (read, not imported)"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import re
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from muster.agent.facts import VISIBLE_DEVICES, listed_devices
 from muster.core.cluster import Cluster
@@ -18,6 +19,7 @@ from muster.core.prepare import Prepare
 from muster.fleet.node import Address, Node, Ran
 from muster.health.accelerators import VendorTool
 from muster.health.vendors.devices import Gpu, Inventory, Links, Unreadable
+from muster.health.verdicts import Seen
 from muster.network.fabric import Fabric, read_fabric
 from muster.network.settings import declared_variables
 
@@ -72,6 +74,29 @@ class System:
 
 
 @dataclass(frozen=True)
+class Stack:
+    """What `muster_workloads.stack` found in the job's own environment."""
+
+    python: str = ""
+    executable: str = ""
+    torch: str = ""
+    imported: bool = False
+    torch_error: str = ""
+    cuda: str = ""
+    rocm: str = ""
+    nccl: str = ""
+    devices: int | None = None
+    device_error: str = ""
+    memlock: int = -1
+    shm: tuple[int, ...] = ()  # its size, and what is free
+    variables: dict[str, str] = field(default_factory=dict)  # those about the network
+    verbs_library: bool = False
+    verbs_devices: bool = False
+    mpirun: str = ""
+    mpi_library: str = ""
+
+
+@dataclass(frozen=True)
 class KernelLog:
     ran: Ran
     uptime: float = 0.0
@@ -95,7 +120,8 @@ class Survey:
     links: dict[str, Links] | Unreadable | None = None
     lspci: Ran | None = None
     fabric_manager: bool | None = None  # whether its process is seen
-    stack: dict[str, Any] = field(default_factory=dict)  # of the job's own environment
+    stack: Stack | None = None
+    stack_trouble: Seen | None = None  # why there is none
 
     @property
     def timeout(self) -> float:
@@ -108,9 +134,15 @@ class Survey:
     @property
     def workdir(self) -> str | None:
         """The run's folder, if it must be on the host before the run starts."""
-        run, box = self.run, self.run.container
-        made_later = "\0" in run.workdir or run.sync or (box and (box.name or box.workdir))
-        return None if made_later else run.workdir
+        run = self.run
+        return None if "\0" in run.workdir or run.sync or run.container else run.workdir
+
+    @property
+    def trial_run(self) -> Run:
+        """The run as far as it can be started now, before anything is copied or made for it."""
+        there = "\0" not in self.run.workdir and self.look.workdir and self.look.workdir.usable
+        absent = self.run.workdir if self.run.container and "\0" not in self.run.workdir else "~"
+        return dataclasses.replace(self.run, workdir=self.run.workdir if there else absent)
 
     @property
     def vendor(self) -> str:
@@ -126,14 +158,14 @@ class Survey:
         return self.inventory.named(self.devices) if self.inventory else []
 
     async def look_around(self) -> None:
-        run, workdir = self.run, self.workdir
+        run = self.run
         folders = [self.cluster.storage or "~", "~", "/tmp", SHM]
         shell = " ".join([run.command, *(f"{e.pre_setup} {e.setup}" for e in run.environment)])
         call = self.node.call(
             "host.look",
             folders=list(dict.fromkeys(folders)),
-            workdir=workdir or "~",
-            scripts=list(dict.fromkeys(_SCRIPT.findall(shell)))[:20] if workdir else [],
+            workdir="~" if "\0" in run.workdir else run.workdir,
+            scripts=list(dict.fromkeys(_SCRIPT.findall(shell)))[: 0 if run.sync else 20],
             extensions=self.variables.get("TORCH_EXTENSIONS_DIR") or "",
             timeout=self.timeout,
         )
@@ -166,6 +198,19 @@ class Survey:
                 self.links = await tool.links(self.inventory)
             except Unreadable as trouble:
                 self.links = trouble
+
+    async def read_claims(self) -> None:
+        self.claims = await self.node.call("claims.holders")
+
+    async def read_bridges(self) -> None:
+        """ACS only matters to traffic between devices."""
+        if len(self.gpus) > 1 or self.fabric.ports:
+            script = "PATH=$PATH:/usr/sbin:/sbin; exec lspci -D -vvv"
+            self.lspci = await self.node.run(["sh", "-c", script], self.timeout, cwd="/")
+
+    async def look_for_fabric_manager(self) -> None:
+        if self.fabric.nvswitches:
+            self.fabric_manager = await self.node.call("host.is_running", name="nv-fabricmanager")
 
     async def in_time(self, call: Awaitable[T], what: str) -> T:
         """For a call that a broken driver or a dead mount could hold up. Raises HostError."""

@@ -16,7 +16,7 @@ from muster.network import variables
 from muster.network.adapters import choose_adapters
 from muster.network.fabric import Fabric, read_fabric
 from muster.network.rendezvous import Rendezvous, candidates, find_rendezvous
-from muster.network.settings import Setting, declared_variables, in_force, own_settings
+from muster.network.settings import DECLARED, Setting, declared_variables, in_force, own_settings
 from muster.network.variables import Settings
 
 
@@ -50,7 +50,10 @@ class NetworkPlanner:
         for node in await self.explain(nodes, meeting, run.environment):
             # Open MPI refuses a list of interfaces to use beside a list of those not to.
             clash = variables.OPEN_MPI if "_if_exclude" in f"{run.command} {[*node.own]}" else ()
-            found.append({n: s.value or "" for n, s in node.detected.items() if n not in clash})
+            # What the host sets by itself does not reach into a container.
+            hosts = {n: s for n, s in node.own.items() if run.container and s.reason != DECLARED}
+            chosen = {n: s for n, s in node.detected.items() if n not in clash} | hosts
+            found.append({name: setting.value or "" for name, setting in chosen.items()})
         return NetworkPlan(meeting.address, meeting.interfaces, tuple(found))
 
     async def explain(

@@ -26,6 +26,14 @@ _TRIAL_COPIES, _TRIAL_SECONDS = 175_000, 0.15
 _PLAINLY_SLOW, _MUCH_FASTER = 150e6, 3
 
 
+class CannotConnect(HostError):
+    """Either end may be at fault."""
+
+    def __init__(self, host: str, to: str, tried: str, advice: str) -> None:
+        super().__init__(host, f"cannot connect to {to} ({tried})", advice, "network")
+        self.to = to
+
+
 @dataclass(frozen=True)
 class Rendezvous:
     address: str
@@ -198,4 +206,4 @@ def _unreachable(nodes: Sequence[Node], probes: list[Probe]) -> HostError:
     tried = ", ".join(f"{target}: {r.get('error', 'others cannot')}" for target, r in probe.items())
     if len(probes) > 1 and not any("source" in r for probe in probes for r in probe.values()):
         return HostError(master.name, f"takes no connection ({tried})", advice, "network")
-    return HostError(node.name, f"cannot connect to {master.name} ({tried})", advice, "network")
+    return CannotConnect(node.name, master.name, tried, advice)

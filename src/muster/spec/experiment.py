@@ -70,6 +70,11 @@ class Experiment:
         return self._builder.secrets
 
     @property
+    def clusters(self) -> list[LoadedCluster]:
+        """In the order of the Manifest's."""
+        return self._clusters
+
+    @property
     def warnings(self) -> list[str]:
         return list(self._builder.warnings)
 

@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 @click.option("--free", is_flag=True, help="Print just the free hosts, as a list that -w accepts.")
 @click.option("--watch", is_flag=True, help="Refresh until Ctrl-C.")
 @click.option(
-    "--interval", callback=duration, default="2s", metavar="TIME", help="For --watch.  [default: 2s]"
+    "--interval",
+    callback=duration,
+    default="2s",
+    metavar="TIME",
+    help="For --watch.  [default: 2s]",
 )
 @host_options
 @json_option
