@@ -53,7 +53,8 @@ def _finish() -> None:
         signal.signal(number, lambda *_: None)
     for release in ledger.lifelines:
         release()
-    survivors = processes.end(lambda: processes.descendants([os.getpid()]), GRACE)
+    spared = ledger.spared()
+    survivors = processes.end(lambda: processes.descendants([os.getpid()], spared), GRACE)
     if not ledger.settle() and not survivors:
         ledger.close_note()
     os._exit(0)

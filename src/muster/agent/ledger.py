@@ -46,6 +46,20 @@ def set_cleanup(script: Optional[str]) -> None:
         _save()
 
 
+def let_go() -> None:
+    """What runs below this agent now is to outlast it, as the containers that Podman starts."""
+    entries = processes.table()
+    below = processes.descendants([os.getpid()]).intersection(entries)
+    with _lock:
+        _note["spared"] = {str(pid): entries[pid].started for pid in below}
+        _save()
+
+
+def spared() -> List[int]:
+    known = _note.get("spared") or _load(OWNER).get("spared", {})
+    return [int(pid) for pid, started in known.items() if _same(pid, started)]
+
+
 def end_outsiders(grace: float) -> List[int]:
     """End what this agent owns, wherever it is in the process tree."""
     return _end_owned(OWNER, dict(_note["started"]), grace)

@@ -77,6 +77,7 @@ class AttemptRunner:
         except asyncio.CancelledError:
             attempt.status = "cancelled"
         finally:
+            self._context.shipping.release(self.nodes)
             self._pool.give_back(self.nodes)
         attempt.seconds = round(time.monotonic() - began, 3)
         record.status, record.failure = attempt.status, attempt.failure
@@ -86,7 +87,7 @@ class AttemptRunner:
         self._attempt.hosts = [node.host for node in self.nodes]
         await self._steps.run(self._early, None)  # which may make what is sent to the nodes
         network = await self._pool.network.plan(self.nodes, self._run)
-        layout, placement = await place(context, record, self.nodes, network)
+        self._run, layout, placement = await place(context, record, self.nodes, network)
         try:
             job = build_job(self._run, placement, context.manifest.active)
         except ValueError as error:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
+from muster.experiment.shipping import Shipping
 from muster.experiment.storage import Storage
 from muster.results.store import Store
 
@@ -20,6 +21,7 @@ class Context:
     storage: Storage
     observer: Observer
     step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
+    shipping: Shipping = field(default_factory=Shipping)
     _told: set[str] = field(default_factory=set)
 
     def note_once(self, message: str) -> None:

@@ -9,13 +9,14 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from muster.core.manifest import Manifest
+from muster.core.manifest import Manifest, Run
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
 from muster.experiment.code import CodeReader
 from muster.experiment.context import Context
 from muster.experiment.driver import Driver, Review
+from muster.experiment.images import changed_images
 from muster.experiment.inquiry import live_stacks
 from muster.experiment.pool import Pool
 from muster.experiment.resume import SETTLED, Plan, survey
@@ -70,7 +71,7 @@ class Controller(contextlib.AsyncExitStack):
         """When cancelled, it ends the runs in progress, records that, and starts no other."""
         store, reader = self._store, reader or CodeReader(manifest)
         context = Context(manifest, secrets, store, Storage(store), self._observer)
-        found = await asyncio.to_thread(list, survey(manifest, store, reader, fresh))
+        found = await self._survey(manifest, reader, fresh)
         plans = {record.id: plan for record, plan in found}
         to_run = [record for record, plan in found if plan not in SETTLED]
         if manifest.spares:
@@ -112,6 +113,17 @@ class Controller(contextlib.AsyncExitStack):
         for driver in [driver for driver in self._drivers if driver.attempt.running]:
             lines += [f"{driver.record.run.label}:", *await live_stacks(driver.attempt.nodes)]
         return "\n".join(lines) or "No run is in progress."
+
+    async def _survey(
+        self, manifest: Manifest, reader: CodeReader, fresh: bool
+    ) -> list[tuple[RunRecord, Plan]]:
+        async def fleet_of(run: Run) -> Fleet:
+            return (await self._pool(manifest, run.cluster)).fleet
+
+        found = await asyncio.to_thread(list, survey(manifest, self._store, reader, fresh))
+        if ids := await changed_images([r for r, plan in found if plan is Plan.REUSE], fleet_of):
+            found = await asyncio.to_thread(list, survey(manifest, self._store, reader, fresh, ids))
+        return found
 
     async def _run(
         self,

@@ -7,25 +7,37 @@ from collections.abc import Sequence
 
 from muster.core.container import APPTAINERS, ENGINES
 from muster.core.errors import HostError
+from muster.core.manifest import Run
 from muster.core.record import RunRecord
 from muster.experiment.context import Context
+from muster.experiment.images import settle_image
 from muster.experiment.storage import Layout, at_home, plan_layout
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.launch.containers.survey import survey
 from muster.launch.sites import Engine, Placement, Site
 from muster.network.plan import NetworkPlan
+from muster.provision.relay.cargo import Setting
 
 
 async def place(
     context: Context, record: RunRecord, nodes: Sequence[Node], network: NetworkPlan
-) -> tuple[Layout, Placement]:
-    """For the record's last attempt. Raises HostError."""
+) -> tuple[Run, Layout, Placement]:
+    """For the record's last attempt. The run is as the nodes get it, with its code and its image
+    brought to them. Raises HostError."""
     attempt, cluster = record.attempts[-1].number, context.manifest.clusters[record.run.cluster]
     sharing = await context.storage.sharing(nodes)
     layout = plan_layout(record, attempt, cluster, context.store, sharing)
     await context.storage.send_workloads(nodes, layout.workloads)
-    engines = await _engines(record, nodes)
+    setting = Setting(cluster.network, context.observer.note)
+    run = await context.shipping.ship(record.run, nodes, layout, setting)
+    ids = await settle_image(run, nodes, setting) if run.container else []
+    if ids and record.image_id not in (None, ids[0]):
+        context.observer.note(
+            f"Warning: {run.label} goes on with another image than it began with."
+        )
+    record.image_id = ids[0] if ids else None
+    engines = await _engines(run, nodes)
     sites = tuple(
         Site(
             host=node.host,
@@ -41,22 +53,26 @@ async def place(
         for node, variables, engine in zip(nodes, network.variables, engines, strict=True)
     )
     port = str(await nodes[0].call("net.free_port"))
-    return layout, Placement(
-        sites,
-        network.address,
-        port,
-        attempt,
-        cluster.network.declared,
-        slurm=cluster.allocation is not None,
-        image_id=record.image_id,
-        token=secrets.token_hex(6),
+    return (
+        run,
+        layout,
+        Placement(
+            sites,
+            network.address,
+            port,
+            attempt,
+            cluster.network.declared,
+            slurm=cluster.allocation is not None,
+            image_id=record.image_id if len(set(ids)) == 1 else None,
+            token=secrets.token_hex(6),
+        ),
     )
 
 
-async def _engines(record: RunRecord, nodes: Sequence[Node]) -> Sequence[Engine | None]:
-    if not record.run.container:
+async def _engines(run: Run, nodes: Sequence[Node]) -> Sequence[Engine | None]:
+    if not run.container:
         return [None] * len(nodes)
-    engines = await on_all(survey(n, record.run) for n in nodes)
+    engines = await on_all(survey(n, run) for n in nodes)
     # An engine's container can stand beside the other engine's, but Slurm's step is one for all.
     for node, engine in zip(nodes, engines, strict=True):
         pair = {engine.runtime, engines[0].runtime}

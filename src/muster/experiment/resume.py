@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from enum import Enum
 
 from muster.core.manifest import Manifest, Run
@@ -28,13 +28,18 @@ SETTLED = (Plan.REUSE, Plan.SKIP)  # nothing is started for these
 
 
 def survey(
-    manifest: Manifest, store: Store, reader: CodeReader, fresh: bool
+    manifest: Manifest,
+    store: Store,
+    reader: CodeReader,
+    fresh: bool,
+    new_image: Container[str] = (),
 ) -> Iterator[tuple[RunRecord, Plan]]:
-    """Each run's record as it stands before the run starts, and its plan. Writes nothing."""
-    digests: dict[tuple[str, bool], str] = {}
+    """Each run's record as it stands before the run starts, and its plan. Writes nothing.
+    `new_image` has the ids of the runs whose image is known to have changed."""
+    digests: dict[object, str] = {}
 
     def same_code(run: Run, stored: RunRecord) -> bool:
-        key = run.workdir, run.uses_workloads
+        key = run.workdir, run.sync, run.uses_workloads
         if key not in digests:
             digests[key] = reader.read(run).digest
         return stored.code is not None and stored.code.digest == digests[key]
@@ -51,6 +56,8 @@ def survey(
             plan = Plan.GO_ON
         elif stored.status != "ok" and not redeemed(store, stored, run, manifest.expect):
             plan = Plan.REJECTED  # going on would find a checkpoint at the last step
+        elif run.id in new_image:
+            plan = Plan.IMAGE_CHANGED
         else:
             plan = Plan.REUSE if same_code(run, stored) else Plan.CODE_CHANGED
         yield _record_for(run, stored, plan, manifest), plan

@@ -202,9 +202,12 @@ async def _pull(engine: Engine, tag: str) -> Image:
     raise HostError(engine.name, f"cannot pull the image {tag}: {said}", advice, "environment")
 
 
-def differing(host: str, tag: str, groups: Sequence[tuple[Image, list[str]]]) -> HostError:
+def differing(
+    host: str, tag: str, groups: Sequence[tuple[Image, list[str]]], cure: str = ""
+) -> HostError:
+    cure = cure or f"muster image copy {tag} --from {groups[0][1][0]}"
     problem = f"does not agree with the others on the image {tag}: it is {describe_groups(groups)}"
-    advice = f"Make them the same, as with `muster image copy {tag} --from {groups[0][1][0]}`."
+    advice = f"Make them the same, as with `{cure}`."
     return HostError(host, problem, advice, "environment")
 
 

@@ -16,6 +16,7 @@ from muster.core.errors import InputError
 from muster.core.sync import Sync
 from muster.provision.sync.selection import Selection, looks_like_code
 
+_MADE_BY_PYTHON = ("__pycache__/",)
 _BATCH = 5000  # entries in one call to a node
 
 
@@ -92,7 +93,7 @@ class Listing:
         return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
 
     def holds(self, path: str) -> bool:
-        return path in self.paths or any(folder.path == path for folder in self._folders)
+        return path in self.paths or any(path == (folder.path or ".") for folder in self._folders)
 
     def protects(self, extra: str) -> bool:
         """Whether a node's path is absent from the listing only because it is left out."""
@@ -179,4 +180,9 @@ def list_code(sync: Sync) -> Listing:
     root = Path(sync.root)
     for path in sync.paths:
         check_source(root / path)
-    return Listing(root, Selection(root, code=True), sync.paths, empty=[sync.inside])
+    return Listing(
+        root,
+        Selection(root, True, _MADE_BY_PYTHON, environments=False),
+        sync.paths,
+        empty=[sync.inside],
+    )

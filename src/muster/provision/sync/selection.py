@@ -27,9 +27,13 @@ def looks_like_code(folder: Path) -> bool:
 
 
 class Selection:
-    """Paths are relative to `root`. `skip` are further patterns, in the manner of .gitignore."""
+    """Paths are relative to `root`. `skip` are further patterns, in the manner of .gitignore.
+    Python `environments` work only at the path where they were made."""
 
-    def __init__(self, root: Path, code: bool, skip: Sequence[str] = ()) -> None:
+    def __init__(
+        self, root: Path, code: bool, skip: Sequence[str] = (), environments: bool = True
+    ) -> None:
+        self._marks = (LOCK_NAME,) if environments else (LOCK_NAME, "pyvenv.cfg", "conda-meta")
         self._root, self._code = root, code
         self._skip = gitignore.parse("\n".join(skip))
         self._top = _repository(root) if code else None
@@ -53,7 +57,8 @@ class Selection:
             return True
         if not self._code:
             return False
-        if name in _NEVER_CODE or (is_folder and os.path.exists(self._root / path / LOCK_NAME)):
+        marks = (f"{self._root}/{path}/{mark}" for mark in self._marks)
+        if name in _NEVER_CODE or (is_folder and any(map(os.path.exists, marks))):
             return True
         if self._named and folder.startswith(tuple(self._named)):
             return False

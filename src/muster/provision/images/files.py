@@ -1,0 +1,83 @@
+"""Images that are a file, as Apptainer's and Enroot's are. The file's SHA-256 is its id."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from muster.agent import digests
+from muster.core.errors import HostError, InputError, MusterError
+from muster.fleet.fleet import fan_out
+from muster.fleet.node import Node
+from muster.provision.images.engine import Image
+from muster.provision.images.spread import UNCHANGED, Outcomes, Placed
+from muster.provision.relay.cargo import Setting
+from muster.provision.relay.patience import within
+from muster.provision.sync.copy import Options, copy_listing
+from muster.provision.sync.listing import list_source
+from muster.provision.sync.survey import PATIENCE
+
+SUFFIXES = (".sif", ".simg", ".sqsh", ".squashfs")
+
+
+async def file_images(nodes: Sequence[Node], path: str) -> dict[str, Image | HostError | None]:
+    """Nodes that share the file read it once. A folder, as a sandbox is, has an empty id."""
+    reading: dict[tuple[int, ...], asyncio.Future[str]] = {}
+
+    async def look(node: Node) -> Image | None:
+        known = await within(node, node.call("digests.identity", path=path), PATIENCE)
+        if not known:
+            return None if known is None else Image("")
+        key = tuple(known)
+        if key not in reading:
+            reading[key] = asyncio.ensure_future(node.call("digests.of", path=path))
+        try:
+            digest = await reading[key]
+        except HostError:  # which may be another node's
+            digest = await node.call("digests.of", path=path)
+        return Image(f"sha256:{digest}", known[1])
+
+    return dict(zip((n.name for n in nodes), await fan_out(map(look, nodes)), strict=True))
+
+
+async def own_file_image(source: Path) -> Image:
+    """Raises MusterError."""
+    try:
+        digest = await asyncio.to_thread(digests.of, str(source))
+        return Image(f"sha256:{digest}", source.expanduser().stat().st_size)
+    except OSError as error:
+        raise MusterError(f"cannot read the image {source}: {error.strerror}.") from None
+
+
+async def copy_file(nodes: Sequence[Node], source: Path, dest: str, setting: Setting) -> Outcomes:
+    """`dest` is the file's whole path on the nodes. Raises InputError for a bad source."""
+    listing = list_source(source)
+    if not listing.file:
+        raise InputError(f"{source} is a folder. Copy it with `muster sync`.")
+    image, before = await asyncio.gather(own_file_image(source), file_images(nodes, dest))
+    outcomes: Outcomes = {}
+    for name, found in before.items():
+        if isinstance(found, HostError):
+            outcomes[name] = found
+        elif found and not found.id:
+            outcomes[name] = HostError(name, f"has a folder at {dest}", cause="environment")
+        elif image.same_as(found):
+            outcomes[name] = Placed(image, UNCHANGED)
+    # A running job keeps the file that it has opened, so it may be replaced.
+    lacking, options = (
+        [n for n in nodes if n.name not in outcomes],
+        Options(checksum=True, force=True),
+    )
+    synced = await copy_listing(lacking, listing, dest, options, setting)
+    outcomes.update({name: e for name, e in synced.items() if isinstance(e, HostError)})
+    after = await file_images([node for node in lacking if node.name not in outcomes], dest)
+    for name, found in after.items():
+        if isinstance(found, HostError):
+            outcomes[name] = found
+        elif image.same_as(found):
+            outcomes[name] = Placed(image, f"copied from {source.name}")
+        else:
+            advice = "Is something still writing to it? Copy it again."
+            outcomes[name] = HostError(name, f"has another {dest} after the copy", advice)
+    return outcomes
