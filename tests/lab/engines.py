@@ -1,5 +1,6 @@
 """Real container engines on the lab's hosts, and small images that need no registry."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -17,8 +18,10 @@ COMPOSE = REPOSITORY / ".lab/compose/bin/docker-compose"
 PODMAN_COMPOSE = REPOSITORY / ".lab/podman-compose/bin/podman-compose"
 BUSYBOX = Path("/bin/busybox")
 _TOOLS = ("dockerd", "docker", "podman", "crun", "newuidmap", "busybox")
+_CGROUPS = [Path("/sys/fs/cgroup", name) for name in ("", "devices", "freezer")]
+_PARENT = "muster-lab"
 _DOCKERD = (
-    f"dockerd --group {USER} --data-root /tmp/docker --cgroup-parent /muster-lab "
+    f"dockerd --group {USER} --data-root /tmp/docker --cgroup-parent /{_PARENT} "
     "--iptables=false --bridge=none --ip-forward=false --ip-masq=false --oom-score-adjust=0"
 )
 _CONTAINERS_CONF = """
@@ -164,12 +167,21 @@ def _own_copy(host, folder):
 
 
 def _mount_cgroups(host):
-    """As this machine has them; a host's /sys is its own, and starts without."""
+    """A host's /sys is its own, and starts without. Cgroups are the whole kernel's, so of version
+    1 it gets only the controllers that an engine cannot do without, and none that sets a limit."""
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    wanted = [mount for mount in mounts if mount[1].startswith("/sys/fs/cgroup")]
-    wanted = [mount for mount in wanted if not mount[1].endswith("/unified")]  # crun refuses both
+    wanted = [mount for mount in mounts if mount[1] in map(str, _CGROUPS)]
     steps = [
         f"mkdir -p {at}; mount -t {kind} -o {how} {kind} {at}" for _, at, kind, how, *_ in wanted
     ]
     if not any(host.path("/sys/fs/cgroup").iterdir()):
         host.sh("; ".join(steps))
+        host.after_shutdown.append(_remove_cgroups)
+
+
+def _remove_cgroups():
+    """Those that another host still uses are refused, and go when that host does."""
+    for root in _CGROUPS:
+        for folder, _, _ in os.walk(root / _PARENT, topdown=False):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)

@@ -54,6 +54,7 @@ class Machine:
             (folder / "etc" / file).write_text(text)
         self._plan = {"name": name, "folder": str(folder), "mounts": self._mounts(visible, hidden)}
         self._started = []
+        self.after_shutdown = []  # functions that clear what its namespaces do not take along
         self.boot()
 
     def _mounts(self, visible, hidden):
@@ -140,6 +141,8 @@ class Machine:
         for process in (*self._started, self._unshare):
             process.wait(60)
         self._unshare.stdout.close()
+        while self.after_shutdown:
+            self.after_shutdown.pop()()
 
 
 class _Entered(subprocess.Popen):

@@ -30,6 +30,15 @@ def describe(path: str) -> Dict[str, Any]:
     }
 
 
+def choose(paths: List[str]) -> str:
+    """The real path of the first that is there or can be made, or else of the last."""
+    for path in paths:
+        folder, rest = _nearest(path)
+        if rest == b"." or os.access(folder, os.W_OK):
+            break
+    return native.cooked(os.path.normpath(os.path.join(folder, rest)))
+
+
 def mark(path: str, token: str, there: bool) -> bool:
     """Put a mark in the nearest folder, or take it away. False if that cannot be done."""
     folder = _nearest(path)[0]

@@ -124,11 +124,18 @@ class Spread:
         elif "@" not in tag and not engines[0].node.host.local:
             async with own_engine() as here:
                 if isinstance(here, Engine):
-                    self._setting.note(f"Pulling {tag} on this machine instead.")
-                    if isinstance((await fan_out([_pull(here, tag)]))[0], Image):
-                        await self._pass_on(tag, here, refusals)
+                    with contextlib.suppress(HostError):  # the hosts' own reasons say more
+                        await self.pull_on(tag, here)
         self.outcomes = refusals | self.outcomes
         self._fail_the_rest(tag)
+
+    async def pull_on(self, tag: str, engine: Engine) -> None:
+        """Raises HostError if that engine cannot pull."""
+        self._setting.note(f"Pulling {tag} on {engine.name}.")
+        before, image = await engine.image(tag), await _pull(engine, tag)
+        if engine.name in self._engines and not image.same_as(before):
+            self.outcomes[engine.name] = Placed(image, "pulled")
+        await self.copy(tag, engine)
 
     async def ensure(self, tag: str, dry_run: bool = False) -> None:
         """An image that is there is never replaced, so a tag that differs is an error."""

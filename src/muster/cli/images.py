@@ -1,0 +1,121 @@
+"""What the `image` and `compose` commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from muster.cli.hosts import load_hosts, on_fleet
+from muster.cli.transfers import conclude, show_errors, transfer_view
+from muster.core.errors import HostError, InputError, MusterError
+
+if TYPE_CHECKING:
+    from muster.core.cluster import Host
+    from muster.core.environment import Environment
+    from muster.fleet.fleet import Fleet
+    from muster.provision.images.engine import Engine
+    from muster.provision.images.spread import Outcomes, Placed, Spread
+    from muster.provision.relay.cargo import Setting
+
+_THIS_MACHINE = ("local", "localhost", "controller")
+
+
+class Hosts:
+    """The hosts that a command's flags choose, and what their container programs need."""
+
+    def __init__(self, choice: dict[str, Any], changes: bool = True) -> None:
+        from muster.spec.environment import EnvironmentBuilder
+
+        self.builder = EnvironmentBuilder()
+        self._loaded = load_hosts(**choice, changes=changes, builder=self.builder)
+        self._choice = choice
+        self.cluster = self._loaded.cluster
+
+    def environment(self, *keys: str) -> Environment:
+        """Only these keys of the cluster file, since others may have a run's placeholders."""
+        from muster.spec.environment import EnvironmentKeys
+        from muster.spec.templates import Scope
+
+        values = {key: getattr(self._loaded.keys, key) for key in ("pre_setup", "modules", *keys)}
+        return self.builder.build(EnvironmentKeys.model_construct(**values), Scope())
+
+    @property
+    def prelude(self) -> str:
+        from muster.provision.programs import host_prelude
+
+        return host_prelude([self.environment()])
+
+    def one(self, name: str) -> Host:
+        """The host that a flag names. It need not be among those that are to be changed."""
+        from muster.provision.here import HERE
+
+        if known := [host for host in self.cluster.hosts if name in (host.name, host.target)]:
+            return known[0]
+        if name in _THIS_MACHINE:
+            return HERE
+        found = load_hosts(hosts=name, cluster=self._choice["cluster"]).cluster.hosts
+        if len(found) > 1:
+            raise InputError(f'"{name}" is {len(found)} hosts. Name one.')
+        return found[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Spreading:
+    fleet: Fleet
+    engines: list[Engine]
+    spread: Spread
+    setting: Setting
+    prelude: str
+
+    async def engine_on(self, host: Host) -> Engine:
+        """Raises HostError."""
+        from muster.provision.images.engine import find_engine
+
+        known = [engine for engine in self.engines if engine.node.host == host]
+        prelude = self.prelude if host in self.fleet.cluster.hosts or not host.local else ""
+        return known[0] if known else await find_engine(await self.fleet.connect(host), prelude)
+
+
+def spread_image(
+    hosts: Hosts, name: str, as_json: bool, work: Callable[[Spreading], Awaitable[None]]
+) -> None:
+    """Await `work` for the hosts that have an engine, and report on all."""
+    from muster.provision.images.engine import find_engines
+    from muster.provision.images.spread import Spread
+
+    prelude = hosts.prelude
+
+    async def on_all(fleet: Fleet) -> Outcomes:
+        nodes, unreached = await fleet.connect_all()
+        engines, errors = await find_engines(nodes, prelude)
+        outcomes: Outcomes = {error.host: error for error in (*unreached, *errors.values())}
+        spread = Spread(engines, setting)
+        try:
+            if engines:
+                await work(Spreading(fleet, engines, spread, setting, prelude))
+        except MusterError as error:
+            if as_json and not isinstance(error, InputError):
+                why = f"did not get {name}: {str(error).rstrip('.')}"
+                return (
+                    {e.name: HostError(e.name, why) for e in engines} | spread.outcomes | outcomes
+                )
+            blamed = error.host if isinstance(error, HostError) else None
+            show_errors(e for e in (*unreached, *errors.values()) if e.host != blamed)
+            raise
+        return outcomes | spread.outcomes
+
+    with transfer_view(hosts.cluster) as setting:
+        outcomes = on_fleet(hosts.cluster, on_all)
+    report(hosts, name, outcomes, as_json)
+
+
+def report(hosts: Hosts, name: str, outcomes: Outcomes, as_json: bool) -> None:
+    def text(placed: Placed) -> str:
+        return f"{name} is {placed.image.short}, {placed.how}"
+
+    def fields(placed: Placed) -> dict[str, Any]:
+        status = "changed" if placed.changed else "unchanged"
+        return {"status": status, "id": placed.image.id, "how": placed.how}
+
+    conclude(hosts.cluster, outcomes, as_json, text, fields, image=name)

@@ -1,0 +1,106 @@
+"""Building an image once, on the controller's machine or on one node."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.core.codec import digest
+from muster.core.environment import is_secret, redact
+from muster.core.errors import HostError, InputError
+from muster.core.text import read_text
+from muster.provision.images.engine import Engine
+from muster.provision.programs import follow
+from muster.provision.relay.cargo import Setting
+from muster.provision.sync.copy import Options, copy_listing
+from muster.provision.sync.listing import Listing, check_source, list_source
+from muster.provision.sync.selection import Selection
+
+_CONTEXTS = "~/.cache/muster/builds"
+_RECIPES = ("Dockerfile", "Containerfile", "dockerfile")
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Path
+    recipe: Path
+    tag: str
+    flags: tuple[str, ...]
+    env: dict[str, str]  # arguments that stay out of argv, which every user of a host can read
+
+
+def plan_build(
+    folder: Path, recipe: Path | None, tag: str, arguments: Sequence[str], flags: Sequence[str]
+) -> Build:
+    """Each of `arguments` is NAME=VALUE, or the NAME of a variable here. Raises InputError."""
+    check_source(folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the folder, and this file with -f.")
+    if "@" in tag:
+        raise InputError(f"a built image cannot be named by a digest, as {tag} is.")
+    recipe = recipe or next((folder / n for n in _RECIPES if (folder / n).is_file()), None)
+    if not recipe:
+        raise InputError(f"{folder} has no Dockerfile or Containerfile. Name one with -f.")
+    if not recipe.is_file():
+        raise InputError(f"the file {recipe} does not exist. Check the path.")
+    words, env = list(flags), {}
+    for argument in arguments:
+        name, given, value = argument.partition("=")
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise InputError(f'--build-arg "{argument}" has no name. Write NAME=VALUE.')
+        if not given and name not in os.environ:
+            raise InputError(f"--build-arg {name} has no value, and ${name} is not set here.")
+        value = value if given else os.environ[name]
+        if is_secret(name, value):
+            env[name] = value
+        words += ["--build-arg", name if name in env else f"{name}={value}"]
+    return Build(folder, recipe, tag, tuple(words), env)
+
+
+async def build_image(engine: Engine, build: Build, setting: Setting) -> None:
+    """Raises HostError, with the end of the output."""
+    node, folder, recipe = engine.node, str(build.folder), str(build.recipe)
+    if not node.host.local:
+        folder, recipe = await _send_context(engine, build, setting)
+    setting.note(f"Building {build.tag} on {node.name}.")
+    argv = engine.argv("build", "-t", build.tag, "-f", recipe, *build.flags, folder)
+    secrets = list(build.env.values())
+    done = await follow(node, argv, lambda x: setting.note(f"  | {redact(x, secrets)}"), build.env)
+    if done.status:
+        problem = f"could not build {build.tag} (exit status {done.status})"
+        raise HostError(node.name, problem, redact(done.excerpt, secrets), "environment")
+
+
+async def _send_context(engine: Engine, build: Build, setting: Setting) -> tuple[str, str]:
+    """The copy stays, so that the next build sends only what has changed."""
+    node = engine.node
+    own = f"{node.facts.home}{_CONTEXTS[1:]}/{build.folder.name}-{digest(str(build.folder))[:6]}"
+    folder, recipe = f"{own}/context", f"{own}/{build.recipe.name}"
+    if within := build.recipe.is_relative_to(build.folder):
+        recipe = f"{folder}/{build.recipe.relative_to(build.folder)}"
+    kept = [".", *([str(build.recipe.relative_to(build.folder))] if within else [])]
+    context = Listing(build.folder, Selection(build.folder, False, _unused(build)), kept)
+    copies = [(context, folder)] + ([] if within else [(list_source(build.recipe), recipe)])
+    for listing, dest in copies:
+        outcomes = await copy_listing(
+            [node], listing, dest, Options(prune=not listing.file), setting
+        )
+        if isinstance(error := outcomes[node.name], HostError):
+            raise error
+    return folder, recipe
+
+
+def _unused(build: Build) -> list[str]:
+    """What .dockerignore keeps from the build need not travel. Its exceptions reach into ignored
+    folders, as git's do not, so with any of those everything goes and the engine decides."""
+    file, others = build.folder / ".dockerignore", build.folder / ".containerignore"
+    if not file.is_file() or others.exists() or Path(f"{build.recipe}.dockerignore").exists():
+        return []
+    lines = [line.strip() for line in read_text(file, "file").split("\n")]
+    patterns = [line for line in lines if line and not line.startswith("#")]
+    if any(pattern.startswith("!") for pattern in patterns):
+        return []
+    return [*("/" + os.path.normpath(p).lstrip("/") for p in patterns), "!/.dockerignore"]
