@@ -1,8 +1,9 @@
 # The built-in GPT on two local nodes. Replace `cluster` with your hosts to run it on those.
+# It learns to add numbers; give it `--data FILE` to learn a text of yours instead.
 name: demo
 cluster: {local: 2}
 run: >
-  python -m muster_workloads.gpt --data ../../LICENSE
+  python -m muster_workloads.gpt
   --steps {{ steps }} --hidden {{ hidden }} --lr {{ lr }} --global-batch 16
 params: {steps: 40}
 sweep:
