@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import re
 import resource
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -47,8 +50,33 @@ def peak_memory_gib(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / GIB
 
 
+def tensor_peak_gib(work: Callable[[], object], device: torch.device) -> float:
+    """The most that tensors take during `work`, beyond those that were there before."""
+    if device.type != "cpu":
+        module = getattr(torch, device.type)
+        module.reset_peak_memory_stats()
+        before = module.memory_allocated()
+        work()
+        return float((module.max_memory_allocated() - before) / GIB)
+    # The CPU's allocator keeps no count, but it tells the profiler of each block.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs its own start and stop
+    profile: Any = torch.autograd.profiler.profile
+    with profile(profile_memory=True) as trace:
+        work()
+    events = (event for event in trace.kineto_results.events() if event.name() == "[memory]")
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return float(max(itertools.accumulate(changes), default=0) / GIB)
+
+
+def format_result(figures: Mapping[str, float | str]) -> str:
+    return "result: " + _pairs(figures)
+
+
 def format_line(step: int, steps: int, figures: Mapping[str, float | str]) -> str:
-    fields = {"step": step, **figures, "steps": steps}
+    return _pairs({"step": step, **figures, "steps": steps})
+
+
+def _pairs(fields: Mapping[str, float | str]) -> str:
     return " ".join(f"{name}={_text(name, value)}" for name, value in fields.items())
 
 

@@ -10,7 +10,12 @@ from muster_workloads.world import join
 def main() -> None:
     arguments = parse_arguments()
     with join(arguments.device) as world:
-        Trainer(arguments, world).train()
+        try:
+            Trainer(arguments, world).train()
+        except OSError as error:
+            if not error.filename:
+                raise
+            raise SystemExit(f"cannot use {error.filename}: {error.strerror}.") from None
 
 
 if __name__ == "__main__":

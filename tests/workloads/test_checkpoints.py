@@ -71,7 +71,10 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
         "Repeat that setting, or give another --checkpoints.",
         f"{tmp_path}/step-2 is past --steps 1. Raise that, or move it away.",
     ]
-    assert (tmp_path / "step-2/.metadata").exists()
+    (data,) = tmp_path.glob("step-2/*.distcp")
+    os.truncate(data, 1000)
+    ((message,),) = on_ranks(1, "training.refusals", f"{flags} --steps 3")
+    assert message.startswith(f"rank 0 cannot load {tmp_path}/step-2: ")
 
 
 def test_ranks_that_share_no_folder_say_so_and_train_on(tmp_path):

@@ -11,13 +11,18 @@ import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import FileSystemWriter
 
+from muster_workloads.figures import peak_of
 from muster_workloads.trainer.loop import Trainer
 from muster_workloads.trainer.settings import parse_arguments
 from muster_workloads.world import World
 
 
+def this_world():
+    return World(dist.get_rank(), dist.get_world_size(), torch.device("cpu"), "gloo")
+
+
 def trainer(flags):
-    world = World(dist.get_rank(), dist.get_world_size(), torch.device("cpu"), "gloo")
+    world = this_world()
     return Trainer(parse_arguments(flags.format(rank=world.rank).split()), world)
 
 
@@ -35,7 +40,7 @@ def die_in_second_save(flags, moment):
     owner, name, call = {
         "before the data": (FileSystemWriter, "write_data", 2),
         "before the metadata": (FileSystemWriter, "finish", 2),
-        "before the rename": (Path, "rename", 2),
+        "before the rename": (Path, "rename", 4),  # torch renames its metadata too
         "before the old one goes": (shutil, "rmtree", 1),
     }[moment]
     real, calls = getattr(owner, name), []
@@ -106,3 +111,7 @@ def warned_in_step_4(flags, name):
         except SystemExit as end:
             return log.getvalue(), end.code
     return log.getvalue(), 0
+
+
+def peaks(*names):
+    return list(map(peak_of, names))

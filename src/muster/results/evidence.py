@@ -70,8 +70,11 @@ class Evidence:
     def summary(self) -> Summary:
         """The known formats' figures, and then the user's own."""
         found = Summary()
+        # The built-in trainer's profile only repeats its log, in a dozen more columns.
+        own_lines = self.main is not None and self.main.format == "muster"
         for sheet in self.sheets:
-            found.fill(summarize(sheet))
+            if not (own_lines and sheet.format == _PROFILE):
+                found.fill(summarize(sheet))
         merge(found.figures, self._once)
         for metric in self._run.metrics:
             sheets = self.sheets

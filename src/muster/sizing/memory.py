@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass
 
+from muster.sizing.devices import Device
 from muster.sizing.layout import Layout
 from muster.sizing.model import Model
 
@@ -33,6 +34,10 @@ def memory(model: Model, layout: Layout) -> Memory:
     """The first stage holds the most activations, and the last one the logits."""
     stages = (_stage(model, layout, index) for index in (0, layout.pp - 1))
     return max(stages, key=lambda stage: stage.total)
+
+
+def fits(need: Memory, device: Device) -> bool | None:
+    return need.total <= USABLE * device.memory_gib if device.memory_gib else None
 
 
 def _stage(model: Model, layout: Layout, index: int) -> Memory:

@@ -12,7 +12,7 @@ from muster.core.model import ModelFacts
 from muster.sizing.devices import DEVICES, Device, find_device
 from muster.sizing.huggingface import read_config
 from muster.sizing.layout import Layout, broken_rule, divisors, multiples_near, nearest
-from muster.sizing.memory import USABLE, memory
+from muster.sizing.memory import fits, memory
 from muster.sizing.model import Model, make_model
 from muster.sizing.presets import preset
 
@@ -129,18 +129,27 @@ class Request:
         )
         if facts.impossible:
             return facts
-        need, warning = memory(model, layout).total, None
-        if device.memory_gib and need > USABLE * device.memory_gib:
+        need, warning = memory(model, layout), None
+        if fits(need, device) is False:
             warning = (
-                f"the model is unlikely to fit: it needs about {need:,.1f} GiB on a device, and "
-                f"{device.name} has {device.memory_gib:g}. `muster plan` lists layouts that fit."
+                f"the model is unlikely to fit: it needs about {need.total:,.1f} GiB on a device, "
+                f"and {device.name} has {device.memory_gib:g}. "
+                "`muster plan` lists layouts that fit."
             )
-        return dataclasses.replace(facts, memory_gib=round(need, 3), warning=warning)
+        return dataclasses.replace(facts, memory_gib=round(need.total, 3), warning=warning)
 
 
 def lacks_precision(device: Device, layout: Layout) -> str | None:
     lacks = layout.precision == "bf16" and not device.bf16
     return f"{device.name} has no bf16. Try precision fp16." if lacks else None
+
+
+def check_groups(heads: int, kv_heads: int) -> None:
+    if heads % kv_heads:
+        raise Impossible(
+            f"heads ({heads}) must divide by kv_heads ({kv_heads}). "
+            f"Try kv_heads {nearest(kv_heads, divisors(heads))}."
+        )
 
 
 def _check_sizes(sizes: dict[str, Any]) -> None:
@@ -150,10 +159,6 @@ def _check_sizes(sizes: dict[str, Any]) -> None:
             f"hidden ({hidden}) must divide by heads ({heads}). Try hidden "
             f"{multiples_near(hidden, heads)}, or heads {nearest(heads, divisors(hidden))}."
         )
-    if heads % kv_heads:
-        raise Impossible(
-            f"heads ({heads}) must divide by kv_heads ({kv_heads}). "
-            f"Try kv_heads {nearest(kv_heads, divisors(heads))}."
-        )
+    check_groups(heads, kv_heads)
     if (active := sizes.get("active_experts", 0)) > (experts := sizes.get("experts", 0)):
         raise Impossible(f"active_experts ({active}) must be at most experts ({experts}).")

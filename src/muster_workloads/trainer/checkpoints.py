@@ -140,7 +140,13 @@ def _transfer(verb: str, state: dict[str, Tensor], path: Path) -> None:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's own use of torch.load
-        getattr(checkpoint, verb)(state, checkpoint_id=path)
+        try:
+            getattr(checkpoint, verb)(state, checkpoint_id=path)
+        except checkpoint.CheckpointException as error:  # type: ignore[attr-defined]
+            rank, (cause, _) = min(error.failures.items())
+            advice = " If it is damaged, move it away." * (verb == "load")
+            reason = f"{type(cause).__name__}: {str(cause).rstrip('.')}"
+            raise SystemExit(f"rank {rank} cannot {verb} {path}: {reason}.{advice}") from None
 
 
 def _flush(path: Path) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from muster_workloads.figures import format_line, peak_memory_gib, peak_tflops
+from muster_workloads.figures import format_line, format_result, peak_memory_gib, peak_tflops
 from muster_workloads.options import choose_dtype, context_parallel
 from muster_workloads.trainer.build import build
 from muster_workloads.trainer.checkpoints import Checkpoints
@@ -139,7 +139,7 @@ class Trainer:
         sizes = f"{self.parameters:,} parameters on {world.size} ranks, over {world.backend}"
         layout = f"dp {given.dp}, tp {given.tp}, pp {given.pp}, cp {given.cp}"
         self._say(f"{name} of {sizes} ({layout}, {str(self._dtype).removeprefix('torch.')})")
-        self._say(f"result: parameters={self.parameters}")
+        self._say(format_result({"parameters": self.parameters}))
 
     def _checkpoints(self) -> Checkpoints | None:
         given = self._given

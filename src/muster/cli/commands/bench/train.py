@@ -1,0 +1,96 @@
+"""`muster bench train`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from muster.cli.benches import bench_options, run_bench
+from muster.cli.workloads import COUNT, METHODS, length, several, workload_keys, workload_options
+from muster.core.errors import InputError
+
+_COUNTS = several(COUNT)
+_SIZES = ("layers", "hidden", "heads", "kv_heads", "ffn", "vocab")
+_SMALL = {"layers": 4, "hidden": 128, "heads": 4, "vocab": 256, "seq": 128}
+_LAYOUT = ("tp", "pp", "cp", "global_batch", "micro_batch")
+_OTHERS = ("attention", "recompute", "steps", "peak_tflops", "dtype", "device")
+
+
+@click.command("train", short_help="Time real training under each parallel layout.")
+@click.option("--preset", metavar="NAME", help="A dense model that `muster plan` knows.")
+@click.option("--arch", type=click.Choice(["gpt", "llama"]), help="[default: gpt]")
+@click.option("--layers", type=COUNT, metavar="N", help="[default: 4]")
+@click.option("--hidden", type=COUNT, metavar="N", help="[default: 128]")
+@click.option("--heads", type=COUNT, metavar="N", help="[default: 4]")
+@click.option("--kv-heads", type=COUNT, metavar="N", help="[default: --heads]")
+@click.option("--ffn", type=COUNT, metavar="N", help="[default: the usual for --arch]")
+@click.option("--vocab", type=COUNT, metavar="N", help="[default: 256]")
+@click.option("--seq", type=several(length), metavar="N,...", help="As in 4K,32K.  [default: 128]")
+@click.option("--tp", type=_COUNTS, metavar="N,...", help="Tensor-parallel ranks.")
+@click.option("--pp", type=_COUNTS, metavar="N,...", help="Pipeline stages.")
+@click.option("--cp", type=_COUNTS, metavar="N,...", help="Context-parallel ranks.")
+@click.option("--global-batch", type=_COUNTS, metavar="N,...", help="[default: 8 for each rank]")
+@click.option(
+    "--micro-batch",
+    type=_COUNTS,
+    metavar="N,...",
+    help="[default: 1 with a preset, else the largest]",
+)
+@click.option(
+    "--attention",
+    "--method",
+    type=several(click.Choice(METHODS)),
+    metavar="NAME,...",
+    help=f"Some of {', '.join(METHODS)}.  [default: burst]",
+)
+@click.option(
+    "--recompute",
+    type=several(click.Choice(["none", "sequence", "full"])),
+    metavar="KIND,...",
+    help="Some of none, sequence, full.  [default: none]",
+)
+@click.option("--fsdp", is_flag=True, help="Shard weights, gradients and optimiser.")
+@click.option("--steps", type=COUNT, default=10, metavar="N", help="[default: 10]")
+@click.option(
+    "--peak-tflops",
+    type=click.FloatRange(min=1e-9, max=1e9),
+    metavar="X",
+    help="Of one device, for MFU.  [default: by its name]",
+)
+@workload_options
+@bench_options
+def command(preset: str | None, fsdp: bool, extra: tuple[str, ...], **flags: Any) -> None:
+    """Train a GPT or a Llama for a few steps: step time, tokens/s, TFLOP/s, MFU and peak memory.
+
+    Values with commas are swept, and impossible layouts are skipped. The default model suits a
+    CPU, so give GPUs a --preset. Flags after -- go to `python -m muster_workloads.gpt`.
+
+    \b
+    Examples:
+      muster bench train -w 'gpu[01-02]' --preset llama-2-7b --fsdp --tp 1,2,4
+      muster bench train --ranks-per-node 2 --cp 2 --attention burst,ring --seq 256
+    """
+    import dataclasses
+
+    from muster.sizing import presets
+    from muster.sizing.request import Request
+
+    sizes = presets.preset(preset) if preset else dict(_SMALL)
+    sizes |= {name: value for name in ("arch", *_SIZES) if (value := flags.pop(name))}
+    if "experts" in sizes:
+        raise InputError(f"{preset} is a mixture of experts, and the trainer's models are dense.")
+    shape = dataclasses.asdict(Request(**sizes).model()[0])
+    model = {"arch": sizes.get("arch", "gpt"), **{name: shape[name] for name in _SIZES}}
+    model |= {"seq": flags.pop("seq") or sizes["seq"], **{n: flags.pop(n) for n in _LAYOUT}}
+    if preset:
+        model["micro_batch"] = model["micro_batch"] or 1
+    settings = model | {name: flags.pop(name) for name in _OTHERS}
+    settings |= {"lr": 3e-4, "save_every": 0}
+    keys = workload_keys("gpt", settings, ["--fsdp"] * fsdp + list(extra))
+    keys["model"] = {
+        name: f"{{{{ {name} }}}}" if isinstance(value, list) else value
+        for name, value in model.items()
+        if value
+    } | {"zero": 3 * fsdp, "sequence_parallel": False}
+    run_bench("train", keys | {"allow_failure": ["gpu-out-of-memory"]}, **flags)

@@ -1,0 +1,90 @@
+"""A model and its layout, as the flags of Megatron-LM's pretrain_gpt.py."""
+
+from __future__ import annotations
+
+from muster.sizing.layout import Layout
+from muster.sizing.model import Model
+
+_SHARDING = {2: "optim_grads", 3: "optim_grads_params"}
+
+
+def megatron_flags(model: Model, layout: Layout) -> list[str]:
+    """Each flag with its value. The data, the tokenizer and the schedule are the user's to add."""
+    flags = _shape(model, layout.seq) | _experts(model) | _layout(model, layout)
+    return [
+        f"--{name}" if value is True else f"--{name} {value}"
+        for name, value in flags.items()
+        if value
+    ]
+
+
+def megatron_notes(model: Model, layout: Layout) -> list[str]:
+    """What the flags cannot say."""
+    notes = []
+    if model.vocab % (unit := 128 * layout.tp):
+        notes.append(f"Megatron pads the vocabulary to {(model.vocab // unit + 1) * unit:,}.")
+    if layout.recompute == "sequence":
+        notes.append("Megatron has no sequence-level recomputation, so the flags ask for full.")
+    if model.out_bias != model.mlp_bias:
+        notes.append("Megatron has one switch for the biases of attention's output and the MLP.")
+    if layout.tp * layout.cp > 1 and layout.zero < 2:
+        notes.append("Before Blackwell, set CUDA_DEVICE_MAX_CONNECTIONS=1.")
+    return notes
+
+
+def _shape(model: Model, seq: int) -> dict[str, object]:
+    grouped = model.kv_heads != model.heads
+    return {
+        "num-layers": model.layers,
+        "hidden-size": model.hidden,
+        "num-attention-heads": model.heads,
+        "kv-channels": model.q_size != model.hidden and model.head_size,
+        "group-query-attention": grouped,
+        "num-query-groups": grouped and model.kv_heads,
+        "ffn-hidden-size": model.ffn,
+        "vocab-size": model.vocab,
+        "seq-length": seq,
+        "max-position-embeddings": model.positions or seq,
+        "position-embedding-type": not model.positions and "rope",
+        "untie-embeddings-and-output-weights": not model.tied,
+        "swiglu": model.gated,
+        "normalization": model.rms_norm and "RMSNorm",
+        "qk-layernorm": model.qk_norm,
+        "disable-bias-linear": not model.mlp_bias,
+        "add-qkv-bias": model.qkv_bias and not model.mlp_bias,
+        "attention-dropout": model.gated and "0",
+        "hidden-dropout": model.gated and "0",
+    }
+
+
+def _experts(model: Model) -> dict[str, object]:
+    return {
+        "num-experts": model.experts,
+        "moe-router-topk": model.active_experts,
+        "moe-router-pre-softmax": model.active_experts == 1,  # or the router gets no gradient
+        "moe-shared-expert-intermediate-size": model.shared_ffn,
+        "moe-shared-expert-gate": model.shared_ffn > 0,
+    }
+
+
+def _layout(model: Model, layout: Layout) -> dict[str, object]:
+    chunk = model.layers // (layout.pp * layout.virtual_stages)
+    full = layout.recompute in ("sequence", "full")
+    return {
+        "tensor-model-parallel-size": layout.tp,
+        "pipeline-model-parallel-size": layout.pp,
+        "context-parallel-size": layout.cp > 1 and layout.cp,
+        "expert-model-parallel-size": layout.ep > 1 and layout.ep,
+        "num-layers-per-virtual-pipeline-stage": layout.virtual_stages > 1 and chunk,
+        "sequence-parallel": layout.sequence_parallel,
+        "micro-batch-size": layout.micro_batch,
+        "global-batch-size": layout.global_batch,
+        "use-distributed-optimizer": layout.zero > 0,
+        "use-megatron-fsdp": layout.zero in _SHARDING,
+        "data-parallel-sharding-strategy": _SHARDING.get(layout.zero),
+        "ckpt-format": layout.zero in _SHARDING and "fsdp_dtensor",
+        "recompute-granularity": "full" if full else layout.recompute != "none" and "selective",
+        "recompute-method": full and "uniform",
+        "recompute-num-layers": full and "1",
+        layout.precision: layout.precision != "fp32",
+    }

@@ -1,0 +1,3 @@
+from muster_workloads.attention_bench import main
+
+main()

@@ -1,0 +1,129 @@
+"""`muster plan`: layouts, memory, time, flags and bad input."""
+
+import itertools
+
+import pytest
+
+SMALL = "--layers 12 --hidden 768 --heads 12 --vocab 50257 --seq 1024"
+
+
+def test_it_lists_exactly_the_valid_layouts(plan):
+    layouts = plan(f"{SMALL} --gpus 24 --global-batch 12 --micro-batch 2")["layouts"]
+    valid = {
+        (tp, pp, cp, dp)
+        for tp, pp, cp in itertools.product(range(1, 25), repeat=3)
+        for dp in range(1, 25)
+        if tp * pp * cp * dp == 24 and not (12 % tp or 12 % pp or 1024 % (2 * cp) or 12 % (2 * dp))
+    }
+    assert sorted((x["tp"], x["pp"], x["cp"], x["dp"]) for x in layouts) == sorted(valid)
+
+
+def test_the_ranking_follows_practice(plan):
+    def best(flags):
+        return plan(f"--gpu H100 {flags}")["layouts"][0]
+
+    assert best("--preset gpt2 --gpus 8 --global-batch 512")["dp"] == 8
+    assert best("--preset llama-3-8b --gpus 64 --seq 256K --global-batch 2")["cp"] >= 4
+    layouts = plan("--preset gpt-175b --gpus 512 --global-batch 1536")["layouts"]
+    assert layouts[0]["tp"] <= 8 and layouts[0]["pp"] > 1
+    fits = [layout["fits"] for layout in layouts]
+    assert fits == sorted(fits, reverse=True) and set(fits) == {True, False}
+    slow = "--preset llama-3-8b --gpus 64 --global-batch 128 --network-gb-s"
+    assert best(f"{slow} 0.5")["dp"] < best(f"{slow} 400")["dp"]
+
+
+@pytest.mark.parametrize(
+    "precision, sizes", [("bf16", (6, 12)), ("fp16", (4, 16)), ("fp32", (8, 8))]
+)
+def test_each_zero_stage_shards_its_part(plan, precision, sizes):
+    found = plan(f"--preset llama-2-7b --gpus 8 --tp 1 --pp 1 --cp 1 --precision {precision}")
+    state = {
+        row["zero"]: (row["weights_gib"] + row["gradients_gib"] + row["optimizer_gib"])
+        * (2**30 / found["parameters"])
+        for row in found["savings"]
+    }
+    assert state[0] == pytest.approx(sum(sizes), rel=1e-5)
+    assert state[1] == pytest.approx(sizes[0] + sizes[1] / 8, rel=1e-5)
+    assert state[3] == pytest.approx(sum(sizes) / 8, rel=1e-5)
+    assert state[3] < state[2] < state[1]
+    kept = [row["activations_gib"] for row in found["savings"][:4]]
+    assert kept == sorted(set(kept), reverse=True)
+
+
+def test_where_nothing_fits_the_remedy_does(plan):
+    flags = "--preset llama-2-7b --gpus 32 --seq 1M --global-batch 1"
+    found = plan(flags)
+    assert not any(layout["fits"] for layout in found["layouts"])
+    remedy = found["remedy"]
+    again = plan(f"{flags} --zero {remedy['zero']} --recompute {remedy['recompute']}")
+    assert again["layouts"][0] == remedy
+    assert plan("--preset gpt-1t --gpus 2")["remedy"] is None
+
+
+@pytest.mark.parametrize("mfu", ["50", "50%", "0.5"])
+def test_the_time_for_a_budget(plan, mfu):
+    found = plan(f"--preset gpt-175b --gpus 1024 --gpu H100 --tokens 300B --mfu {mfu}")
+    flops = 72 * 96 * 12288**2 * (1 + 2048 / (6 * 12288) + 51200 / (12 * 96 * 12288))
+    assert found["budget"]["seconds"] == pytest.approx(300e9 * flops / (1024 * 989e12 / 2))
+
+
+@pytest.mark.parametrize(
+    "name, peak, memory",
+    [
+        ("NVIDIA A100-SXM4-40GB", 312, 40),
+        ("NVIDIA H100 80GB HBM3", 989, 80),
+        ("NVIDIA H100 PCIe", 756, 80),
+        ("gb200", 2500, 186),
+        ("AMD Instinct MI250X", 191.5, 64),
+        ("Gaudi 3", 1677, 128),
+    ],
+)
+def test_devices_are_known_by_their_vendors_names(plan, name, peak, memory):
+    device = plan(SMALL, "--gpu", name)["device"]
+    assert (device["peak_tflops"], device["memory_gib"]) == (peak, memory)
+
+
+def test_the_text_and_the_megatron_flags(project):
+    flags = "--preset mixtral-8x7b --seq 4K --gpus 64 --tp 2 --pp 4 --ep 8 --virtual-stages 2"
+    words = ["plan", *flags.split(), "--cp", "1", "--global-batch", "256", "--tokens", "1T"]
+    text = project.muster(*words).out
+    assert "46,702,792,704 parameters (46.7B), of which a token uses 12,879,925,248" in text
+    assert "1,000,000,000,000 tokens at 40% MFU take" in text
+    only = project.muster(*words, "--megatron-flags").out
+    assert only.strip() in " ".join(text.replace("\\", "").split())
+    for wanted in (
+        "--group-query-attention --num-query-groups 8 --ffn-hidden-size 14336",
+        "--num-experts 8 --moe-router-topk 2",
+        "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 4",
+        "--expert-model-parallel-size 8 --num-layers-per-virtual-pipeline-stage 4",
+        "--sequence-parallel --micro-batch-size 1 --global-batch-size 256",
+    ):
+        assert wanted in only
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (f"{SMALL} --gpus 8 --tp 8", "heads (12) must divide by tp (8). Try tp 6 or 12."),
+        (f"{SMALL} --gpus 5 --pp 5", "layers (12) must divide by pp (5). Try pp 4 or 6."),
+        (f"{SMALL} --gpus 6 --tp 4", "(4 x 1 x 1 = 4). Try 4 or 8 ranks."),
+        (f"{SMALL} --gpus 3 --cp 3", "must divide by 2 x cp (6). Try seq 1020 or 1026."),
+        (f"{SMALL} --gpus 7 --global-batch 8", "Try global_batch 7 or 14."),
+        (f"{SMALL} --heads 7", "Try hidden 763 or 770, or heads 6 or 8."),
+        (f"{SMALL} --gpu V100 --precision bf16", "V100 has no bf16."),
+        (f"{SMALL} --gpu H10", 'Did you mean "h100"?'),
+        (f"{SMALL} --gpu-memory 24 --tokens 1B", "Give --gpu or --peak-tflops."),
+        (f"{SMALL} --tokens 1B --mfu nan", '"nan" is not a number'),
+        (f"{SMALL} --tokens many", "Write 300B, 1.4T or 3e11."),
+        ("--layers 2", "the model needs hidden, heads, vocab, seq."),
+        ("--preset lama-3-8b", 'Did you mean "llama-3-8b"?'),
+        ("--config broken.json", "broken.json:2: this is not JSON"),
+        ("--config t5.json", 'the model_type "t5" is not known'),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(project, flags, message):
+    project.write("broken.json", '{"n_layer": 2,\n oops}')
+    project.write("t5.json", '{"model_type": "t5"}')
+    done = project.muster("plan", *flags.split(), status=2)
+    assert message in done.err
+    assert done.out == ""

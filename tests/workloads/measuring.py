@@ -1,0 +1,59 @@
+"""What the ranks do in the attention benchmark's tests, and in benchmarks/bench_workloads.py."""
+
+import time
+
+import torch
+from torch.nn import functional
+
+from muster_workloads import attention_bench
+from muster_workloads.attention import ContextParallel
+from muster_workloads.figures import tensor_peak_gib
+from workloads.attending import inputs, with_gradients
+from workloads.training import this_world, trainer
+
+
+def attention_figures(*commands):
+    given = (attention_bench.parse_arguments(flags.split()) for flags in commands)
+    return [attention_bench.measure(one, this_world()) for one in given]
+
+
+def attention_flops(*commands):
+    given = (attention_bench.parse_arguments(flags.split()) for flags in commands)
+    return [attention_bench.Trial(one, this_world()).forward_flops() for one in given]
+
+
+def attention_memory(*commands):
+    given = (attention_bench.parse_arguments(flags.split()) for flags in commands)
+    return [attention_bench.Trial(one, this_world()).memory_gib() for one in given]
+
+
+def pass_memory(*commands):
+    """The peak of one forward and backward pass of the trainer, in GiB."""
+    cpu = torch.device("cpu")
+    return [tensor_peak_gib(lambda t=t: t.gradients(1), cpu) for t in map(trainer, commands)]
+
+
+def pass_seconds(rounds, *commands):
+    return _least([lambda one=one: one.gradients(1) for one in map(trainer, commands)], rounds)
+
+
+def alone_and_torch(rounds, heads, seq, size):
+    """The seconds of our attention on one rank and of torch's own, forward and backward."""
+    tensors = inputs(heads, heads, seq, size, batch=1)
+    contenders = (
+        ContextParallel().attention,
+        lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True),
+    )
+    return _least([lambda one=one: with_gradients(one, *tensors) for one in contenders], rounds)
+
+
+def _least(functions, rounds):
+    """Each one's least time. They take turns, and on one thread its CPU time is its time."""
+
+    def seconds(function):
+        began = time.thread_time()
+        function()
+        return time.thread_time() - began
+
+    table = [list(map(seconds, functions)) for _ in range(rounds)]
+    return list(map(min, zip(*table, strict=True)))
