@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from muster.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from muster.api import Interrupted, Result, dry_run, run
+    from muster.api import Interrupted, Result, State, cancel, detach, dry_run, run, status
     from muster.core.errors import InputError, MusterError
     from muster.core.observer import Observer
     from muster.core.record import Failure, RunRecord
@@ -23,9 +23,13 @@ __all__ = [
     "Observer",
     "Result",
     "RunRecord",
+    "State",
     "__version__",
+    "cancel",
+    "detach",
     "dry_run",
     "run",
+    "status",
 ]
 
 _HOMES = {"Failure": "core.record", "InputError": "core.errors"}

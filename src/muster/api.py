@@ -1,23 +1,25 @@
-"""What `muster run` does, for programs."""
+"""What `muster run`, `status` and `cancel` do, for programs."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
-from muster.core.codec import to_plain
-from muster.core.errors import MusterError
-from muster.core.manifest import Manifest
+from muster.core.errors import InputError, MusterError
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
-from muster.experiment.controller import Controller
+from muster.detached import places, starting, submission
+from muster.detached.abroad import Abroad
+from muster.detached.here import count_accelerators
+from muster.detached.order import Order
+from muster.detached.relocation import relocated
+from muster.detached.result import Result
+from muster.detached.state import State
 from muster.experiment.preview import Preview, known_accelerators, preview
-from muster.fleet.interrupts import run_interruptibly
-from muster.report.conclusion import conclude
-from muster.results import lock, tables, verdict
 from muster.results.outputs import check_output
 from muster.results.store import Store
 from muster.results.verdict import Check
@@ -26,34 +28,41 @@ from muster.spec.experiment import Experiment
 from muster.spec.values import current_folder
 from muster.spec.variants import setting_lines
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = [
+    "Check",
+    "DryRun",
+    "Interrupted",
+    "Observer",
+    "Result",
+    "RunRecord",
+    "State",
+    "cancel",
+    "detach",
+    "dry_run",
+    "run",
+    "status",
+]
+
 StrPath = str | os.PathLike[str]
-Settings = Mapping[str, object] | Sequence[str]
 
 
-@dataclass(frozen=True)
-class Result:
-    """What an experiment came to."""
+class Flags(TypedDict, total=False):
+    """The flags of `muster run`, as keyword arguments."""
 
-    runs: list[RunRecord]  # in the sweep's order
-    checks: list[Check]  # one for each figure that `expect` names
-    exit_status: int  # as the command's: 0, 1, 3, or 130 inside Interrupted
-    out: Path
-    results_csv: Path
-    report: Path
-
-    @property
-    def ok(self) -> bool:
-        return self.exit_status == 0
-
-    def to_json(self) -> dict[str, Any]:
-        """The document that --json prints."""
-        return {
-            "runs": [tables.run_document(record) for record in self.runs],
-            "checks": [to_plain(check) for check in self.checks],
-            "exit_status": self.exit_status,
-            "out": str(self.out),
-            "report": str(self.report),
-        }
+    out: StrPath | None
+    set: Mapping[str, object] | Sequence[str]  # {"seq": [1024, 2048]}, or KEY=VALUE words
+    hosts: str | Sequence[str] | None
+    hostfile: StrPath | None
+    cluster: StrPath | None
+    exclude: str | Sequence[str] | None
+    fresh: bool
+    wait: bool
+    junit: StrPath | None
+    metrics_file: StrPath | None
+    observer: Observer | None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -64,53 +73,144 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def run(
-    file: StrPath,
-    *,
-    out: StrPath | None = None,
-    set: Settings = (),
-    hosts: str | Sequence[str] | None = None,
-    hostfile: StrPath | None = None,
-    cluster: StrPath | None = None,
-    exclude: str | Sequence[str] | None = None,
-    fresh: bool = False,
-    wait: bool = False,
-    junit: StrPath | None = None,
-    metrics_file: StrPath | None = None,
-    observer: Observer | None = None,
-) -> Result:
-    """Run an experiment file to its end. The arguments are the flags of `muster run`.
+@dataclass(frozen=True)
+class DryRun:
+    """Iterating gives a Preview of each run."""
 
-    `set` is a mapping, as `{"seq": [1024, 2048]}`, or a list of `KEY=VALUE`. Bad input raises
-    InputError before anything starts. A run that fails raises nothing: it is in the Result.
+    store: Store
+    order: Order
+
+    def __iter__(self) -> Iterator[Preview]:
+        return preview(self.order.manifest, self.store, self.order.fresh)
+
+    def scripts(self) -> list[submission.Script]:
+        """The batch scripts, on Slurm. Where sbatch is at hand, they are also written to the
+        results folder, so that they can be submitted."""
+        if not self.order.on_slurm:
+            return []
+        return submission.preview_scripts(self.store, self.order, here=not self.order.login)
+
+
+def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
+    """Run an experiment file to its end.
+
+    Bad input raises InputError before anything starts. A run that fails raises nothing: it is in
+    the Result.
     """
-    observer = observer or Observer()
-    experiment = _load(file, set, hosts, hostfile, cluster, exclude)
-    files = [None if name is None else Path(name).expanduser() for name in (junit, metrics_file)]
-    for path in files:
-        check_output(path)
-    manifest = replace(experiment.resolve(), wait=wait)
-    for warning in experiment.warnings:
-        observer.note(f"Warning: {warning}")
-    store = _store(manifest, out)
-    controller = Controller(store, observer)
+    call = _Call(file, flags)
+    store, observer = call.store, call.observer
+    with _disk_errors(store):
+        if login := call.order.login:
+            result = call.abroad(login).attend()
+        else:
+            places.refuse_other_hosts(store, observer)
+            result = starting.attend(store, call.order, call.secrets, observer, call.resolve)
+    if result.exit_status == 130:
+        raise Interrupted(result)
+    return result
 
-    async def work() -> None:
-        nonlocal manifest
-        async with controller:
-            counts = await controller.count_accelerators(manifest)
-            if counts != manifest.accelerators:
-                manifest = replace(experiment.resolve(counts), wait=wait)
-            await controller.execute(manifest, experiment.secrets, fresh)
 
+def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flags]) -> State:
+    """Start an experiment file, and return while it runs. `controller` is a host to run it from."""
+    call = _Call(file, flags)
+    store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
+    if controller is not None and any(cluster.allocation for cluster in clusters):
+        raise InputError("an allocation can be used only from inside it.", "--controller")
+    with _disk_errors(store):
+        if (host := call.order.login if controller is None else controller) is not None:
+            return call.abroad(host).detach(call.resolve)
+        places.refuse_other_hosts(store, observer)
+        if call.order.on_slurm:
+            return starting.detach(store, call.order, call.secrets, observer)
+        order = call.resolve(count_accelerators(store, call.order.manifest, observer))
+        state = starting.detach(store, order, call.secrets, observer)
+    if clusters[0].allocation:
+        observer.note("The controller runs in this allocation, and ends with it.")
+    elif clusters[0].hosts[0].local:
+        observer.note("The controller runs on this machine, which must stay on.")
+    else:
+        observer.note(
+            "The controller runs on this machine, which must stay on and connected to the hosts. "
+            "With --controller HOST it need not."
+        )
+    return state
+
+
+def dry_run(file: StrPath, **flags: Unpack[Flags]) -> DryRun:
+    """The Job that `run` would start for each run. Touches no host, and writes nothing."""
+    call = _Call(file, flags)
+    manifest = call.resolve(known_accelerators(call.order.manifest)).manifest
+    unseen = {i for i, c in enumerate(manifest.clusters) if c.hosts and not c.hosts[0].local}
+    if guessed := next(
+        (r for r in manifest.runs if r.per_accelerator and r.cluster in unseen), None
+    ):
+        call.observer.note(
+            f"ranks_per_node is taken as {guessed.ranks_per_node} here. A real run has one rank "
+            "for each accelerator that it finds."
+        )
+    if login := call.order.login:
+        there = f"/<folder on {login}>"
+        return DryRun(Store(Path(there, "results")), relocated(call.order, f"{there}/code"))
+    return DryRun(call.store, call.order)
+
+
+def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = None) -> State:
+    """Where the experiment in a results folder stands. `out` may be HOST:DIR."""
+    return places.status(os.fspath(out), observer or Observer(), stacks)
+
+
+def cancel(out: StrPath, *, observer: Observer | None = None) -> State:
+    """Stop the experiment in a results folder, and wait until it has ended."""
+    return places.cancel(os.fspath(out), observer or Observer())
+
+
+class _Call:
+    """An experiment file and flags, read and checked."""
+
+    def __init__(self, file: StrPath, flags: Flags) -> None:
+        if unknown := flags.keys() - Flags.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self.observer = flags.get("observer") or Observer()
+        choice = HostChoice(
+            _joined(flags.get("hosts")),
+            _path(flags.get("hostfile")),
+            _path(flags.get("cluster")),
+            _joined(flags.get("exclude")),
+        )
+        settings = setting_lines(flags.get("set", ()))
+        self._experiment = Experiment(Path(file).expanduser(), choice, settings)
+        manifest = replace(self._experiment.resolve(), wait=flags.get("wait", False))
+        files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
+        self.order = Order(manifest, flags.get("fresh", False), files[0], files[1])
+        if self.order.on_slurm:
+            if len({c.slurm.login if c.slurm else False for c in manifest.clusters}) > 1:
+                message = "all variants must go to one Slurm site, or none. Split the experiment."
+                raise InputError(message, manifest.source)
+            self.resolve(known_accelerators(manifest))
+        for warning in self._experiment.warnings:
+            self.observer.note(f"Warning: {warning}")
+        self.store = Store(_absolute(flags.get("out") or Path("results", manifest.name)))
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return self._experiment.secrets
+
+    def abroad(self, host: str) -> Abroad:
+        return Abroad(host, self.store, self.order, self.secrets, self.observer)
+
+    def resolve(self, accelerators: Sequence[int]) -> Order:
+        """Settle the runs for this many accelerators on a node of each cluster."""
+        before = self.order.manifest
+        if tuple(accelerators) != before.accelerators:
+            manifest = replace(self._experiment.resolve(accelerators), wait=before.wait)
+            self.order = replace(self.order, manifest=manifest)
+        return self.order
+
+
+@contextlib.contextmanager
+def _disk_errors(store: Store) -> Iterator[None]:
     try:
-        with lock.claim(store):
-            try:
-                run_interruptibly(work())
-            except KeyboardInterrupt:
-                result = _conclude(store, manifest, controller.records, True, files)
-                raise Interrupted(result) from None
-            return _conclude(store, manifest, controller.records, False, files)
+        yield
     except OSError as error:
         raise MusterError(
             f"cannot go on: {error.strerror}: {error.filename or store.root}. Finished runs are "
@@ -118,61 +218,18 @@ def run(
         ) from error
 
 
-def dry_run(
-    file: StrPath,
-    *,
-    out: StrPath | None = None,
-    set: Settings = (),
-    hosts: str | Sequence[str] | None = None,
-    hostfile: StrPath | None = None,
-    cluster: StrPath | None = None,
-    exclude: str | Sequence[str] | None = None,
-    fresh: bool = False,
-    observer: Observer | None = None,
-) -> Iterator[Preview]:
-    """The Job that `run` would start for each run. Touches no host, and writes nothing."""
-    observer = observer or Observer()
-    experiment = _load(file, set, hosts, hostfile, cluster, exclude)
-    manifest = experiment.resolve()
-    if (counts := known_accelerators(manifest)) != manifest.accelerators:
-        manifest = experiment.resolve(counts)
-    for warning in experiment.warnings:
-        observer.note(f"Warning: {warning}")
-    remote = (r for r in manifest.runs if not manifest.clusters[r.cluster].hosts[0].local)
-    if guessed := next((run for run in remote if run.per_accelerator), None):
-        observer.note(
-            f"ranks_per_node is taken as {guessed.ranks_per_node} here. A real run has one rank "
-            "for each accelerator that it finds."
-        )
-    return preview(manifest, _store(manifest, out), fresh)
+def _joined(names: str | Sequence[str] | None) -> str | None:
+    return names if names is None or isinstance(names, str) else ",".join(names)
 
 
-def _load(
-    file: StrPath,
-    settings: Settings,
-    hosts: str | Sequence[str] | None,
-    hostfile: StrPath | None,
-    cluster: StrPath | None,
-    exclude: str | Sequence[str] | None,
-) -> Experiment:
-    def joined(names: str | Sequence[str] | None) -> str | None:
-        return names if names is None or isinstance(names, str) else ",".join(names)
-
-    def path(name: StrPath | None) -> Path | None:
-        return None if name is None else Path(name).expanduser()
-
-    choice = HostChoice(joined(hosts), path(hostfile), path(cluster), joined(exclude))
-    return Experiment(Path(file).expanduser(), choice, setting_lines(settings))
+def _path(name: StrPath | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()
 
 
-def _store(manifest: Manifest, out: StrPath | None) -> Store:
-    folder = Path("results", manifest.name) if out is None else Path(out).expanduser()
-    return Store(Path(os.path.normpath(current_folder() / folder)))
+def _absolute(name: StrPath) -> Path:
+    return Path(os.path.normpath(current_folder() / Path(name).expanduser()))
 
 
-def _conclude(
-    store: Store, manifest: Manifest, records: list[RunRecord], cut: bool, files: list[Path | None]
-) -> Result:
-    checks = conclude(store, manifest, records, *files)
-    status = 130 if cut else verdict.exit_status(manifest, records, checks)
-    return Result(records, checks, status, store.root, store.results_csv, store.report)
+def _output(name: StrPath | None) -> str | None:
+    check_output(_path(name))
+    return None if name is None else str(_absolute(name))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import click
 
+from muster.api import DryRun
 from muster.cli.output import print_json
 from muster.core.codec import to_plain
 from muster.core.environment import HIDDEN
@@ -18,22 +20,31 @@ from muster.launch.build import PRELUDE, RUN_PRELUDE
 from muster.results.tables import run_document
 
 
-def show(previews: Iterable[Preview], as_json: bool) -> None:
+def show(planned: DryRun, as_json: bool) -> None:
+    """With Slurm, standard output has the batch script alone, so that sbatch can take it."""
+    scripts = planned.scripts()
     if as_json:
-        runs = [
-            run_document(one.record)
-            | {"hosts": [node.host for node in one.job.nodes], "job": to_plain(one.job)}
-            for one in previews
-        ]
-        print_json({"runs": runs})
+        print_json({"runs": [_document(one) for one in planned], "scripts": to_plain(scripts)})
         return
-    for one in previews:
+    for one in planned:
         run = one.record.run
         shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
         lines = [f"run {run.label}: {shape}, launcher {run.launcher}; {one.plan.value}"]
-        for node in one.job.nodes:
+        lines += _indented([run.remark] if run.remark else [])
+        for node in one.job.nodes if one.job else ():
             lines += [f"  {node.host}:", *_indented(_node_lines(node), 4)]
-        click.echo(printable("\n".join(lines)) + "\n")
+        click.echo(printable("\n".join(lines)) + "\n", err=bool(scripts))
+    for number, script in enumerate(scripts, start=1):
+        heading = f"Job {number} of {len(scripts)} takes {count(len(script.runs), 'run')}."
+        by_hand = f" By hand: sbatch {shlex.quote(script.path)}" if script.path else ""
+        click.echo(printable(heading + by_hand), err=True)
+        click.echo(script.text)
+
+
+def _document(one: Preview) -> dict[str, Any]:
+    hosts = [node.host for node in one.job.nodes] if one.job else []
+    more = {"hosts": hosts, "remark": one.record.run.remark, "job": to_plain(one.job)}
+    return run_document(one.record) | more
 
 
 def _node_lines(node: NodeJob) -> Iterator[str]:

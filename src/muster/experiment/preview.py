@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from muster.core.cluster import Cluster, Host
 from muster.core.errors import InputError
 from muster.core.job import Job
 from muster.core.manifest import Manifest
@@ -16,6 +17,7 @@ from muster.fleet.local import local_accelerators
 from muster.fleet.node import Facts
 from muster.launch.build import Placement, Site, build_job
 from muster.network.variables import network_variables
+from muster.pathfinder.order import arrange
 from muster.results.store import Store
 
 
@@ -25,23 +27,29 @@ class Preview:
 
     record: RunRecord
     plan: Plan
-    job: Job
+    job: Job | None  # a skipped run has none
 
 
 def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
-    """The true number for local nodes, and the Manifest's assumption for the others."""
-    return tuple(
-        local_accelerators(cluster.hosts) if cluster.hosts[0].local else assumed
-        for cluster, assumed in zip(manifest.clusters, manifest.accelerators, strict=True)
-    )
+    """The true number for local nodes, what a Slurm job asks for, and else the assumption."""
+
+    def known(cluster: Cluster, assumed: int) -> int:
+        if cluster.slurm:
+            return cluster.slurm.gpus
+        return local_accelerators(cluster.hosts) if cluster.hosts[0].local else assumed
+
+    return tuple(map(known, manifest.clusters, manifest.accelerators))
 
 
 def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
     """It takes the nodes to share the results folder, unless the cluster has `storage`."""
     for record, plan in survey(manifest, store, CodeReader(manifest), fresh):
         run, attempt = record.run, len(record.attempts)
+        if plan is Plan.SKIP:
+            yield Preview(record, plan, None)
+            continue
         cluster = manifest.clusters[run.cluster]
-        hosts, network = cluster.hosts[: run.nodes], cluster.network
+        hosts, network = _likely_hosts(cluster, run.nodes), cluster.network
         alone = (hosts[0].local or len(hosts) == 1) and not (network.interface or hosts[0].address)
         if not record.attempts:
             record.folder = f"{manifest.name}/{run.id}-XXXXXX"
@@ -59,3 +67,12 @@ def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
             yield Preview(record, plan, build_job(run, placement, manifest.active))
         except ValueError as error:
             raise InputError(str(error), manifest.source) from None
+
+
+def _likely_hosts(cluster: Cluster, nodes: int) -> list[Host]:
+    """The ones that a run gets if all are well and free, in the order of their ranks."""
+    if cluster.slurm:
+        return [Host(f"<node {number}>", f"<node {number}>") for number in range(nodes)]
+    by_name, order = {host.name: host for host in cluster.hosts}, cluster.network.order
+    chosen = arrange(order, list(by_name), nodes)[:nodes]
+    return [by_name[name] for name in arrange(order, chosen)]

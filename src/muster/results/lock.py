@@ -15,24 +15,20 @@ from muster.results.store import Store
 LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 
 
+class InUse(InputError):
+    """Another controller holds the folder."""
+
+
 @contextlib.contextmanager
-def claim(store: Store) -> Iterator[None]:
-    """Hold the folder. The kernel lets go of it when the controller dies, however that happens."""
-    path = store.root / LOCK_NAME
+def claim(store: Store, shared: bool = False) -> Iterator[None]:
+    """Hold the folder. The kernel lets go of it when the controller dies, however that happens.
+
+    `shared` says that Slurm jobs may be writing their own runs there.
+    """
+    descriptor = _open(store)
     try:
-        if not path.exists() and store.load_manifest() is None:
-            _refuse_foreign_files(store)
-        store.root.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        message = f"cannot keep results in {store.root}: {error.strerror}. Choose another --out."
-        raise InputError(message) from None
-    try:
-        if holder := _take(descriptor):
-            raise InputError(
-                f"another controller ({holder}) is using {store.root}. "
-                "Wait for it to finish, or choose another --out."
-            )
+        if other := _take(descriptor, fcntl.LOCK_EX):
+            raise in_use(store, other)
         os.ftruncate(descriptor, 0)
         # A node that reads the same random line here shares the folder.
         note = f"pid {os.getpid()} on {socket.gethostname()}\n{os.urandom(8).hex()}\n"
@@ -40,7 +36,8 @@ def claim(store: Store) -> Iterator[None]:
         os.fsync(descriptor)
         store.claim_note = note
         try:
-            store.remove_scratch()
+            if not shared:
+                store.remove_scratch()
             yield
         finally:
             os.ftruncate(descriptor, 0)
@@ -48,10 +45,49 @@ def claim(store: Store) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _take(descriptor: int) -> str:
+def in_use(store: Store, other: str) -> InUse:
+    return InUse(
+        f"another controller ({other}) is using {store.root}. "
+        "Wait for it to finish, stop it with `muster cancel`, or choose another --out."
+    )
+
+
+def mark(store: Store) -> None:
+    """Make the folder one of results, without holding it."""
+    os.close(_open(store))
+
+
+def last_holder(store: Store) -> str:
+    """Who took the folder and has not given it back, dead or alive."""
+    try:
+        return store.claim_file.read_bytes().decode(errors="replace").partition("\n")[0]
+    except OSError:
+        return ""
+
+
+def holder(store: Store) -> str:
+    """The live controller that holds the folder, if there is one."""
+    if not last_holder(store):  # so that looking does not get in the way of one that starts
+        return ""
+    with store.claim_file.open("rb") as file:
+        return _take(file.fileno(), fcntl.LOCK_SH)
+
+
+def _open(store: Store) -> int:
+    try:
+        if not store.claim_file.exists() and store.load_manifest() is None:
+            _refuse_foreign_files(store)
+        store.root.mkdir(parents=True, exist_ok=True)
+        return os.open(store.claim_file, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        message = f"cannot keep results in {store.root}: {error.strerror}. Choose another --out."
+        raise InputError(message) from None
+
+
+def _take(descriptor: int, kind: int) -> str:
     """Take the lock, or say who has it."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except OSError as error:
         holder = os.pread(descriptor, 300, 0).decode(errors="replace").partition("\n")[0]
         if error.errno in (errno.EAGAIN, errno.EACCES):

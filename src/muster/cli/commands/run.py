@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,22 @@ from muster.cli.options import PATH, host_options, json_option
     multiple=True,
     help="Change a parameter (size=13b), an axis (seq=4096,8192) or a key (.timeout=3h).",
 )
-@click.option("--dry-run", is_flag=True, help="Show each node's command and environment, and stop.")
+@click.option("--dry-run", is_flag=True, help="Show each node's command, and any batch script.")
 @click.option("--fresh", is_flag=True, help="Run finished runs again; the old results are kept.")
 @click.option("--wait", is_flag=True, help="Wait until enough hosts are free.")
+@click.option("--detach", is_flag=True, help="Start it, and return while it runs.")
+@click.option(
+    "--controller", metavar="HOST", help="With --detach: run it from HOST, not from here."
+)
 @click.option("--junit", type=PATH, metavar="FILE", help="Write the verdicts as JUnit XML.")
 @click.option(
     "--metrics-file", type=PATH, metavar="FILE", help="Write the figures as name=value lines."
 )
 @host_options
 @json_option
-def command(file: Path, dry_run: bool, as_json: bool, **flags: Any) -> None:
+def command(
+    file: Path, dry_run: bool, detach: bool, controller: str | None, as_json: bool, **flags: Any
+) -> None:
     """Run the experiment in FILE on its hosts, and check the results.
 
     The same command again reuses the runs that have finished.
@@ -39,21 +46,32 @@ def command(file: Path, dry_run: bool, as_json: bool, **flags: Any) -> None:
     \b
     Example:
       muster run experiment.yaml -w 'gpu[01-04]' --set seq=4096,8192
+      muster run experiment.yaml -c slurm.yaml --detach
 
     Exit status: 0 all is well, 1 a job or host failed, 2 bad input, 3 a figure missed what was
     expected, 130 interrupted.
     """
     from muster import api
-    from muster.cli import previews, summary
+    from muster.cli import previews, states, summary
+    from muster.cli.output import short_path
     from muster.cli.progress import progress_view
 
+    if controller is not None and not detach:
+        raise click.UsageError("--controller goes with --detach.")
     if dry_run:
-        for name in ("wait", "junit", "metrics_file"):
-            del flags[name]
         with progress_view(live=False) as view:
             planned = api.dry_run(file, observer=view, **flags)
         previews.show(planned, as_json)
         return
+    if detach:
+        with progress_view(live=False) as view:
+            state = api.detach(file, controller=controller, observer=view, **flags)
+        states.show(state, as_json)
+        if state.live:
+            place = shlex.quote(short_path(Path(state.out)))
+            hints = (f"muster {name} {place}" for name in ("status", "logs -f", "cancel"))
+            click.echo("Next: " + "\n      ".join(hints), err=True)
+        sys.exit(state.exit_status)
     try:
         with progress_view() as view:
             result = api.run(file, observer=view, **flags)

@@ -1,0 +1,28 @@
+"""`muster cancel`."""
+
+from __future__ import annotations
+
+import click
+
+from muster.cli.options import json_option
+
+
+@click.command("cancel", short_help="Stop an experiment.")
+@click.argument("folder", metavar="DIR")
+@json_option
+def command(folder: str, as_json: bool) -> None:
+    """Stop the experiment in the results folder DIR, and wait until its ranks have ended.
+
+    DIR may be HOST:DIR. Finished runs are kept, and the same `muster run` goes on from there.
+
+    \b
+    Example:
+      muster cancel results/long-context
+    """
+    from muster.cli import states
+    from muster.cli.progress import progress_view
+    from muster.detached import places
+
+    with progress_view(live=False) as view:
+        state = places.cancel(folder, view)
+    states.show(state, as_json)

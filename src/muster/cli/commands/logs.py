@@ -1,0 +1,38 @@
+"""`muster logs`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+_FROM_ZERO = click.IntRange(min=0)
+
+
+@click.command("logs", short_help="Print or follow a rank's log.")
+@click.argument("folder", metavar="DIR")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the experiment has ended.")
+@click.option("--rank", default=0, metavar="N", help="The rank; -1 is the last.  [default: 0]")
+@click.option("--run", metavar="ID", help="The run's id, or its start.  [default: the latest]")
+@click.option("--attempt", type=_FROM_ZERO, metavar="N", help="From 0.  [default: the latest]")
+@click.option("-n", "--tail", type=_FROM_ZERO, metavar="N", help="Begin with the last N lines.")
+def command(folder: str, **choice: Any) -> None:
+    """Print a log of the experiment in the results folder DIR, as the job wrote it.
+
+    DIR may be HOST:DIR. Ctrl-C stops following, and leaves the experiment alone.
+
+    \b
+    Example:
+      muster logs results/long-context -f --rank 3
+    """
+    from muster.cli.progress import progress_view
+    from muster.detached import places
+    from muster.detached.logs import LogChoice
+
+    def write(data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+    with progress_view(live=False) as view:
+        places.logs(folder, LogChoice(**choice), view, write)

@@ -1,0 +1,35 @@
+"""`muster status`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from muster.cli.options import json_option
+
+
+@click.command("status", short_help="Show where an experiment stands.")
+@click.argument("folder", metavar="DIR")
+@click.option("--stacks", is_flag=True, help="Also show where each rank is; needs py-spy there.")
+@json_option
+def command(folder: str, stacks: bool, as_json: bool) -> None:
+    """Show the runs in the results folder DIR, and whether their controller is alive.
+
+    DIR may be HOST:DIR.
+
+    \b
+    Example:
+      muster status results/long-context --stacks
+
+    Exit status: 0 while the experiment goes on, 1 if its controller is dead, and else what
+    `muster run` gives.
+    """
+    from muster.cli import states
+    from muster.cli.progress import progress_view
+    from muster.detached import places
+
+    with progress_view(live=False) as view:
+        state = places.status(folder, view, stacks)
+    states.show(state, as_json)
+    sys.exit(state.exit_status)

@@ -1,0 +1,1 @@
+"""Controllers that do not depend on the terminal: in the background, on another host, in Slurm."""

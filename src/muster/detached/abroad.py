@@ -1,0 +1,142 @@
+"""An experiment whose controller is on another host: `slurm.login`, and --controller."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from muster.core.cluster import Cluster
+from muster.core.codec import digest, from_plain
+from muster.core.errors import HostError, InputError
+from muster.core.observer import Observer
+from muster.core.text import count
+from muster.detached import archive, places
+from muster.detached.here import Resolver
+from muster.detached.leaving import on_hangup
+from muster.detached.order import Order
+from muster.detached.relocation import code_to_send, relocated
+from muster.detached.remote import Remote, login_for
+from muster.detached.result import Result, stored_records, write_result
+from muster.detached.state import State
+from muster.experiment.storage import at_home
+from muster.fleet.node import Node
+from muster.provision.relay.cargo import Setting
+from muster.provision.sync.copy import Options, copy_listing
+from muster.provision.sync.listing import list_code
+from muster.results import lock
+from muster.results.store import Store
+
+
+class Abroad:
+    def __init__(
+        self, name: str, store: Store, order: Order, secrets: Mapping[str, str], observer: Observer
+    ) -> None:
+        self._store, self._order, self._secrets, self._observer = store, order, secrets, observer
+        manifest = order.manifest
+        cluster = manifest.clusters[0]
+        host, ssh = login_for(name, cluster)
+        if cluster.slurm and not ssh.python:
+            ssh = dataclasses.replace(ssh, python=cluster.slurm.python)
+        pythons = archive.pythons(cluster, manifest.runs[0].environment, here=False)
+        self._remote = Remote(host, "", ssh, tuple(pythons))
+        self._copy = ""  # where the code goes; nowhere if the host sees the folder itself
+        self._has_key = False  # the file that `ssh.key` names is there as well
+        self._in_place = False  # the host sees the results folder
+
+    def attend(self) -> Result:
+        self._set_out(None)
+        status = self._start("attend")
+        places.status(str(self._store.root), self._observer)
+        records = stored_records(self._store, self._order.manifest)
+        return write_result(self._store, self._order, records, cut=status == 130)
+
+    def detach(self, resolve: Resolver) -> State:
+        self._set_out(resolve)
+        state = from_plain(State, self._start("detach"))
+        return places.arrived(self._store, self._remote, state, self._observer)
+
+    def _set_out(self, resolve: Resolver | None) -> None:
+        store, observer = self._store, self._observer
+        places.refuse_other_hosts(store, observer, self._remote.host.name)
+        if not places.read_trip(store) and (holder := lock.holder(store)):
+            raise lock.in_use(store, holder)
+        lock.mark(store)
+        self._remote.on_node(self._find_folders, observer)
+        if resolve and not self._order.on_slurm:
+            self._order = resolve(self._remote.ask("count", observer, order=self._sent()))
+        # The code is not changed under jobs that are only being picked up.
+        if self._copy and not self._remote.ask("busy", observer):
+            self._remote.on_node(self._send_code, observer)
+
+    def _start(self, what: str) -> object:
+        store, before = self._store, places.read_trip(self._store)
+        places.write_trip(store, places.Trip(self._remote, self._order, self._in_place))
+        given: dict[str, Any] = {"order": self._sent(), "secrets": dict(self._secrets)}
+        try:
+            with on_hangup() as leaving:
+                return self._remote.ask(what, self._observer, leaving=leaving, **given)
+        except InputError:
+            places.write_trip(store, before)
+            raise
+
+    def _sent(self) -> Order:
+        order = self._order
+        if self._copy or not self._in_place:  # these are written when the results come back
+            order = dataclasses.replace(order, junit=None, metrics_file=None)
+        if self._copy:
+            order = relocated(order, self._copy)
+        clusters = tuple(map(self._seen_from_there, order.manifest.clusters))
+        return dataclasses.replace(
+            order, manifest=dataclasses.replace(order.manifest, clusters=clusters)
+        )
+
+    def _seen_from_there(self, cluster: Cluster) -> Cluster:
+        """The host needs no jump through itself, and has only its own keys."""
+        ssh = dataclasses.replace(cluster.ssh, jump=self._remote.ssh.jump and cluster.ssh.jump)
+        key = ssh.key if self._has_key else None
+        return dataclasses.replace(cluster, ssh=dataclasses.replace(ssh, key=key))
+
+    async def _find_folders(self, node: Node) -> None:
+        manifest, root = self._order.manifest, self._store.root
+        cluster, token = manifest.clusters[0], os.urandom(8).hex()
+        storage = at_home(
+            (cluster.storage if cluster.slurm else None) or "~/muster", node.facts.home
+        )
+        base = f"{storage}/{manifest.name}-{digest(str(root))[:8]}"
+        proof = root / f".muster-proof-{token}"
+        proof.write_text(token)
+        try:
+            sharing = await node.call("files.sharing", path=str(proof), content=token)
+        finally:
+            proof.unlink()
+        self._in_place = sharing == "own"
+        self._remote.out = str(root) if self._in_place else f"{base}/results"
+        source = Path(manifest.source)
+        status = source.stat()
+        if await _identity(node, source) != [status.st_size, status.st_mtime_ns, status.st_ino]:
+            self._copy = f"{base}/code"
+        self._has_key = bool(cluster.ssh.key and await _identity(node, Path(cluster.ssh.key)))
+
+    async def _send_code(self, node: Node) -> None:
+        if not (code := code_to_send(self._order.manifest)):
+            return
+        listing = await asyncio.to_thread(list_code, code)
+        setting = Setting(note=self._observer.note)
+        outcomes = await copy_listing([node], listing, self._copy, Options(prune=True), setting)
+        if isinstance(outcome := outcomes[node.name], HostError):
+            raise outcome
+        files = count(len(listing.paths), "file")
+        self._observer.note(f"The code is in {node.name}:{self._copy} ({files}).")
+
+
+async def _identity(node: Node, path: Path) -> object:
+    """The size, time and inode of the file that has this path on the node."""
+    found = await node.call(
+        "files.matching", folder=str(path.parent), patterns=[glob.escape(path.name)]
+    )
+    return found.get(path.name)

@@ -1,0 +1,83 @@
+"""--detach: a controller in a session of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from muster.core.errors import InputError, MusterError
+from muster.core.record import RunRecord
+from muster.core.text import screen_lines
+from muster.detached import archive
+from muster.detached.here import run_here
+from muster.detached.journal import Diary
+from muster.detached.order import (
+    JOBS,
+    Order,
+    carried_secrets,
+    carry,
+    file_order,
+    new_folder,
+    read_order,
+)
+from muster.detached.shares import refuse_live_jobs
+from muster.results import lock, verdict
+from muster.results.store import Store
+
+LOG = "controller.log"
+_READY, _REFUSED = b"ready", b"refused"
+
+
+def start(store: Store, order: Order, secrets: Mapping[str, str]) -> None:
+    """Returns once the controller holds the folder, and has planned its runs."""
+    refuse_live_jobs(store)
+    folder = new_folder(store)
+    with lock.claim(store):
+        file_order(folder, order)
+        program = archive.place(store.root / JOBS)
+    with (store.root / LOG).open("ab") as log:
+        begins = log.tell()
+        process = subprocess.Popen(
+            [sys.executable, "-E", program, "background", folder],
+            env=os.environ | carry(secrets),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    word, _, message = process.communicate()[0].partition(b" ")
+    if word == _REFUSED:
+        raise InputError(message.decode(errors="replace").rstrip())
+    if word != _READY:
+        said = screen_lines((store.root / LOG).read_bytes()[begins:])[-20:]
+        raise MusterError("the controller did not start:\n" + "\n".join(said))
+
+
+def main(folder: Path) -> int:
+    # The caller waits for the first process, so the controller is nobody's child to collect.
+    if os.fork():
+        os._exit(0)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    order, observer = read_order(folder), _Starting()
+    store, secrets = Store(folder.parents[1]), carried_secrets(order.manifest)
+    try:
+        result = run_here(store, order, secrets, observer)
+    except InputError as error:
+        os.write(1, b"%s %s\n" % (_REFUSED, str(error).encode(errors="backslashreplace")))
+        return error.exit_status
+    observer.note(verdict.summary(result.runs, result.checks))
+    return result.exit_status
+
+
+class _Starting(Diary):
+    def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have gone already
+            os.write(1, _READY)
+        os.dup2(2, 1)

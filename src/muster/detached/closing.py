@@ -1,0 +1,40 @@
+"""Summing up an experiment that several Slurm jobs work on. Any of them may be the last."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from muster.core.observer import Observer
+from muster.detached.order import Order
+from muster.detached.result import Result, notify, stored_records, write_result
+from muster.detached.shares import UNFINISHED, ShareFolder
+from muster.results.store import Store
+
+NOTIFIED = "notified"
+
+
+def close_experiment(
+    store: Store,
+    folder: ShareFolder,
+    secrets: Mapping[str, str],
+    observer: Observer,
+    order: Order | None = None,
+    cut: bool = False,
+) -> Result:
+    """Write the tables and the report. The first to find all runs ended also runs `on_finish`.
+    `order` is the command's own, where it has joined jobs that an earlier one submitted."""
+    order = order or folder.order
+    records = stored_records(store, order.manifest)
+    while True:
+        result = write_result(store, order, records, cut)
+        # Another job may have ended meanwhile, and its tables must not be lost under ours.
+        written, records = records, stored_records(store, order.manifest)
+        if [r.status for r in written] == [r.status for r in records]:
+            break
+    if not any(record.status in UNFINISHED for record in records):
+        try:
+            (folder.path.parent / NOTIFIED).touch(exist_ok=False)
+        except FileExistsError:
+            return result
+        notify(order.manifest, result, secrets, observer)
+    return result

@@ -1,0 +1,238 @@
+"""`muster run` on a Slurm cluster: submit the jobs or find them again, and follow them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+
+from muster.core.errors import InputError
+from muster.core.observer import Observer
+from muster.core.text import count
+from muster.detached import submission
+from muster.detached.closing import close_experiment
+from muster.detached.here import forget_plan
+from muster.detached.journal import Listener
+from muster.detached.leaving import Leaving
+from muster.detached.order import Order
+from muster.detached.queue import Queue
+from muster.detached.result import Result, notify, stored_records, write_result
+from muster.detached.shares import (
+    UNFINISHED,
+    ShareFolder,
+    in_use,
+    live_jobs,
+    share_folders,
+)
+from muster.experiment.resume import Plan
+from muster.results import lock
+from muster.results.store import Store
+from muster.slurm import endings
+from muster.slurm.client import Job
+
+_LOOK_EVERY = 0.1  # at files, which costs Slurm nothing
+
+
+class Follower:
+    def __init__(
+        self,
+        store: Store,
+        order: Order,
+        secrets: Mapping[str, str],
+        observer: Observer,
+        leaving: Leaving,
+    ) -> None:
+        self._store = store
+        self._order = order
+        self._secrets = secrets
+        self._observer = observer
+        self._leaving = leaving
+        self._queue = Queue(observer, leaving.sleep)
+        self._folders: list[ShareFolder] = []
+        self._listener = Listener(store, observer, [])
+        self._shown: dict[str, str] = {}
+        self._awaited: dict[ShareFolder, list[str]] = {}
+        self._claims = contextlib.ExitStack()
+        self._rival: lock.InUse | None = None  # while another command holds the folder
+
+    def run(self) -> Result:
+        """Ctrl-C cancels the jobs."""
+        with self._claims:
+            try:
+                self._begin()
+                self._follow()
+            except KeyboardInterrupt:
+                self._cancel()
+                return self._sum_up(cut=True)
+            return self._sum_up()
+
+    def submit(self) -> None:
+        """Leave the jobs to themselves."""
+        with self._claims:
+            try:
+                self._begin()
+            except KeyboardInterrupt:
+                self._cancel()
+                raise
+            if not any(folder.open.exists() or folder in self._awaited for folder in self._folders):
+                self._sum_up()
+
+    def _begin(self) -> None:
+        if not shutil.which("sbatch"):
+            raise InputError(
+                "there is no sbatch on this machine's PATH. Work on a login node, or name one with "
+                "`slurm: {login: HOST}`."
+            )
+        self._claim()
+        if not self._join():
+            self._submit()
+
+    def _sum_up(self, cut: bool = False) -> Result:
+        store, order = self._store, self._order
+        if self._folders:
+            first = self._folders[0]
+            return close_experiment(store, first, self._secrets, self._observer, order, cut)
+        # Interrupted before it had jobs, it has changed nothing.
+        result = write_result(
+            store, order, [] if cut else stored_records(store, order.manifest), cut
+        )
+        if not cut:
+            notify(order.manifest, result, self._secrets, self._observer)
+        return result
+
+    def _claim(self) -> None:
+        """The command of a lost terminal can live on for hours. A second one then only watches."""
+        try:
+            self._claims.enter_context(lock.claim(self._store, shared=True))
+            self._rival = None
+        except lock.InUse as error:
+            self._rival = error
+
+    def _join(self) -> bool:
+        """Find the jobs that are at work in this folder, and close what dead ones left open."""
+        folders = share_folders(self._store)
+        queue = self._queue.now() if folders else []
+        live = live_jobs(folders, queue)
+        if not live:
+            if self._rival:
+                raise self._rival
+            for folder in (folder for folder in folders if folder.open.exists()):
+                folder.close(*folder.ending(queue)[1:])
+            return False
+        busy = [f for f in folders if f.open.exists() or live_jobs([f], queue)]
+        covered = {run.id for folder in busy for run in folder.order.manifest.runs}
+        if not covered.issuperset(run.id for run in self._order.manifest.runs):
+            raise in_use(self._store, live)
+        self._take(busy)
+        self._observer.note(f"Picking up {count(len(live), 'job')} from the queue.")
+        records = stored_records(self._store, self._order.manifest)
+        self._observer.planned(
+            [record for record in records if record.status in UNFINISHED],
+            [record for record in records if record.status not in UNFINISHED],
+        )
+        self._look_at(queue)
+        self._listener.catch_up(records)
+        return True
+
+    def _submit(self) -> None:
+        store, observer = self._store, self._observer
+        store.remove_scratch()
+        forget_plan(store)
+        planned = submission.plan_runs(store, self._order)
+        order = submission.divide(self._order, planned)
+        self._take(submission.stage(store, order) if order.shares else [])
+        with submission.enqueued(store, order.manifest, planned):
+            for plan, number in Counter(plan for _, plan in planned).items():
+                if plan not in (Plan.NEW, Plan.SKIP):
+                    observer.note(f"{count(number, 'run')}: {plan.value}.")
+            for remark in filter(None, (record.run.remark for record, _ in planned)):
+                observer.note(remark)
+            observer.planned(
+                [one[0] for one in planned if submission.needs_job(one)],
+                [record for record, plan in planned if plan is Plan.REUSE],
+            )
+            for folder in self._folders:
+                folder.open.touch()
+            try:
+                for folder in self._folders:
+                    self._send(folder)
+            except InputError:
+                if any(folder.jobs() for folder in self._folders):
+                    self._queue.cancel(self._folders)
+                shutil.rmtree(self._folders[0].path.parent, ignore_errors=True)
+                raise
+
+    def _take(self, folders: list[ShareFolder]) -> None:
+        self._folders = folders
+        self._listener = Listener(self._store, self._observer, [f.journal for f in folders])
+
+    def _send(self, folder: ShareFolder) -> None:
+        job = self._queue.submit(folder, functools.partial(folder.submit, self._secrets))
+        share = folder.share
+        size = f"{count(len(share.runs), 'run')} on {count(share.nodes, 'node')}"
+        self._observer.note(f"Submitted job {job}: {size}.")
+
+    def _follow(self) -> None:
+        waiting = self._folders
+        # One that was submitted by hand opens its folder only when it starts.
+        while waiting := [f for f in waiting if f.open.exists() or self._by_hand(f)]:
+            self._listener.listen()
+            if (queue := self._queue.if_due()) is not None:
+                self._look_at(queue)
+            self._leaving.sleep(_LOOK_EVERY)
+        self._tell_the_rest()
+
+    def _by_hand(self, folder: ShareFolder) -> bool:
+        return any(job not in folder.jobs() for job in self._awaited.get(folder, ()))
+
+    def _look_at(self, queue: list[Job]) -> None:
+        for folder in self._folders:
+            live = [job for job in folder.own(queue) if job.live]
+            self._awaited[folder] = [job.id for job in live]
+            for job in live:
+                # Slurm's estimate of the start moves all the time, and is no news by itself.
+                if self._shown.get(job.id) != (news := f"{job.state} {job.reason}"):
+                    self._shown[job.id] = news
+                    self._observer.note(f"{job}.")
+                    self._queue.soon()
+            if not live and folder.open.exists():
+                self._vanished(folder, queue)
+
+    def _vanished(self, folder: ShareFolder, queue: list[Job]) -> None:
+        """Its job has ended, and its controller never had the chance to say so."""
+        if self._rival:
+            self._claim()
+        if self._rival:
+            return None
+        self._listener.listen()
+        state, status, failure = folder.ending(queue)
+        said = failure.message if failure else "The job was cancelled."
+        unsent = not folder.jobs() and not folder.cancelled.exists()
+        if not unsent:
+            self._observer.note(f"{said} {failure.advice if failure else ''}".rstrip())
+        if unsent or (state in endings.RESUMABLE and folder.may_resubmit()):
+            try:
+                return self._send(folder)
+            except InputError as error:
+                self._observer.note(str(error))
+        return folder.close(status, failure)
+
+    def _cancel(self) -> None:
+        if not self._folders:
+            return
+        self._observer.note("Cancelling.")
+        try:
+            self._queue.cancel(self._folders)
+        except KeyboardInterrupt:
+            self._observer.note(
+                "Not waiting any longer. `muster status` tells if the jobs have gone."
+            )
+        self._tell_the_rest()
+
+    def _tell_the_rest(self) -> None:
+        self._listener.listen()
+        for run in (run for folder in self._folders for run in folder.share.runs):
+            if record := self._store.load(run):
+                self._listener.finished(record)

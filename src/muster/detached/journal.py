@@ -1,0 +1,153 @@
+"""How a controller with no terminal tells what goes on, and how another process listens."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from muster.core.observer import Observer
+from muster.core.record import RunRecord
+from muster.core.text import printable, screen_lines
+from muster.detached.shares import UNFINISHED
+from muster.results.store import Store
+
+_MOST_OUTPUT = 1 << 16  # of one rank, at one look
+
+
+class Diary(Observer):
+    """Dated lines on standard error, for people."""
+
+    def note(self, message: str) -> None:
+        self._say(message)
+
+    def started(self, record: RunRecord) -> None:
+        self._say(f"{record.run.label} starts on {', '.join(record.hosts)}")
+
+    def finished(self, record: RunRecord) -> None:
+        why = f": {record.failure.message} [{record.failure.cause}]" if record.failure else ""
+        self._say(f"{record.run.label} {record.status}{why}")
+
+    def _say(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            print(time.strftime("%F %T"), printable(text), file=sys.stderr, flush=True)
+
+
+class Journal(Diary):
+    """Also a line of JSON for each event, for a Listener. Output stays in the logs."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def note(self, message: str) -> None:
+        super().note(message)
+        self._append(event="note", message=message)
+
+    def started(self, record: RunRecord) -> None:
+        super().started(record)
+        self._append(event="started", run=record.id, attempt=record.attempts[-1].number)
+
+    def finished(self, record: RunRecord) -> None:
+        super().finished(record)
+        self._append(event="finished", run=record.id)
+
+    def _append(self, **event: Any) -> None:
+        with contextlib.suppress(OSError), self._path.open("a") as file:
+            file.write(json.dumps(event) + "\n")
+
+
+class Tail:
+    """The whole lines that a file gains. It need not exist yet."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self._path = path
+        self._offset = offset
+
+    @classmethod
+    def from_end(cls, path: Path) -> Tail:
+        return cls(path, path.stat().st_size if path.exists() else 0)
+
+    def read(self, most: int = 1 << 20, skip: bool = False, all_of_it: bool = False) -> bytes:
+        """At most `most` bytes: the last ones with `skip`, and otherwise the next ones."""
+        try:
+            # Opened each time, which is what makes NFS look for new content.
+            with self._path.open("rb") as file:
+                start = max(self._offset, file.seek(0, os.SEEK_END) - most if skip else 0)
+                file.seek(start)
+                data = file.read(most)
+        except OSError:
+            return b""
+        if not all_of_it:
+            # A progress bar ends its lines with a return, and a line may be longer than `most`.
+            end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+            data = data[:end] if end or len(data) < most else data
+        skipped, self._offset = start - self._offset, start + len(data)
+        if skipped:
+            notice = f"[{skipped:,} bytes are left out here; the log has them]\n"
+            return notice.encode() + data.partition(b"\n")[2]
+        return data
+
+
+class Listener:
+    """Tells an observer of journals' new events, and of the output of the runs that they name."""
+
+    def __init__(self, store: Store, observer: Observer, journals: list[Path]) -> None:
+        self._store = store
+        self._observer = observer
+        self._journals = [Tail.from_end(path) for path in journals]
+        self._running: dict[str, tuple[RunRecord, dict[int, Tail]]] = {}
+        self._finished: set[str] = set()
+
+    def catch_up(self, records: list[RunRecord]) -> None:
+        """For what happened before this Listener was made."""
+        for record in records:
+            if record.status == "running":
+                self.started(record, record.attempts[-1].number)
+            elif record.status not in UNFINISHED:
+                self._finished.add(record.id)
+
+    def listen(self) -> None:
+        for line in b"".join(journal.read() for journal in self._journals).splitlines():
+            try:
+                event = json.loads(line)
+            except ValueError:
+                continue  # a node died in the middle of it
+            if event["event"] == "note":
+                self._observer.note(event["message"])
+            elif not (record := self._store.load(event["run"])):
+                continue
+            elif event["event"] == "started":
+                self.started(record, event["attempt"])
+            elif event["event"] == "finished":
+                self.finished(record)
+        for run in self._running:
+            self._pass_output(run)
+
+    def started(self, record: RunRecord, attempt: int) -> None:
+        self._drop(record.id)
+        self._observer.started(record)
+        ranks = {0, record.run.world_size - 1}
+        tails = {rank: Tail(self._store.log(record.id, attempt, rank)) for rank in sorted(ranks)}
+        self._running[record.id] = record, tails
+
+    def finished(self, record: RunRecord) -> None:
+        self._drop(record.id)
+        over = record.status not in UNFINISHED
+        if over and record.attempts and record.id not in self._finished:
+            self._finished.add(record.id)
+            self._observer.finished(record)
+
+    def _drop(self, run: str) -> None:
+        if run in self._running:
+            self._pass_output(run, all_of_it=True)
+            del self._running[run]
+
+    def _pass_output(self, run: str, all_of_it: bool = False) -> None:
+        record, tails = self._running[run]
+        for rank, tail in tails.items():
+            if data := tail.read(_MOST_OUTPUT, skip=True, all_of_it=all_of_it):
+                self._observer.output(record, rank, screen_lines(data))

@@ -1,0 +1,22 @@
+"""Where the zipapp starts."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from pathlib import Path
+
+from muster.core.errors import MusterError
+
+_ROLES = ("batch", "background", "service")
+
+
+def main() -> None:
+    if len(sys.argv) != 3 or sys.argv[1] not in _ROLES:
+        sys.exit("This is Muster's controller. `muster run` starts it.")
+    role = importlib.import_module(f"muster.detached.{sys.argv[1]}")
+    try:
+        sys.exit(role.main(Path(sys.argv[2])))
+    except MusterError as error:
+        print(f"muster: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

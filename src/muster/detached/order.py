@@ -1,0 +1,94 @@
+"""What a controller is to do, and the folder in which one that travels finds it."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from muster.core.codec import from_plain, to_plain
+from muster.core.errors import InputError
+from muster.core.files import write_text
+from muster.core.manifest import Manifest, Run
+from muster.core.record import Code
+from muster.experiment.code import CodeReader
+from muster.results.store import Store
+
+FORMAT = 1
+JOBS = "jobs"  # in the results folder
+# Secrets reach a controller in its environment, and so are in no file and no command line.
+SECRETS_VARIABLE = "MUSTER_SECRETS"
+
+
+@dataclass(frozen=True)
+class Share:
+    """The runs that one Slurm job takes, one after another."""
+
+    name: str
+    cluster: int
+    nodes: int  # with the spares
+    ranks_per_node: int
+    runs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Order:
+    manifest: Manifest
+    fresh: bool = False
+    junit: str | None = None
+    metrics_file: str | None = None
+    code: dict[str, Code] = field(default_factory=dict)  # by run, where this is only a copy of it
+    shares: tuple[Share, ...] = ()
+
+    @property
+    def on_slurm(self) -> bool:
+        return any(cluster.slurm for cluster in self.manifest.clusters)
+
+    @property
+    def login(self) -> str | None:
+        slurm = self.manifest.clusters[0].slurm
+        return slurm.login if slurm else None
+
+    def code_reader(self) -> CodeReader:
+        return _KnownCode(self) if self.code else CodeReader(self.manifest)
+
+
+class _KnownCode(CodeReader):
+    def __init__(self, order: Order) -> None:
+        super().__init__(order.manifest)
+        self._code = order.code
+
+    def read(self, run: Run) -> Code:
+        return self._code[run.id]
+
+
+def new_folder(store: Store) -> Path:
+    return store.root / JOBS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def file_order(folder: Path, order: Order) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / "order.json", json.dumps({"format": FORMAT, **to_plain(order)}) + "\n")
+
+
+def read_order(folder: Path) -> Order:
+    document = json.loads((folder / "order.json").read_bytes())
+    if document["format"] > FORMAT:
+        raise InputError("a newer Muster wrote this. Upgrade Muster.", str(folder))
+    return from_plain(Order, document)
+
+
+def carry(secrets: Mapping[str, str]) -> dict[str, str]:
+    return {SECRETS_VARIABLE: json.dumps(dict(secrets))}
+
+
+def carried_secrets(manifest: Manifest) -> dict[str, str]:
+    """A script that was submitted by hand has only the variables of the shell that did so."""
+    if (text := os.environ.pop(SECRETS_VARIABLE, None)) is not None:
+        return dict(json.loads(text))
+    layers = (layer for run in manifest.runs for layer in run.environment)
+    changes = (change for layer in layers for change in layer.env if change.secret)
+    return {c.value: os.environ[c.name] for c in changes if c.name in os.environ}

@@ -1,0 +1,101 @@
+"""Asking slurmctld sparingly, and patiently."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from muster.core.observer import Observer
+from muster.detached.shares import ShareFolder
+from muster.slurm import client
+from muster.slurm.client import Job, NoAnswer
+
+T = TypeVar("T")
+
+SHORTEST, LONGEST = 3.0, 60.0  # between two questions
+
+
+class Queue:
+    """One question covers all of the user's jobs. While nothing changes, the pauses grow."""
+
+    def __init__(self, observer: Observer, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._observer = observer
+        self._sleep = sleep
+        self._pause = SHORTEST
+        self._asked = time.monotonic()
+        self._silent = False
+
+    def soon(self) -> None:
+        """Something has changed, so more may."""
+        self._pause = SHORTEST
+
+    def if_due(self) -> list[Job] | None:
+        """None if it is too early to ask, or if there was no answer."""
+        if time.monotonic() < self._asked + self._pause:
+            return None
+        self._pause = min(LONGEST, self._pause * 1.4)
+        try:
+            return self._once(client.queue)
+        except NoAnswer:
+            return None
+
+    def now(self) -> list[Job]:
+        return self._insist(client.queue)
+
+    def submit(self, folder: ShareFolder, send: Callable[[], str]) -> str:
+        """A request whose answer was lost may have been carried out, and must not be sent twice."""
+        while True:
+            try:
+                return self._once(send)
+            except NoAnswer:
+                self._back_off()
+            if jobs := [job for job in folder.own(self.now()) if job.id not in folder.jobs()]:
+                folder.note_job(jobs[-1].id)
+                return jobs[-1].id
+
+    def cancel(self, folders: Sequence[ShareFolder]) -> None:
+        """Cancel their jobs, wait until those have gone, and close the folders."""
+        for folder in folders:
+            folder.cancelled.touch()
+        told: set[str] = set()
+        pause = 0.5
+        while live := {j.id for j in self._of(folders, self.now()) if j.live}:
+            if live - told:
+                self._insist(functools.partial(client.cancel, sorted(live - told)))
+                told |= live
+            self._sleep(pause)
+            pause = min(5, pause * 2)
+        for folder in folders:
+            if folder.open.exists():
+                folder.close("cancelled", None)
+
+    def _of(self, folders: Sequence[ShareFolder], queue: list[Job]) -> list[Job]:
+        return [job for folder in folders for job in folder.own(queue)]
+
+    def _insist(self, question: Callable[[], T]) -> T:
+        while True:
+            try:
+                return self._once(question)
+            except NoAnswer:
+                self._back_off()
+
+    def _back_off(self) -> None:
+        self._sleep(self._pause)
+        self._pause = min(LONGEST, self._pause * 1.4)
+
+    def _once(self, question: Callable[[], T]) -> T:
+        try:
+            answer = question()
+        except NoAnswer as error:
+            if not self._silent:
+                self._observer.note(f"Slurm does not answer, and Muster keeps trying: {error}")
+            self._silent = True
+            raise
+        finally:
+            self._asked = time.monotonic()
+        if self._silent:
+            self._observer.note("Slurm answers again.")
+        self._silent = False
+        return answer

@@ -1,0 +1,114 @@
+"""The end of an experiment: its Result, and the `on_finish` command."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from muster.core.codec import to_plain
+from muster.core.environment import redact
+from muster.core.manifest import Manifest, Run
+from muster.core.observer import Observer
+from muster.core.record import Failure, RunRecord
+from muster.core.text import screen_lines
+from muster.detached.order import Order
+from muster.report.conclusion import conclude
+from muster.results import tables, verdict
+from muster.results.store import Store
+from muster.results.verdict import Check
+
+_ON_FINISH_TIMEOUT = 300
+
+
+@dataclass(frozen=True)
+class Result:
+    """What an experiment came to."""
+
+    runs: list[RunRecord]  # in the sweep's order
+    checks: list[Check]  # one for each figure that `expect` names
+    exit_status: int  # as the command's: 0, 1, 3, or 130 inside Interrupted
+    out: Path
+    results_csv: Path
+    report: Path
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        return {
+            "runs": [tables.run_document(record) for record in self.runs],
+            "checks": [to_plain(check) for check in self.checks],
+            "exit_status": self.exit_status,
+            "out": str(self.out),
+            "report": str(self.report),
+        }
+
+
+def stored_records(store: Store, manifest: Manifest) -> list[RunRecord]:
+    return [
+        skipped(run) if run.skip else store.load(run.id) or RunRecord(run) for run in manifest.runs
+    ]
+
+
+def skipped(run: Run) -> RunRecord:
+    return RunRecord(run, "skipped", failure=Failure("environment", run.skip or ""))
+
+
+def write_result(store: Store, order: Order, records: list[RunRecord], cut: bool = False) -> Result:
+    """Write the tables and the report. `cut` says that the user interrupted the experiment."""
+    files = (Path(name) if name else None for name in (order.junit, order.metrics_file))
+    checks = conclude(store, order.manifest, records, *files)
+    status = 130 if cut else verdict.exit_status(order.manifest, records, checks)
+    return Result(records, checks, status, store.root, store.results_csv, store.report)
+
+
+def notify(
+    manifest: Manifest, result: Result, secrets: Mapping[str, str], observer: Observer
+) -> None:
+    """Run `on_finish`. Its failure is a warning, and changes no result."""
+    if not manifest.on_finish:
+        return
+    unwell = {record.status for record in result.runs if not verdict.acceptable(manifest, record)}
+    words = {0: "ok", 1: "cancelled" if unwell == {"cancelled"} else "failed", 3: "missed"}
+    changes = (change for layer in manifest.runs[0].environment for change in layer.env)
+    env = {
+        **os.environ,
+        **{c.name: secrets[c.value] for c in changes if c.secret and c.value in secrets},
+        "MUSTER_NAME": manifest.name,
+        "MUSTER_STATUS": words.get(result.exit_status, "cancelled"),
+        "MUSTER_EXIT_STATUS": str(result.exit_status),
+        "MUSTER_SUMMARY": verdict.summary(result.runs, result.checks),
+        "MUSTER_OUT": str(result.out),
+    }
+    shell = ["bash", "--norc", "-eo", "pipefail", "-c"] if shutil.which("bash") else ["sh", "-ec"]
+    folder = Path(manifest.source).parent
+    # A file and not a pipe, which something that it leaves in the background would hold open.
+    with tempfile.TemporaryFile() as output:
+        try:
+            status = subprocess.run(
+                [*shell, manifest.on_finish],
+                env=env,
+                cwd=folder if folder.is_dir() else result.out,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=_ON_FINISH_TIMEOUT,
+                check=False,
+            ).returncode
+            problem = f"ended with status {status}" if status else ""
+        except subprocess.TimeoutExpired:
+            problem = f"was ended after {_ON_FINISH_TIMEOUT} s"
+        output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
+        said = output.read()
+    if said.strip():
+        observer.note(redact("\n".join(screen_lines(said)), secrets.values()))
+    if problem:
+        observer.note(f"Warning: on_finish {problem}.")

@@ -1,0 +1,146 @@
+"""Dividing an experiment among Slurm jobs, and making their folders and records."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from muster.core.codec import digest
+from muster.core.errors import InputError
+from muster.core.files import write_text
+from muster.core.manifest import Manifest, Run
+from muster.core.record import RunRecord
+from muster.detached import archive
+from muster.detached.order import JOBS, Order, Share, file_order, new_folder
+from muster.detached.shares import ShareFolder
+from muster.experiment.resume import SETTLED, Plan, survey
+from muster.results import lock
+from muster.results.evaluation import evaluate
+from muster.results.store import Store
+from muster.slurm.script import Request, batch_script
+
+Planned = tuple[RunRecord, Plan]
+
+
+@dataclasses.dataclass(frozen=True)
+class Script:
+    """A batch script, as --dry-run shows it."""
+
+    text: str
+    runs: tuple[str, ...]
+    path: str | None  # where it is ready to be submitted by hand
+
+
+def plan_runs(store: Store, order: Order, only: Iterable[str] | None = None) -> list[Planned]:
+    manifest = order.manifest if only is None else with_runs(order.manifest, only)
+    return list(survey(manifest, store, order.code_reader(), order.fresh))
+
+
+def needs_job(planned: Planned) -> bool:
+    return planned[1] not in SETTLED
+
+
+def with_runs(manifest: Manifest, ids: Iterable[str]) -> Manifest:
+    wanted = set(ids)
+    return dataclasses.replace(manifest, runs=tuple(r for r in manifest.runs if r.id in wanted))
+
+
+def divide(order: Order, planned: Sequence[Planned]) -> Order:
+    """Runs of one size share a job, unless they are to run side by side. The largest goes first,
+    since Slurm is likeliest to refuse that one."""
+    manifest = order.manifest
+    groups: dict[tuple[int, int, str], list[Run]] = {}
+    for run in (record.run for record, plan in planned if needs_job((record, plan))):
+        own = run.id if manifest.parallel else ""
+        groups.setdefault((run.nodes, run.cluster, own), []).append(run)
+    shares = tuple(
+        Share(
+            name=f"{number}-nodes-{nodes}",
+            cluster=cluster,
+            nodes=nodes + manifest.spares,
+            ranks_per_node=max(run.ranks_per_node for run in runs),
+            runs=tuple(run.id for run in runs),
+        )
+        for number, ((nodes, cluster, _), runs) in enumerate(
+            sorted(groups.items(), key=lambda group: -group[0][0]), start=1
+        )
+    )
+    return dataclasses.replace(order, shares=shares)
+
+
+def script_text(order: Order, share: Share, folder: Path, here: bool = True) -> str:
+    manifest = order.manifest
+    cluster = manifest.clusters[share.cluster]
+    assert cluster.slurm
+    layers = next(run for run in manifest.runs if run.id == share.runs[0]).environment
+    own = folder / share.name
+    shape = share.nodes, share.ranks_per_node
+    request = Request(manifest.name, str(own), *shape, manifest.spares > 0, manifest.resubmit > 0)
+    argv = [str(folder.parent / archive.name()), "batch", str(own)]
+    return batch_script(cluster.slurm, request, archive.pythons(cluster, layers, here), argv)
+
+
+def stage(store: Store, order: Order, folder: Path | None = None) -> list[ShareFolder]:
+    """Write all that the order's jobs need."""
+    folder = folder or new_folder(store)
+    texts = [script_text(order, share, folder) for share in order.shares]
+    archive.place(store.root / JOBS)
+    file_order(folder, order)
+    folders = [ShareFolder(folder / share.name) for share in order.shares]
+    for text, one in zip(texts, folders, strict=True):
+        one.order = order
+        one.path.mkdir(exist_ok=True)
+        write_text(one.script, text)
+    return folders
+
+
+def preview_scripts(store: Store, order: Order, here: bool) -> list[Script]:
+    """Where they could be submitted `here`, they are also written, with all that they need."""
+    order = divide(order, plan_runs(store, order))
+    folder = store.root / JOBS / f"dry-run-{digest(order)[:8]}"
+    paths: list[str | None] = [None] * len(order.shares)
+    if order.shares and here and shutil.which("sbatch"):
+        lock.mark(store)
+        paths = [str(one.script) for one in stage(store, order, folder)]
+    return [
+        Script(script_text(order, share, folder, here), share.runs, path)
+        for share, path in zip(order.shares, paths, strict=True)
+    ]
+
+
+@contextlib.contextmanager
+def enqueued(store: Store, manifest: Manifest, planned: Sequence[Planned]) -> Iterator[None]:
+    """Record the runs as queued. An InputError in the block puts everything back as it was."""
+    with contextlib.ExitStack() as undo:
+
+        def restore_later(path: Path) -> None:
+            if path.exists():
+                undo.callback(write_text, path, path.read_text("utf-8"))
+            else:
+                undo.callback(path.unlink, missing_ok=True)
+
+        restore_later(store.manifest_file)
+        store.save_manifest(manifest)
+        for record, plan in planned:
+            folder = store.folder(record.id)
+            if plan is Plan.REUSE:
+                evaluate(store, record, manifest.expect)
+                continue
+            if plan is Plan.GO_ON:
+                restore_later(folder / "run.json")
+            else:
+                if folder.exists():
+                    undo.callback(store.set_aside(record.id).rename, folder)
+                undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            record.status = "skipped" if plan is Plan.SKIP else "queued"
+            store.save(record)
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, InputError):
+                undo.pop_all()
+            raise
+        undo.pop_all()

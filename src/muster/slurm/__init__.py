@@ -1,0 +1,1 @@
+"""Batch scripts, and asking Slurm about jobs."""

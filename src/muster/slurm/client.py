@@ -1,0 +1,136 @@
+"""Slurm's commands. Each call asks slurmctld once, or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.core.errors import InputError, MusterError
+from muster.core.slurm import is_outage
+
+ENDED = frozenset(
+    {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"}
+    | {"DEADLINE", "PREEMPTED", "REVOKED"}
+)
+_TIMEOUT = 120
+# What a user's shell, or the job that we are in, sets and Slurm's commands would act on.
+_FOREIGN = re.compile(r"SQUEUE_|SCANCEL_|SACCT_|SINFO_|SRUN_|SLURMD_|SLURM_(?!CONF|CLUSTERS$|JWT)")
+# sbatch lets a variable beat the script. Most are named after their option.
+_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "p": "PARTITION", "A": "ACCOUNT"}
+
+
+class NoAnswer(MusterError):
+    """Slurm could not be asked. It says nothing about any job."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str
+    start: str = ""  # for a pending job, Slurm's estimate
+    nodes: str = ""
+    reason: str = ""
+    folder: str = ""  # its working folder
+
+    @property
+    def live(self) -> bool:
+        return self.state not in ENDED
+
+    def __str__(self) -> str:
+        text = f"Job {self.id} is {self.state.lower().replace('_', ' ')}"
+        if self.state == "PENDING":
+            text += f" ({self.reason})" if self.reason != "None" else ""
+            return text + (f"; Slurm expects to start it at {self.start}" if self.start else "")
+        return text + (f" on {self.nodes}" if self.nodes and self.live else "")
+
+
+def submit(script: Path, variables: Mapping[str, str], flags: Sequence[str] = ()) -> str:
+    """The new job's id. Raises InputError with sbatch's own words if it refuses. After NoAnswer
+    the job may be queued all the same."""
+    named = re.findall(r"^#SBATCH (?:--([\w-]+)|-(\w))", script.read_text("utf-8"), re.M)
+    names = [_VARIABLES.get(long or short, long.upper().replace("-", "_")) for long, short in named]
+    beaten = {f"SBATCH_{name}" for name in (*names, "ERROR", "ARRAY_INX", "WAIT", "EXPORT")}
+    env = {name: value for name, value in _environment().items() if name not in beaten}
+    done = _run(["sbatch", "--parsable", *flags, str(script)], env | dict(variables))
+    # A site's wrapper may print more than the id.
+    ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+)?\s*$", done.stdout, re.M)
+    if done.returncode == 0 and ids:
+        return str(ids[-1])
+    said = (done.stderr + done.stdout).strip() or f"exit status {done.returncode}"
+    if is_outage(said):
+        raise NoAnswer(said)
+    raise InputError(f"Slurm refused the job:\n{said}")
+
+
+def queue() -> list[Job]:
+    """This user's jobs, with those that ended in the last minutes."""
+    fields = "--format=%A|%T|%S|%N|%r|%Z"
+    text = _ask("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", fields)
+    rows = (line.split("|", 5) for line in text.splitlines() if re.match(r"[0-9]+\|", line))
+    return [
+        Job(row[0], row[1], "" if row[2] == "N/A" else row[2], *row[3:])
+        for row in rows
+        if len(row) == 6
+    ]
+
+
+def details(job: str) -> dict[str, str]:
+    """The fields of `scontrol show job`. A name or comment may look like one, but the real ones
+    that matter here stand between the two."""
+    text = _ask("scontrol", "show", "job", job).partition("\n")[2]
+    return dict(reversed(re.findall(r"(?:^|\s)([A-Za-z]+)=(\S*)", text)))
+
+
+def accounted(jobs: Iterable[str]) -> dict[str, str]:
+    """The state of each job that accounting knows of; nothing where the site has none."""
+    flags = ["--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,State"]
+    try:
+        text = _ask("sacct", *flags, f"--jobs={','.join(jobs)}")
+    except NoAnswer:
+        return {}
+    return dict(re.findall(r"^([0-9]+)\|([A-Z_]+)", text, re.M))
+
+
+def down_nodes(nodes: str) -> list[str]:
+    text = _ask("sinfo", "--noheader", "--Node", f"--nodes={nodes}", "--format=%N %T")
+    return list(dict.fromkeys(re.findall(r"^(\S+) (?:down|fail|\S+\*)", text, re.M)))
+
+
+def cancel(jobs: Iterable[str]) -> None:
+    done = _run(["scancel", "--quiet", *jobs], _environment())
+    if is_outage(done.stderr):  # any other complaint is about a job that has ended already
+        raise NoAnswer(done.stderr.strip())
+
+
+def _ask(*argv: str) -> str:
+    done = _run(argv, _environment())
+    if done.returncode or is_outage(done.stderr):
+        raise NoAnswer(done.stderr.strip() or f"{argv[0]} ended with status {done.returncode}")
+    return done.stdout
+
+
+def _run(argv: Sequence[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            argv,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=_TIMEOUT,
+            start_new_session=True,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise NoAnswer(f"{argv[0]} gave no answer in {_TIMEOUT} s") from None
+    except OSError as error:
+        raise NoAnswer(f"cannot run {argv[0]}: {error.strerror}") from None
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _FOREIGN.match(name)}
