@@ -10,7 +10,7 @@ from shlex import quote
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.provision import ports
-from muster.provision.root import Root
+from muster.provision.root import ADMIN_PATH, Root, last_words
 
 # In the order of unloading, as far as the kernel's own list of users leaves it open.
 MODULES = {
@@ -49,13 +49,21 @@ class Reload:
 
 
 def parse_modules(text: str) -> dict[str, list[str]]:
-    """/proc/modules: each module, and the modules that use it."""
-    rows = (line.split() for line in text.splitlines())
+    """What lsmod prints: each module, and the modules that use it."""
+    rows = (line.replace(",", " ").split() for line in text.splitlines())
     return {
-        row[0]: [user for user in row[3].split(",") if user and user[0] not in "-["]
+        row[0]: [user for user in row[3:] if user[0] not in "-["]
         for row in rows
-        if len(row) > 3
+        if len(row) > 2 and row[1].isdigit()
     }
+
+
+async def _loaded(node: Node) -> dict[str, list[str]]:
+    ran = await node.run(["sh", "-c", f"{ADMIN_PATH} exec lsmod"], 60)
+    if ran.status != 0:
+        advice = "It needs the package kmod, and cannot be a container."
+        raise HostError(node.name, f"cannot list its kernel modules: {last_words(ran)}", advice)
+    return parse_modules(ran.out)
 
 
 def plan_reload(vendor: str, loaded: Mapping[str, list[str]]) -> Reload:
@@ -77,11 +85,9 @@ def plan_reload(vendor: str, loaded: Mapping[str, list[str]]) -> Reload:
 async def survey(node: Node, root: Root) -> Reload:
     """What a reload would do. Raises HostError where it must not be done."""
     pci, drm = "/sys/bus/pci/devices/*/", "/sys/class/drm/*/device/vendor"
-    files = await node.call(
-        "settings.read", patterns=["/proc/modules", pci + "vendor", pci + "class", drm]
-    )
+    files = await node.call("settings.read", patterns=[pci + "vendor", pci + "class", drm])
     files = {path: (text or "").strip() for path, text in files.items()}
-    loaded = parse_modules(files.get("/proc/modules", ""))
+    loaded = await _loaded(node)
     if not (vendor := node.facts.vendor or _vendor(loaded, files)):
         advice = "Leave it out with -x."
         raise HostError(node.name, "has no NVIDIA, AMD or Gaudi accelerator", advice)
@@ -112,13 +118,9 @@ async def reload(node: Node, root: Root) -> Reload:
     plan = await survey(node, root)
     unload, load = (" ".join(map(quote, modules)) for modules in (plan.unload, plan.load))
     await root.run(node, _RELOAD.format(unload=unload, load=load), _PATIENCE)
-    files = await node.call("settings.read", patterns=["/proc/modules"])
-    if (text := files.get("/proc/modules")) is not None:
-        loaded = parse_modules(text)
-        if missing := [module for module in plan.load if module not in loaded]:
-            raise HostError(
-                node.name, f"has no {', '.join(missing)} after the reload", "See dmesg."
-            )
+    loaded = await _loaded(node)
+    if missing := [module for module in plan.load if module not in loaded]:
+        raise HostError(node.name, f"has no {', '.join(missing)} after the reload", "See dmesg.")
     now = (await node.call("facts.gather"))["accelerators"]
     if now < node.facts.accelerators:
         problem = f"has {now} of its {node.facts.accelerators} accelerators after the reload"

@@ -11,11 +11,11 @@ from shlex import quote
 from muster.core.codec import from_plain
 from muster.core.errors import HostError
 from muster.fleet.node import Node
-from muster.provision.root import Root
+from muster.provision.root import ADMIN_PATH, Root
 
 _POLL = 1.0
 _PATIENCE = 300.0
-_ROUTE = 'PATH=$PATH:/usr/sbin:/sbin exec ip -o route "$@"'
+_ROUTE = f'{ADMIN_PATH} exec ip -o route "$@"'
 # All at once, since each takes seconds.
 _SWITCH = """status=0 pids=
 for name in {names}; do ip link set dev "$name" {state} & pids="$pids $!"; done

@@ -15,7 +15,8 @@ from muster.provision.passwords import HOW_TO_GIVE, NoPassword, Password, WrongP
 _PATIENCE = 60.0
 _ENGLISH = {"LC_ALL": "C"}
 _WITH_PASSWORD = ("sudo", "-S", "-k", "-p", "")
-_PRELUDE = "exec </dev/null; PATH=$PATH:/usr/sbin:/sbin; umask 022\n"
+ADMIN_PATH = "PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin"  # an ordinary login often lacks these
+_PRELUDE = f"exec </dev/null; {ADMIN_PATH}; umask 022\n"
 
 
 class NoRoot(HostError):

@@ -1,0 +1,60 @@
+"""`muster setup`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from muster.cli.hosts import load_hosts
+from muster.cli.options import host_options, json_option
+
+
+def _steps(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    from muster.provision.setup.steps import STEPS
+
+    return [step for step in STEPS if step.startswith(typed)]
+
+
+@click.command("setup", short_help="Bring hosts to the state under `prepare:`.")
+@click.argument("names", metavar="[STEP]...", nargs=-1, shell_complete=_steps)
+@click.option("--dry-run", is_flag=True, help="Show what differs, and change nothing.")
+@host_options
+@json_option
+def command(names: tuple[str, ...], dry_run: bool, as_json: bool, **where: Any) -> None:
+    """Change only what differs from the cluster file's `prepare:`, and read it back.
+
+    The steps are ssh, hugepages, governor, sysctl, memlock, open_files, compose, sync and images.
+    With none named, ssh runs, and each that has a key under `prepare:`. A password, for the first
+    login or for sudo, is asked for once.
+
+    \b
+    Examples:
+      muster setup
+      muster setup hugepages governor -w 'gpu[01-08]' --dry-run
+
+    Exit status: 0 no step failed, 1 one did, 2 bad input, 130 interrupted.
+    """
+    from muster.cli import setup_view
+    from muster.cli.prompts import password_asker
+    from muster.cli.transfers import transfer_view
+    from muster.fleet.interrupts import run_interruptibly
+    from muster.provision.setup.runner import Setup
+    from muster.provision.setup.steps import choose
+    from muster.spec.prepare import build_prepare
+
+    loaded = load_hosts(**where, changes=True)
+    steps, prepare = choose(names, build_prepare(loaded.keys.prepare))
+    hosts = [host.name for host in loaded.cluster.hosts]
+    with contextlib.ExitStack() as bar:
+        setting = bar.enter_context(transfer_view(loaded.cluster))
+        setup = Setup(loaded.cluster, prepare, steps, dry_run, password_asker(), setting)
+        try:
+            run_interruptibly(setup.run())
+        finally:  # after Ctrl-C too, so that what has been changed is known
+            bar.close()
+            setup_view.show(setup.outcomes, hosts, dry_run, as_json)
+    statuses = {each.status for by_host in setup.outcomes.values() for each in by_host.values()}
+    sys.exit(1 if "failed" in statuses else 0)

@@ -1,0 +1,56 @@
+"""What `muster setup` did, with the hosts that fared alike on one row."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import click
+
+from muster.cli.output import print_json, print_table
+from muster.core.codec import to_plain
+from muster.core.hostlist import fold
+from muster.provision.setup.outcome import Outcome
+
+
+def show(
+    outcomes: Mapping[str, Mapping[str, Outcome]],
+    hosts: Sequence[str],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    results = [
+        (step, host, by_host[host])
+        for step, by_host in outcomes.items()
+        for host in hosts
+        if host in by_host
+    ]
+    if as_json:
+        steps = [{"host": host, "step": step, **to_plain(end)} for step, host, end in results]
+        print_json({"steps": steps, "dry_run": dry_run})
+        return
+    if not results:
+        return
+    alike: dict[tuple[str, Outcome], list[str]] = defaultdict(list)
+    left: dict[str, list[str]] = defaultdict(list)
+    for step, host, outcome in results:
+        alike[step, outcome].append(host)
+        left[host] += outcome.commands
+    rows = []
+    for (step, outcome), names in alike.items():
+        first, *more = [*outcome.changes, *filter(None, [outcome.message])] or [""]
+        rows += [[step, fold(names), outcome.status, first], *(["", "", "", m] for m in more)]
+    print_table(["step", "hosts", "status", "detail"], rows)
+    _show_what_is_left(left)
+    tally = Counter(outcome.status for _, _, outcome in results)
+    if dry_run:
+        click.echo(f"\nDry run: nothing was touched. Steps that would change: {tally['changed']}.")
+
+
+def _show_what_is_left(commands: Mapping[str, list[str]]) -> None:
+    scripts = defaultdict(list)
+    for host, lines in commands.items():
+        if lines:
+            scripts["".join(f"\n  {line}" for line in lines)].append(host)
+    for script, names in scripts.items():
+        click.echo(f"\nLeft for root to run on {fold(names)}:{script}")
