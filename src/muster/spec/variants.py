@@ -16,7 +16,7 @@ Tree = dict[Text, Any]
 
 SHAPE = ("nodes", "ranks_per_node")
 # These hold for the experiment as a whole.
-_NOT_IN_VARIANTS = frozenset(
+NOT_IN_VARIANTS = frozenset(
     {"name", "variants", "expect", "allow_failure", "host_timeout", "reuse", "spares", "parallel"}
     | {"resubmit", "on_finish"}
 )
@@ -81,7 +81,7 @@ def _overridden(base: Tree, changes: Tree) -> Tree:
             if key == theirs and isinstance(tree[key], dict):
                 tree[key] = {name: v for name, v in tree[key].items() if name not in taken}
     for key, value in changes.items():
-        if key in _NOT_IN_VARIANTS:
+        if key in NOT_IN_VARIANTS:
             message = f'"{key}" holds for the whole experiment. Move it out of the variant.'
             raise InputError(message, key.where)
         old = tree.pop(key, None)

@@ -18,9 +18,20 @@ from muster.core.errors import InputError, MusterError
 _CLUSTER, _EXPERIMENT = Path("cluster.yaml"), Path("experiment.yaml")
 
 
+def _examples(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from muster.spec.examples import example_folders
+
+    return [name for name in example_folders() if name.startswith(typed)]
+
+
 @click.command("init", short_help="Write a first cluster.yaml and experiment.yaml.")
 @click.option("--from", "mint_file", type=PATH, metavar="FILE", help="MINT's config.properties.")
-@click.option("--example", metavar="NAME", help="Copy one of Muster's examples here instead.")
+@click.option(
+    "--example",
+    metavar="NAME",
+    shell_complete=_examples,
+    help="Copy one of Muster's examples here instead.",
+)
 @click.option("--force", is_flag=True, help="Replace files that are here already.")
 @host_options
 def command(mint_file: Path | None, example: str | None, force: bool, **where: Any) -> None:
