@@ -1,7 +1,14 @@
 """What the benchmarks share: timing beside a peer in one run, and one way to print a figure."""
 
+import compileall
 import statistics
 import time
+from pathlib import Path
+
+
+def compile_sources():
+    """As an install does. A checkout may be read-only, or Python told to keep no bytecode."""
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 
 
 def seconds(function):

@@ -1,0 +1,40 @@
+"""The controller of a job that logs on 250 and on 1,000 nodes.
+
+`muster run` starts 8 ranks on each node, for 4 seconds. Each rank logs 400 lines (34 kB), and the
+nodes share no storage, so the controller fetches every log. The nodes are simulated, and speak the
+real protocol over pipes (tests/lab/simulated.py). The time is the whole command's less the job's
+4 seconds, and includes the simulator's. The memory is the controller's peak resident size.
+"""
+
+import tempfile
+from pathlib import Path
+
+from harness import compile_sources, report
+from lab.simulated import log_text, run_job
+
+FEW, MANY = 250, 1000
+RANKS, LINES, SECONDS = 8, 400, 4
+ROUNDS = 3
+
+
+def measure(nodes):
+    with tempfile.TemporaryDirectory() as folder:
+        measured = run_job(Path(folder), nodes, RANKS, LINES, SECONDS)
+        sizes = [log.stat().st_size for log in measured.logs]
+        assert sizes == [len(log_text(LINES))] * nodes * RANKS
+    return measured
+
+
+def main():
+    compile_sources()
+    rounds = [(measure(FEW), measure(MANY)) for _ in range(ROUNDS)]
+    few, many = (sorted(m.seconds for m in each)[ROUNDS // 2] for each in zip(*rounds, strict=True))
+    peak = max(measured.peak_mb for _, measured in rounds)
+    report(f"Controller's memory, a job that logs on {MANY:,} nodes", peak, "MB", at_most=500)
+    detail = f"{many:.1f} s against {few:.1f} s"
+    what = f"Time on {MANY:,} nodes against {FEW}"
+    report(what, many / few, at_most=MANY / FEW, detail=detail)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""Many nodes in one process, which speak the agent's protocol over the controller's own pipes.
+
+`muster run` is not changed. The `ssh` on its PATH only tells the simulator its pid and sleeps, and
+the simulator takes over its standard input and output. Ranks are not started: their logs are text
+that grows by the clock. What a node is asked about its health, this machine answers once for all.
+"""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.agent import wire
+from muster.core.cluster import Host
+from muster.fleet import bundle
+from muster.fleet.local import LocalTransport
+
+_SSH = """#!/bin/sh
+case " $* " in *" -G "*) echo controlpath none; exit;; esac
+while [ "$1" != -- ]; do shift; done
+(echo "$$ $2" >"${0%/*}/arrivals")
+exec sleep 3600
+"""
+_LINE = "step {:6d} | loss 2.3456 | lr 3.0e-04 | grad norm 1.234 | 2345.6 ms | 123456 tokens/s\n"
+_ASKED_OF_THIS_MACHINE = ("facts.", "host.", "system.", "fabric.", "evidence.")
+_ANSWERS = {
+    "files.matching": {},
+    "files.sharing": "none",
+    "net.listen": 29400,
+    "net.free_port": 29500,
+    "job.stop": [],
+}
+
+
+@dataclass
+class Measured:
+    seconds: float  # beyond the job's own
+    peak_mb: float
+    logs: list[Path]
+
+
+def log_text(lines):
+    return "".join(map(_LINE.format, range(lines))).encode()
+
+
+def run_job(folder, nodes, ranks_per_node, lines, job_seconds, prefix=("-m", "muster")):
+    """Run an experiment on simulated nodes, in the empty `folder`."""
+    (folder / "bin").mkdir()
+    (folder / "bin/ssh").write_text(_SSH)
+    (folder / "bin/ssh").chmod(0o755)
+    os.mkfifo(folder / "bin/arrivals")
+    (folder / "experiment.yaml").write_text(
+        f"cluster: {{hosts: 'node[1-{nodes}].example.org'}}\nranks_per_node: {ranks_per_node}\n"
+        "run: python train.py\nmetrics: {loss: 'loss (\\S+)'}\n"
+    )
+    arguments = map(str, (folder / "bin/arrivals", lines, job_seconds))
+    with subprocess.Popen([sys.executable, __file__, *arguments], stdout=subprocess.PIPE) as nodes:
+        try:
+            nodes.stdout.readline()
+            began = time.monotonic()
+            with (folder / "output").open("w") as output:
+                controller = subprocess.Popen(
+                    [sys.executable, *prefix, "run", "experiment.yaml"],
+                    cwd=folder,
+                    env={"PATH": f"{folder}/bin:/usr/bin:/bin", "HOME": str(folder)},
+                    stdout=output,
+                    stderr=output,
+                )
+            _, status, usage = os.wait4(controller.pid, 0)
+            controller.returncode = status
+            seconds = time.monotonic() - began - job_seconds
+        finally:
+            nodes.kill()
+    assert status == 0, (folder / "output").read_text()[-3000:]
+    return Measured(seconds, usage.ru_maxrss / 1000, list(folder.glob("results/*/runs/*/*/*.log")))
+
+
+class _Node:
+    known = {}
+
+    def __init__(self, pid, name, log, job_seconds, real):
+        self._real = real
+        self._pid, self._name, self._log, self._job_seconds = pid, name, log, job_seconds
+        number = int(name.removeprefix("node").partition(".")[0])
+        self._address = f"198.18.{number // 250}.{number % 250 + 1}"
+
+    async def serve(self):
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        pipes = f"/proc/{self._pid}/fd"
+        try:
+            with open(f"{pipes}/0", "rb") as source, open(f"{pipes}/1", "wb") as sink:
+                await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), source)
+                self._out, _ = await loop.connect_write_pipe(asyncio.Protocol, sink)
+                try:
+                    await self._converse(reader)
+                finally:
+                    self._out.abort()
+        except Exception:
+            traceback.print_exc()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGTERM)
+
+    async def _converse(self, reader):
+        await reader.readexactly(len(bundle.payload()))
+        self._send({"event": "hello", "unkillable": [], "agent": {}})
+        decoder = wire.Decoder()
+        while data := await reader.read(1 << 20):
+            for header, _ in decoder.feed(data):
+                await self._hear(header)
+
+    def _send(self, header, payload=b""):
+        self._out.write(b"".join(wire.encode(header | {"at": time.monotonic()}, payload)))
+
+    async def _hear(self, header):
+        if "call" not in header:
+            self._send({"event": "alive"})
+        elif isinstance(result := await self._answer(header["call"], header["arguments"]), bytes):
+            self._send({"id": header["id"]}, result)
+        else:
+            self._send({"id": header["id"], "result": result})
+
+    async def _answer(self, call, arguments):
+        if call.startswith(_ASKED_OF_THIS_MACHINE) and call not in self.known:
+            self.known[call] = asyncio.create_task(self._real.call(call, **arguments))
+        answer = await self.known[call] if call in self.known else _ANSWERS.get(call)
+        if call == "facts.gather":
+            own = [{"interface": "eth0", "address": self._address, "prefix": 16}]
+            return answer | {"hostname": self._name, "addresses": own}
+        if call == "net.reach":
+            return {at: {"source": self._address, "peer": at} for at in arguments["targets"]}
+        if call == "files.read":
+            text = self._log if arguments["path"].endswith(".log") else b""
+            return text[arguments.get("offset", 0) :][: arguments.get("size")]
+        if call == "job.start":
+            ranks = [process["rank"] for process in arguments["processes"]]
+            self._job = asyncio.create_task(self._run(ranks, set(arguments["follow"])))
+        return answer
+
+    async def _run(self, ranks, followed):
+        shown = 0
+        for second in range(1, self._job_seconds + 1):
+            await asyncio.sleep(1)
+            size = self._log.rfind(b"\n", 0, len(self._log) * second // self._job_seconds) + 1
+            self._send({"event": "sizes", "sizes": [[rank, size] for rank in ranks]})
+            for rank in followed.intersection(ranks):
+                self._send({"event": "output", "rank": rank, "skipped": 0}, self._log[shown:size])
+            shown = size
+        for rank in ranks:
+            fields = {"rank": rank, "status": 0, "asked": False, "told": False}
+            self._send({"event": "exit", **fields}, self._log[-(16 << 10) :])
+
+
+async def _simulate(arrivals, lines, job_seconds):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    reader, log = asyncio.StreamReader(), log_text(int(lines))
+    real = await LocalTransport([]).open(Host("here", "here", local=True))
+    with open(arrivals, "r+b", 0) as fifo:
+        loop, tasks = asyncio.get_running_loop(), []
+        await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), fifo)
+        print("ready", flush=True)
+        async for line in reader:
+            pid, name = line.decode().split()
+            node = _Node(int(pid), name, log, int(job_seconds), real)
+            tasks.append(asyncio.create_task(node.serve()))
+
+
+if __name__ == "__main__":
+    asyncio.run(_simulate(*sys.argv[1:]))
