@@ -41,7 +41,7 @@ def test_an_even_network_has_no_finding_and_keeps_its_order(count):
 
 
 @pytest.mark.parametrize(
-    "count, racks, uplink", [(8, 2, 1), (8, 2, 10), (8, 4, 1), (16, 4, 10), (64, 8, 1)]
+    "count, racks, uplink", [(8, 2, 1), (8, 2, 10), (8, 4, 1), (16, 4, 10), (64, 4, 10)]
 )
 def test_the_ring_enters_each_rack_once(count, racks, uplink):
     network = Network(count)

@@ -52,14 +52,18 @@ def write_hostfile(document: Document, cluster: Cluster, path: Path, slots: int 
     write_text(path, "".join(targets[name] + ending for name in document["ring"]))
 
 
-def write_graph(document: Document, path: Path, like: list[graphfile.Graph]) -> None:
-    """NCCL searches for itself for whatever the file leaves out, so only the ring is written."""
-    ring = [document["devices"][rank] for rank in document["ring"]]
-    if None in ring:
+def check_graph(numbers: list[int | None], like: list[graphfile.Graph]) -> None:
+    ring = [number for number in numbers if number is not None]
+    if ring != numbers:
         raise InputError("CUDA_VISIBLE_DEVICES has UUIDs, and NCCL's graph needs GPU numbers.")
     if like and sorted(like[0].channels[0].gpus) != sorted(ring):
         theirs = sorted(like[0].channels[0].gpus)
         raise InputError(f"it has the GPUs {theirs}, and this host has {sorted(ring)}.", "--like")
+
+
+def write_graph(document: Document, path: Path, like: list[graphfile.Graph]) -> None:
+    """NCCL searches for itself for whatever the file leaves out, so only the ring is written."""
+    ring = [document["devices"][rank] for rank in document["ring"]]
     graph = graphfile.ring_graph(ring, document["after_gb_s"] or 0.0, like[0] if like else None)
     write_text(path, graphfile.render([graph]))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from muster.core.errors import InputError, MusterError
 from muster.core.text import count
@@ -22,7 +22,10 @@ from muster.pathfinder.survey import rounded
 Transfers = Sequence[tuple[int, int]]
 
 
-async def find_device_ring(fleet: Fleet, request: Request, ranks: int | None) -> Document:
+async def find_device_ring(
+    fleet: Fleet, request: Request, ranks: int | None, check: Callable[[list[int | None]], None]
+) -> Document:
+    """`check` sees the devices' numbers before anything is measured, and may refuse them."""
     node = await fleet.connect(fleet.cluster.hosts[0])
     ranks = ranks or node.facts.accelerators
     if not ranks:
@@ -33,6 +36,7 @@ async def find_device_ring(fleet: Fleet, request: Request, ranks: int | None) ->
     members = [Rank(endpoint, local, environment) for local in range(ranks)]
     try:
         await on_all(rank.start() for rank in members)
+        check([rank.facts["number"] for rank in members])
         return await _Search(members, request).run()
     finally:
         await fan_out(rank.stop() for rank in members)

@@ -11,6 +11,8 @@ from muster.core.manifest import Run
 from muster.core.shell import quote
 from muster.core.text import count
 from muster.pathfinder.graphfile import Graph, read_graphs, render
+from muster.spec.model import ModelKeys
+from muster.spec.templates import Scope, render_text
 from muster.spec.values import Text
 
 # The names that trainers give to the sizes of their groups, as parameters and as flags.
@@ -28,8 +30,9 @@ class GraphFile:
     def _graphs(self) -> list[Graph]:
         return read_graphs(self._name.local_path(), self._name.where)
 
-    def applied(self, run: Run) -> Run:
-        if problem := self._misfit(run) or _partial_group(run):
+    def applied(self, run: Run, model: ModelKeys | None, scope: Scope) -> Run:
+        declared = [(name, render_text(text, scope)) for name, text in model or () if text]
+        if problem := self._misfit(run) or _partial_group(run, declared):
             advice = "Take `network.graph` out for this run."
             raise InputError(f"{self._name} does not fit: {problem}. {advice}", self._name.where)
         scratch = '"$NCCL_GRAPH_FILE.$MUSTER_HOST.$$"'
@@ -57,10 +60,11 @@ class GraphFile:
         return ""
 
 
-def _partial_group(run: Run) -> str:
+def _partial_group(run: Run, declared: list[tuple[str, str]]) -> str:
     """NCCL applies the file to every group of a process, and fails in one that lacks a GPU of it.
     With two kinds of parallelism at once, the groups of at least one kind lack some."""
-    sizes = [(name, str(size)) for name, size in run.params.items() if re.fullmatch(_SIZE, name)]
+    named = (*run.params.items(), *declared)
+    sizes = [(name, str(size)) for name, size in named if re.fullmatch(_SIZE, name)]
     sizes += _FLAG.findall(re.sub(r"(?<=\w)-", "_", run.command))
     for name, size in sizes:
         # A pipeline's stages talk in pairs, however many there are.

@@ -125,7 +125,7 @@ class Variant:
             # A spare is of no use without a retry.
             retries=keys.spares if keys.retries is None else keys.retries,
         )
-        run = self._graph.applied(run) if self._graph else run
+        run = self._graph.applied(run, keys.model, scope) if self._graph else run
         return dataclasses.replace(run, id=_identify(run, cluster.identity, workdir))
 
     def _check_size(self, nodes: int) -> None:

@@ -43,7 +43,7 @@ _NEEDS = {
 @click.option("--budget", default="5m", help="About how long all of it may take.", **_TIME)
 @click.option("--duration", default="250ms", help="How long one transfer takes.", **_TIME)
 @click.option(
-    "--rounds", default=32, help="Sample pairs where all would need more rounds.", **_COUNT
+    "--rounds", default=32, show_default=True, help="Beyond this many, sample the pairs.", **_COUNT
 )
 @click.option("--reuse", is_flag=True, help="Go on from the finished measurements in the file.")
 @click.option("--fresh", is_flag=True, help="Replace whatever measurements the file holds.")
@@ -112,7 +112,13 @@ def _find(
 
     files = {"Saved": journal.path}
     if inside:
-        found = on_fleet(cluster, lambda f: devices.find_device_ring(f, request, flags["ranks"]))
+
+        def check(numbers: list[int | None]) -> None:
+            if flags["nccl_graph"]:
+                paths.check_graph(numbers, like)
+
+        ranks = flags["ranks"]
+        found = on_fleet(cluster, lambda f: devices.find_device_ring(f, request, ranks, check))
         if flags["nccl_graph"]:
             files["NCCL graph"] = flags["nccl_graph"]
             paths.write_graph(found, flags["nccl_graph"], like)
