@@ -175,7 +175,9 @@ def _mount_cgroups(host):
         f"mkdir -p {at}; mount -t {kind} -o {how} {kind} {at}" for _, at, kind, how, *_ in wanted
     ]
     if not any(host.path("/sys/fs/cgroup").iterdir()):
-        host.sh("; ".join(steps))
+        # The host's own list of mounts still has those beneath its /sys, and runc would try them.
+        aside = "mkdir /run/sys; mount --move /sys /run/sys; umount -R /sys/fs/cgroup"
+        host.sh("; ".join([aside, "mount --move /run/sys /sys", *steps]))
         host.after_shutdown.append(_remove_cgroups)
 
 

@@ -187,13 +187,18 @@ def differences(key: str, extras: bool) -> Dict[str, Any]:
         "bytes": sum(entry.size for entry in copy.wanted.values()),
         "replaced": len(copy.replaced) + copy.other_replacements,
         "other": copy.other_changes + len(copy.retouch),
-        "extras": _extras(copy) if extras and not copy.file else [],
+        "extras": _extras(copy, copy.names) if extras and not copy.file else [],
     }
 
 
-def _extras(copy: Copy) -> List[str]:
+def contents(key: str, folders: List[str]) -> List[str]:
+    """The `extras` in folders that are themselves extra."""
+    return _extras(copies[key], {native.raw(path.rstrip("/")): [] for path in folders})
+
+
+def _extras(copy: Copy, known: Dict[bytes, List[bytes]]) -> List[str]:
     extras = []
-    for path, names in copy.names.items():
+    for path, names in known.items():
         with contextlib.suppress(OSError), inside(copy.root, path) as folder:
             for name in set(map(os.fsencode, os.listdir(folder))).difference(names):
                 extra = os.path.join(path, name)

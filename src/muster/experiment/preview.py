@@ -12,6 +12,7 @@ from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
 from muster.experiment.code import CodeReader
 from muster.experiment.resume import Plan, survey
+from muster.experiment.shipping import planned
 from muster.experiment.storage import plan_layout
 from muster.fleet.local import local_accelerators
 from muster.fleet.node import Facts
@@ -64,7 +65,7 @@ def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
         address = "127.0.0.1" if alone else hosts[0].address or "<first node's address>"
         placement = Placement(sites, address, "<free port>", attempt, network.declared)
         try:
-            yield Preview(record, plan, build_job(run, placement, manifest.active))
+            yield Preview(record, plan, build_job(planned(run, layout), placement, manifest.active))
         except ValueError as error:
             raise InputError(str(error), manifest.source) from None
 

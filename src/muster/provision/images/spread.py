@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.agent.relay_packets import Source
-from muster.core.cluster import Network
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.fleet.fleet import fan_out
-from muster.fleet.node import Node
 from muster.provision.here import this_machine
 from muster.provision.images.archive import Archive
 from muster.provision.images.cargo import Images, saved_by
@@ -20,8 +18,6 @@ from muster.provision.images.engine import (
     Image,
     describe_groups,
     find_engine,
-    find_engines,
-    full_tag,
     group_by_image,
 )
 from muster.provision.programs import follow
@@ -42,21 +38,6 @@ class Placed:
 
 
 Outcomes = dict[str, Placed | HostError]
-
-
-async def ensure_image(
-    nodes: Sequence[Node],
-    tag: str,
-    *,
-    network: Network | None = None,
-    dry_run: bool = False,
-    note: Callable[[str], None] = lambda message: None,
-) -> Outcomes:
-    """`Spread.ensure`, by host name."""
-    engines, errors = await find_engines(nodes)
-    spread = Spread(engines, Setting(network or Network(), note))
-    await spread.ensure(full_tag(tag), dry_run)
-    return {node.name: errors.get(node.name) or spread.outcomes[node.name] for node in nodes}
 
 
 @contextlib.asynccontextmanager

@@ -8,10 +8,8 @@ import dataclasses
 import errno
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import CallError, Node
@@ -19,7 +17,7 @@ from muster.provision.relay.broadcast import broadcast
 from muster.provision.relay.cargo import Setting
 from muster.provision.relay.patience import waves, within
 from muster.provision.sync.cargo import Files
-from muster.provision.sync.listing import Listing, check_source, list_source
+from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.sharing import Group, Place, find_groups, refuse_deleting
 from muster.provision.sync.survey import PATIENCE, Options, Survey, Synced
 
@@ -30,25 +28,9 @@ __all__ = [
     "check_source",
     "copy_listing",
     "copy_to_fleet",
-    "sync_to",
 ]
 
 Outcomes = dict[str, Synced | HostError]
-
-
-async def sync_to(
-    nodes: Sequence[Node],
-    src: Path,
-    dest: str | None = None,
-    *,
-    network: Network | None = None,
-    dry_run: bool = False,
-    note: Callable[[str], None] = lambda message: None,
-) -> Outcomes:
-    """What `muster sync SRC DEST` does, by host name. Raises InputError for a bad source."""
-    listing = await asyncio.to_thread(list_source, src)
-    setting = Setting(network or Network(), note)
-    return await copy_listing(nodes, listing, dest or str(src), Options(dry_run=dry_run), setting)
 
 
 async def copy_to_fleet(

@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from muster.agent.tree_writer import file_digest
@@ -14,6 +15,7 @@ from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node
 from muster.provision.relay.patience import within
 from muster.provision.sync.listing import Listing
+from muster.results.lock import LOCK_NAME
 
 PATIENCE = 120.0  # for one step on a busy file system; a dead mount never answers
 _SLOW_DISK = 2e6  # bytes a second
@@ -57,10 +59,28 @@ class Survey:
         if options.prune:
             await self._call(node, "tree_holds.prune")
         found = await self._call(node, "tree.differences", extras=options.delete)
-        deleted = tuple(sorted(e for e in found["extras"] if not self._listing.protects(e)))
+        deleted = await self._to_delete(node, found["extras"])
         if (found["replaced"] or deleted) and not (options.force or options.prune):
             await self._refuse_if_in_use(group)
         return node, Synced(found["files"], found["bytes"], found["other"], deleted)
+
+    async def _to_delete(self, node: Node, extras: list[str]) -> tuple[str, ...]:
+        """What is left out of the copy stays, even deep in a folder that the source has lost."""
+        listing, doomed, kept = self._listing, set[str](), set[str]()
+        while extras:
+            marks = (PurePosixPath(path) for path in extras if path.endswith(f"/{LOCK_NAME}"))
+            results = set() if listing.selection.takes_all else {mark.parent for mark in marks}
+            for path in extras:
+                if listing.protects(path) or PurePosixPath(path).parent in results:
+                    kept.update(f"{up}/" for up in PurePosixPath(path).parents)
+                else:
+                    doomed.add(path)
+            folders = [path for path in extras if path in doomed and path.endswith("/")]
+            if listing.selection.takes_all or not folders:
+                break
+            extras = await self._call(node, "tree.contents", folders=folders)
+        doomed -= kept
+        return tuple(sorted(p for p in doomed if f"{PurePosixPath(p).parent}/" not in doomed))
 
     async def _compare(self, node: Node, may_remove: bool) -> None:
         listing = self._listing
