@@ -75,7 +75,7 @@ def holder(store: Store) -> str:
 
 def _open(store: Store) -> int:
     try:
-        if not store.claim_file.exists() and store.load_manifest() is None:
+        if not (store.root / LOCK_NAME).exists() and store.load_manifest() is None:
             _refuse_foreign_files(store)
         store.root.mkdir(parents=True, exist_ok=True)
         return os.open(store.claim_file, os.O_RDWR | os.O_CREAT, 0o666)
