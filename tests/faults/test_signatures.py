@@ -37,6 +37,7 @@ LINES = {
     "no-interface": "RuntimeError: ifa != nullptr. Unable to find address for: ^lo",
     "loopback": "Gloo connectFullMesh failed with Connection refused, remote=[127.0.1.1]:4000",
     "docker-bridge": "connect() to 172.17.0.1 failed: Connection refused (111)",
+    "other-mpi": "[unset]: PMIU_write error; fd=9999 buf=:cmd=get_appnum",
     "port-taken": "DistNetworkError: failed to bind (errno: 98 - Address already in use)",
     "unknown-name": "addresses of (n1.local, 29400) cannot be retrieved (gai error: -2)",
     "old-store": "Timed out in store based barrier on rank: 1 (world_size=8, worker_count=16)",

@@ -131,3 +131,40 @@ def test_bad_steps(project, keys, words):
     said = project.run("--dry-run", status=2).err
     assert "experiment.yaml:3" in said
     assert words in said
+
+
+def test_what_a_step_makes_on_the_nodes_stays_there_and_is_collected(unshared):
+    unshared.write("build.sh", "echo built >>kernels")
+    unshared.experiment(
+        sync=True,
+        before=[{"run": "sh build.sh; echo done", "on": "each", "once": True}],
+        sweep={"n": [1, 2]},
+        run="cat kernels",
+        after=[
+            "echo {{ n }} >{{ run_dir }}/sum.txt",
+            {"run": "cat {{ run_dir }}/sum.txt >>trace", "on": "controller"},
+        ],
+        collect=["sum.txt"],
+    )
+    first, second = unshared.run("--json", "-w", "n1,n2").runs
+    assert unshared.log(second["id"], 1).read_text() == "built\n"
+    assert (unshared.log(first["id"]).parent / "before-1/rank-1.log").read_text() == "done\n"
+    assert trace(unshared) == ["1", "2"]
+
+
+def test_login_steps_come_before_the_submission(over_ssh, slurm):
+    over_ssh.experiment(
+        cluster={"slurm": {"partition": "main"}},
+        before=[
+            {"run": "test -e mended; hostname >>{{ run_dir }}/data", "on": "login"},
+            {"run": "hostname >>{{ run_dir }}/data", "on": "controller"},
+        ],
+        run="cat {{ run_dir }}/data",
+    )
+    jobs = slurm.jobs("all")
+    done = over_ssh.run("--json", status=1)
+    assert (done.runs[0]["failure"]["cause"], slurm.jobs("all")) == ("environment", jobs)
+    assert "step before-1" in done.err
+    over_ssh.write("mended", "")
+    (run,) = over_ssh.run("--json").runs
+    assert over_ssh.log(run["id"]).read_text().split() == ["ctl", *run["hosts"]]

@@ -14,6 +14,8 @@ from muster.cli.output import print_json
 from muster.core.codec import to_plain
 from muster.core.environment import HIDDEN
 from muster.core.job import NodeJob, Process
+from muster.core.shell import show_slots
+from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.experiment.preview import Preview
 from muster.launch.build import PRELUDE, RUN_PRELUDE
@@ -31,8 +33,11 @@ def show(planned: DryRun, as_json: bool) -> None:
         shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
         lines = [f"run {run.label}: {shape}, launcher {run.launcher}; {one.plan.value}"]
         lines += _indented([run.remark] if run.remark else [])
-        for node in one.job.nodes if one.job else ():
-            lines += [f"  {node.host}:", *_indented(_node_lines(node), 4)]
+        if one.job:
+            lines += _indented(_step_lines(run.before))
+            for node in one.job.nodes:
+                lines += [f"  {node.host}:", *_indented(_node_lines(node), 4)]
+            lines += _indented(_step_lines(run.after))
         click.echo(printable("\n".join(lines)) + "\n", err=bool(scripts))
     for number, script in enumerate(scripts, start=1):
         heading = f"Job {number} of {len(scripts)} takes {count(len(script.runs), 'run')}."
@@ -43,8 +48,20 @@ def show(planned: DryRun, as_json: bool) -> None:
 
 def _document(one: Preview) -> dict[str, Any]:
     hosts = [node.host for node in one.job.nodes] if one.job else []
-    more = {"hosts": hosts, "remark": one.record.run.remark, "job": to_plain(one.job)}
+    more: dict[str, Any] = {
+        "hosts": hosts,
+        "remark": one.record.run.remark,
+        "job": to_plain(one.job),
+    }
+    for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
+        more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
     return run_document(one.record) | more
+
+
+def _step_lines(steps: Iterable[Step]) -> Iterator[str]:
+    for step in steps:
+        yield f"{step}, on {step.on}{', once' * step.once}:"
+        yield from _indented([show_slots(step.command).rstrip("\n")])
 
 
 def _node_lines(node: NodeJob) -> Iterator[str]:
@@ -55,6 +72,10 @@ def _node_lines(node: NodeJob) -> Iterator[str]:
     first, last = node.processes[0], node.processes[-1]
     variables = [_variables(process) for process in node.processes]
     common = [word for word in variables[0] if all(word in others for others in variables)]
+    for title, starter in (("started by:", node.launcher), ("through:", node.inner)):
+        if starter:
+            yield title
+            yield from _indented([starter.argv[-1].removeprefix(RUN_PRELUDE)])
     yield f"folder: {first.cwd}"
     yield "environment:"
     yield from _indented(common)

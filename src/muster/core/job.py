@@ -29,6 +29,7 @@ class NodeJob:
     # on this node or on the first, and each reports through that folder (see launch.shim).
     pipes: str | None = None
     launcher: Process | None = None
+    inner: Process | None = None  # for --dry-run: what stands between `launcher` and the ranks
     cleanup: str = ""  # shell text to run once the job is over, however it ended
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import shutil
 from collections import Counter
@@ -10,6 +11,7 @@ from collections.abc import Mapping
 
 from muster.core.errors import InputError
 from muster.core.observer import Observer
+from muster.core.record import RunRecord
 from muster.core.text import count
 from muster.detached import submission
 from muster.detached.closing import close_experiment
@@ -26,7 +28,11 @@ from muster.detached.shares import (
     live_jobs,
     share_folders,
 )
+from muster.experiment.context import Context
 from muster.experiment.resume import Plan
+from muster.experiment.steps import login_steps
+from muster.experiment.storage import Storage
+from muster.fleet.interrupts import run_interruptibly
 from muster.results import lock
 from muster.results.store import Store
 from muster.slurm import endings
@@ -141,7 +147,9 @@ class Follower:
         store.remove_scratch()
         forget_plan(store)
         planned = submission.plan_runs(store, self._order)
-        order = submission.divide(self._order, planned)
+        manifest = dataclasses.replace(self._order.manifest, login_steps_done=True)
+        order = submission.divide(dataclasses.replace(self._order, manifest=manifest), planned)
+        needed = [one[0] for one in planned if submission.needs_job(one)]
         self._take(submission.stage(store, order) if order.shares else [])
         with submission.enqueued(store, order.manifest, planned):
             for plan, number in Counter(plan for _, plan in planned).items():
@@ -149,12 +157,11 @@ class Follower:
                     observer.note(f"{count(number, 'run')}: {plan.value}.")
             for remark in filter(None, (record.run.remark for record, _ in planned)):
                 observer.note(remark)
-            observer.planned(
-                [one[0] for one in planned if submission.needs_job(one)],
-                [record for record, plan in planned if plan is Plan.REUSE],
-            )
+            observer.planned(needed, [record for record, plan in planned if plan is Plan.REUSE])
             for folder in self._folders:
                 folder.open.touch()
+            if not self._prepare(needed):
+                return
             try:
                 for folder in self._folders:
                     self._send(folder)
@@ -163,6 +170,17 @@ class Follower:
                     self._queue.cancel(self._folders)
                 shutil.rmtree(self._folders[0].path.parent, ignore_errors=True)
                 raise
+
+    def _prepare(self, records: list[RunRecord]) -> bool:
+        """Run the steps with `on: login`. If one fails, so do the runs, and none is submitted."""
+        store = self._store
+        context = Context(
+            self._order.manifest, self._secrets, store, Storage(store), self._observer
+        )
+        if failure := run_interruptibly(login_steps(context, records)):
+            for folder in self._folders:
+                folder.close("failed", failure)
+        return not failure
 
     def _take(self, folders: list[ShareFolder]) -> None:
         self._folders = folders

@@ -63,7 +63,8 @@ def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
             for host in hosts
         )
         address = "127.0.0.1" if alone else hosts[0].address or "<first node's address>"
-        placement = Placement(sites, address, "<free port>", attempt, network.declared)
+        on_slurm = bool(cluster.slurm or cluster.allocation)
+        placement = Placement(sites, address, "<free port>", attempt, network.declared, on_slurm)
         try:
             yield Preview(record, plan, build_job(planned(run, layout), placement, manifest.active))
         except ValueError as error:

@@ -15,11 +15,12 @@ from muster.core.durations import format_duration
 from muster.core.environment import Environment
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
-from muster.core.job import log_name
+from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Run
 from muster.core.record import Failure, RunRecord
 from muster.core.steps import Step
 from muster.experiment.context import Context
+from muster.experiment.storage import plan_layout
 from muster.fleet.fleet import Fleet, on_all
 from muster.fleet.node import CallError, Node
 from muster.launch import workloads
@@ -75,16 +76,20 @@ class Steps:
     async def _here(self, step: Step, status: str) -> None:
         context, record = self._context, self._record
         cluster = context.manifest.clusters[record.run.cluster]
-        layers = record.run.environment
-        if step.on == "controller" and not (cluster.allocation or cluster.hosts[0].local):
-            layers = (Environment(), *layers[1:])  # it may be a laptop, with none of the modules
         run = dataclasses.replace(
-            record.run, container=None, environment=layers, workdir=self._own_folder()
+            record.run, container=None, workdir=os.path.dirname(context.manifest.source)
         )
+        run_dir = str(context.store.folder(record.id) / WORK)
+        if cluster.slurm or cluster.allocation or cluster.hosts[0].local:
+            run_dir = os.path.expanduser(
+                plan_layout(record, 0, cluster, context.store, "own").run_dir
+            )
+        elif step.on == "controller":  # which may be a laptop, with none of the cluster's modules
+            run = dataclasses.replace(run, environment=(Environment(), *run.environment[1:]))
         host = Host(os.uname().nodename, "localhost", local=True)
         site = Site(
             host,
-            run_dir=str(context.store.folder(record.id) / WORK),
+            run_dir=run_dir,
             attempt_dir=str(self._folder),
             workloads=f"{context.store.root}/.muster/{workloads.archive_name()}",
         )
@@ -95,14 +100,6 @@ class Steps:
             port = str(await node.call("net.free_port"))
             placement = Placement((site,), "127.0.0.1", port, max(0, len(record.attempts) - 1))
             await self._step(step, Stage(run, [node], placement, True), status)
-
-    def _own_folder(self) -> str:
-        """A controller that was sent to another machine has only the copy of the user's folder."""
-        run, folder = self._record.run, os.path.dirname(self._context.manifest.source)
-        if run.sync and not Path(folder).is_relative_to(run.sync.root):
-            folder = os.path.normpath(os.path.join(run.sync.root, run.sync.inside))
-        found = filter(os.path.isdir, (folder, os.path.expanduser(run.workdir)))
-        return next(found, str(self._context.store.root))
 
     async def _step(self, step: Step, stage: Stage, status: str) -> None:
         context, sites = self._context, stage.placement.sites
@@ -181,6 +178,20 @@ class Steps:
             lines=lines,
             log=str(log.relative_to(self._context.store.root)),
         )
+
+
+async def login_steps(context: Context, records: Sequence[RunRecord]) -> Failure | None:
+    """Run what is to be done before these runs are submitted, up to the first failure."""
+    try:
+        for record in records:
+            folder = context.store.folder(record.id) / attempt_name(len(record.attempts))
+            steps = [step for step in record.run.before if step.on == "login"]
+            await Steps(context, record, folder).run(steps, None)
+    except StepFailed as step:
+        return step.failure
+    except HostError as error:
+        return host_failure(error)
+    return None
 
 
 def awkward_path(node: Node, error: ValueError) -> HostError:

@@ -114,7 +114,7 @@ def _with_srun(launch: Launch, shares: list[NodeJob]) -> NodeJob:
         words = enclose.pick_node(placement.private, nodes)
     if run.container and flags.engine_of(launch, 0).runtime == "pyxis":
         words = f"{flags.pyxis_flags(launch)} {words}"
-    launcher = launch.outside(0, srun.srun_command(launch, len(nodes), words), shim.REMEMBER)
+    launcher = srun.srun_launcher(launch, len(nodes), words)
     secrets = {k: v for share in shares for p in share.processes for k, v in p.secrets.items()}
     return dataclasses.replace(
         shares[0],

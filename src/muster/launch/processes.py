@@ -59,18 +59,7 @@ class Launch:
         run, placement = self.run, self.placement
         site = placement.sites[node]
         layers = job_layers(run, site.host)
-        env = {
-            "MASTER_ADDR": placement.address,
-            "MASTER_PORT": placement.port,
-            "NODE_RANK": str(node),
-            "NNODES": str(run.nodes),
-            "MUSTER_HOST": site.host.name,
-            "MUSTER_HOSTFILE": self.paths(node)["hostfile"],
-            "MUSTER_ATTEMPT": str(placement.attempt),
-            "MUSTER_RUN_DIR": site.run_dir,
-            "MUSTER_RUN_ID": run.id,
-            **variables,
-        }
+        env = {**self._variables(node), **variables}
         # Python holds back its output when that goes to a pipe, and a killed rank would lose it.
         defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         (env if placement.network_is_declared else defaults).update(site.network)
@@ -95,7 +84,9 @@ class Launch:
             ),
         )
 
-    def outside(self, node: int, command: str, first: Sequence[str] = ()) -> Process:
+    def outside(
+        self, node: int, command: str, first: Sequence[str] = (), last: Sequence[str] = ()
+    ) -> Process:
         """What runs `command` on the node itself, to start a container or a Slurm step."""
         site = self.placement.sites[node]
         has_workdir = not site.engine or site.engine.has_workdir
@@ -107,13 +98,14 @@ class Launch:
         )
         return self._process(
             node,
-            [*first, *prelude],
+            [*first, *prelude, *last],
             command,
             Process(
                 rank=node,
                 argv=BASH if site.bash else SH,
                 cwd=self.workdir(node) if has_workdir else "/",
                 log=f"{site.attempt_dir}/{launcher_log_name(node)}",
+                env=self._variables(node),
                 secrets=secret_carriers(layers),
             ),
         )
@@ -126,6 +118,21 @@ class Launch:
             '"$(command -v python || command -v python3)" -m muster_workloads.versions '
             f"{quote(target)} >/dev/null 2>&1 || true"
         )
+
+    def _variables(self, node: int) -> dict[str, str]:
+        """What every process gets."""
+        placement, site = self.placement, self.placement.sites[node]
+        return {
+            "MASTER_ADDR": placement.address,
+            "MASTER_PORT": placement.port,
+            "NODE_RANK": str(node),
+            "NNODES": str(self.run.nodes),
+            "MUSTER_HOST": site.host.name,
+            "MUSTER_HOSTFILE": self.paths(node)["hostfile"],
+            "MUSTER_ATTEMPT": str(placement.attempt),
+            "MUSTER_RUN_DIR": site.run_dir,
+            "MUSTER_RUN_ID": self.run.id,
+        }
 
     def _process(self, node: int, prelude: list[str], command: str, base: Process) -> Process:
         text = fill_slots("\n".join([f"unset {PRELUDE}", *prelude]), self.paths(node))

@@ -20,7 +20,7 @@ from muster.launch.containers.detect import last_words
 from muster.launch.diagnosis import is_echo
 from muster.launch.outcome import Exit, Outcome
 from muster.launch.prelude import with_secrets
-from muster.launch.worlds import many_worlds
+from muster.launch.worlds import deserter, many_worlds
 
 # Together these keep the end of a failed job within 5 s.
 _WAIT_FOR_CULPRIT = 1.5
@@ -227,7 +227,9 @@ class Supervisor:
         outcome = self.outcome
         if self._ended or outcome.timed_out or outcome.failures or outcome.host_errors:
             return
-        if self._complaints:
+        if self._job.mpi and self._told and (error := deserter(outcome.exits)):
+            outcome.host_errors.append(error)
+        elif self._complaints:
             outcome.host_errors.append(self._complaints[0])
         elif failed := [exit for exit in self._told if exit.status != 0]:
             failed[0].asked = False

@@ -1,4 +1,4 @@
-"""Noticing an MPI program that ran as many worlds of one rank, and so did none of its work."""
+"""Noticing an MPI job that went wrong although no rank failed."""
 
 from __future__ import annotations
 
@@ -33,6 +33,15 @@ def many_worlds(exits: Sequence[Exit]) -> HostError | None:
         return None
     problem = f"ran {len(exits)} MPI worlds of one rank each, and not one world of {len(exits)}"
     return HostError(min(exits, key=lambda exit: exit.rank).host, problem, ADVICE, "environment")
+
+
+def deserter(exits: Sequence[Exit]) -> HostError | None:
+    """For a job that mpirun ended, which it does when a rank leaves without MPI_Finalize."""
+    early = next((exit for exit in exits if exit.status == 0 and not exit.asked), None)
+    if not early:
+        return None
+    problem = f"rank {early.rank} exited with status 0 while its peers waited"
+    return HostError(early.host, problem, "Every rank must call MPI_Finalize.", "unknown")
 
 
 def _alone(exit: Exit) -> bool:

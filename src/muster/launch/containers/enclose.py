@@ -16,6 +16,7 @@ from muster.core.shell import quote
 from muster.launch.containers import flags
 from muster.launch.processes import PRELUDE, Launch
 from muster.launch.shim import SHELL, process_script, rank_script
+from muster.launch.srun import NO_HOST_PYTHON
 
 # As the first process of its namespace the shell cannot be killed, but there "all" is only ours.
 _END_OWN = "[ $$ != 1 ] || kill -KILL -1; kill -KILL $$"
@@ -48,9 +49,9 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
                 inside = f"{pipes}/inside-{process.rank}"
                 files[inside] = _exports(launch, node) + process_script(process)
                 enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
-                script = rank_script(
-                    dataclasses.replace(launch.outside(node, enter), rank=process.rank)
-                )
+                entering = launch.outside(node, enter, last=[NO_HOST_PYTHON])
+                script = rank_script(dataclasses.replace(entering, rank=process.rank))
+                share = dataclasses.replace(share, inner=share.inner or entering)
             files[f"{pipes}/rank-{process.rank}"] = script
         return dataclasses.replace(share, files=files)
 
@@ -59,6 +60,7 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
     if share.launcher:
         files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch.run))
         work = f"{SHELL} {pipes}/launch"
+        share = dataclasses.replace(share, inner=share.launcher)
     if by_srun:
         files[f"{pipes}/enter"] = f"{_exports(launch, node)}{work}\n"
         return dataclasses.replace(share, files=files, launcher=None)

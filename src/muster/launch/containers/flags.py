@@ -13,6 +13,7 @@ from muster.launch.shim import SHELL
 from muster.launch.sites import Engine
 
 _APPTAINER_GPUS = {"nvidia": "--nv", "amd": "--rocm", "gaudi": "--intel-hpu"}
+_UNKNOWN = "<flags for its accelerators>"
 # Where `options` has one of these, Muster's own flag of that kind is left out.
 _NETWORK, _MEMORY = ("--network", "--net"), ("--ipc", "--shm-size")
 
@@ -24,7 +25,7 @@ def container_of(launch: Launch) -> Container:
 def engine_of(launch: Launch, node: int) -> Engine:
     """Before the node has been asked, the runtime that would be tried first."""
     site = launch.placement.sites[node]
-    return site.engine or Engine(container_of(launch).candidates[0])
+    return site.engine or Engine(container_of(launch).candidates[0], vendor=_UNKNOWN)
 
 
 def container_name(launch: Launch, node: int) -> str:
@@ -75,7 +76,7 @@ def apptainer_command(
     """It shares the node's network, memory and devices by itself. A command is to be added."""
     container, engine = container_of(launch), engine_of(launch, node)
     words = [engine.runtime, "exec", *extra, "--home", engine.home]
-    words += [_APPTAINER_GPUS[engine.vendor]] if engine.vendor else []
+    words += [_APPTAINER_GPUS.get(engine.vendor, _UNKNOWN)] if engine.vendor else []
     for mount in _mounts(launch, node, private):
         if mount.target != engine.home:
             words += _mount_words(mount, "--bind", ":,")
@@ -103,11 +104,8 @@ def pyxis_flags(launch: Launch, private: bool = True) -> str:
 
 def _mounts(launch: Launch, node: int, private: bool) -> list[Mount]:
     """The user's own come last, and so win where the targets are the same."""
-    placement, site, engine = (
-        launch.placement,
-        launch.placement.sites[node],
-        engine_of(launch, node),
-    )
+    placement, engine = launch.placement, engine_of(launch, node)
+    site = placement.sites[node]
     folders = [engine.home]
     if engine.has_workdir and launch.workdir(node) != "/":
         folders.append(launch.workdir(node))
@@ -171,6 +169,8 @@ def _devices(container: Container, engine: Engine) -> Iterator[str]:
         yield "--security-opt=seccomp=unconfined"  # ROCm pins memory with calls that it forbids
     elif engine.vendor == "gaudi" and not _given(container, "--runtime"):
         yield from ("--runtime=habana", "--env=HABANA_VISIBLE_DEVICES=all")
+    elif engine.vendor == _UNKNOWN:
+        yield _UNKNOWN
     yield from (f"--device={device}" for device in engine.devices)
     if "/dev/infiniband" in engine.devices:
         yield "--cap-add=IPC_LOCK"

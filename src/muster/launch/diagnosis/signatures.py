@@ -9,6 +9,7 @@ import functools
 import re
 from dataclasses import dataclass
 
+from muster.launch import worlds
 from muster.launch.prelude import FAILED
 
 TRACEBACK = "Traceback (most recent call last)"
@@ -114,6 +115,7 @@ SIGNATURES = (
     Signature("docker-bridge", "network",
               r"received unexpected process identifier|connect\(\) to 172\.17\.0\.1 failed",
               "MPI tried docker0, whose address every host has. See `muster net env`."),
+    Signature("other-mpi", "environment", worlds.REFUSED, worlds.ADVICE),
     Signature("port-taken", "network", r"Address already in use|EADDRINUSE",
               f"Use $MASTER_PORT, which is free for each attempt. {_ONE_LAUNCHER}"),
     Signature("unknown-name", "network", r"cannot be retrieved \(gai error",
