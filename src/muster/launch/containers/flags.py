@@ -44,19 +44,18 @@ def variables(launch: Launch, node: int) -> dict[str, str]:
     return own | {"USER": name, "LOGNAME": name} | engine.variables
 
 
-def start_command(launch: Launch, node: int, private: bool = True) -> str:
-    """What starts a shell in the container, which reads its commands from standard input.
-    Without `private`, the container gets none of an attempt's folders."""
+def start_command(launch: Launch, node: int) -> str:
+    """What starts a shell in the container, which reads its commands from standard input."""
     container, engine = container_of(launch), engine_of(launch, node)
     if container.name:
         return f"{exec_command(launch, node, '-i')} {SHELL}"
     if engine.runtime in APPTAINERS:
-        return f"{apptainer_command(launch, node, ['--cleanenv'], private)} {SHELL}"
+        return f"{apptainer_command(launch, node, ['--cleanenv'])} {SHELL}"
     words = [engine.runtime, "run", "--rm", "-i", "--name", container_name(launch, node)]
     words += ["--label", f"muster.run={launch.run.id}", "--pull=never", "--entrypoint", SHELL]
     words += [*_isolation(container, engine), *_identity(container, engine)]
     words += _devices(container, engine)
-    for mount in _mounts(launch, node, private):
+    for mount in _mounts(launch, node):
         words += _mount_words(mount, "-v", ":")
     image = launch.placement.image_id or container.image
     return _join([*words, *_options(launch, node), image])
@@ -70,14 +69,12 @@ def exec_command(launch: Launch, node: int, *extra: str) -> str:
     return _join([*words, container.name])
 
 
-def apptainer_command(
-    launch: Launch, node: int, extra: Sequence[str] = (), private: bool = True
-) -> str:
+def apptainer_command(launch: Launch, node: int, extra: Sequence[str] = ()) -> str:
     """It shares the node's network, memory and devices by itself. A command is to be added."""
     container, engine = container_of(launch), engine_of(launch, node)
     words = [engine.runtime, "exec", *extra, "--home", engine.home]
     words += [_APPTAINER_GPUS.get(engine.vendor, _UNKNOWN)] if engine.vendor else []
-    for mount in _mounts(launch, node, private):
+    for mount in _mounts(launch, node):
         if mount.target != engine.home:
             words += _mount_words(mount, "--bind", ":,")
     image = launch.placement.sites[node].at_home(container.image)
@@ -86,10 +83,10 @@ def apptainer_command(
     return _join([*words, *_options(launch, node), image])
 
 
-def pyxis_flags(launch: Launch, private: bool = True) -> str:
+def pyxis_flags(launch: Launch) -> str:
     """One step serves all nodes, so the first node's paths must hold for them all."""
     container, site = container_of(launch), launch.placement.sites[0]
-    mounts = _mounts(launch, 0, private)
+    mounts = _mounts(launch, 0)
     if odd := [m.source for m in mounts if re.search("[:,]", m.source + m.target)]:
         raise ValueError(f'Pyxis cannot mount {odd[0]}, since it has a ":" or a ",".')
     listed = ",".join(f"{m.source}:{m.target}" + ":ro" * m.read_only for m in mounts)
@@ -102,25 +99,22 @@ def pyxis_flags(launch: Launch, private: bool = True) -> str:
     return _join([*words, *_options(launch, 0)])
 
 
-def _mounts(launch: Launch, node: int, private: bool) -> list[Mount]:
+def _mounts(launch: Launch, node: int) -> list[Mount]:
     """The user's own come last, and so win where the targets are the same."""
     placement, engine = launch.placement, engine_of(launch, node)
     site = placement.sites[node]
     folders = [engine.home]
     if engine.has_workdir and launch.workdir(node) != "/":
         folders.append(launch.workdir(node))
-    if private:
-        pipes = placement.private if engine.runtime == "pyxis" else placement.pipes(node)
-        folders += [site.run_dir, site.attempt_dir, pipes]
+    pipes = placement.private if engine.runtime == "pyxis" else placement.pipes(node)
+    folders += [site.run_dir, site.attempt_dir, pipes]
     mounts = [Mount(folder, folder) for folder in folders]
-    if private:
-        mounts.append(Mount(site.workloads, site.workloads, read_only=True))
+    mounts.append(Mount(site.workloads, site.workloads, read_only=True))
     if engine.runtime == "pyxis":  # Enroot's hooks bring only NVIDIA's devices
         mounts += [Mount(device, device) for device in engine.devices]
     for mount in container_of(launch).mounts:
-        if private or "\0" not in mount.source + mount.target:
-            paths = (site.at_home(fill_slots(p, site.paths)) for p in (mount.source, mount.target))
-            mounts.append(Mount(next(paths), next(paths), mount.read_only))
+        paths = (site.at_home(fill_slots(p, site.paths)) for p in (mount.source, mount.target))
+        mounts.append(Mount(next(paths), next(paths), mount.read_only))
     return sorted({m.target: m for m in mounts}.values(), key=lambda mount: mount.target)
 
 
