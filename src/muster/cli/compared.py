@@ -48,11 +48,10 @@ def show_saved(path: Path, rows: int) -> None:
 
 
 def _row(check: Check) -> list[str]:
-    difference, remark = "", check.message
+    difference = ""
     if check.allowed is not None and check.value is not None and check.expected is not None:
         off = check.deviation
         difference = f"{check.value - check.expected:+.5g}" if off is None else f"{off:+.2f}%"
-        remark = check.message.rpartition(")")[2].lstrip(",; ").removeprefix("which is ")
     return [
         check.row,
         check.metric,
@@ -60,5 +59,5 @@ def _row(check: Check) -> list[str]:
         format_cell(check.expected),
         difference,
         "pass" if check.passed else "MISS",
-        remark,
+        check.remark,
     ]

@@ -30,6 +30,13 @@ def _joined(context: click.Context, option: click.Parameter, values: tuple[str, 
     return ",".join(values) if values else None
 
 
+def names(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The callback of an option that takes `A,B`, and may be given several times."""
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
 def host_options(function: F) -> F:
     """Adds the arguments `hosts`, `hostfile`, `cluster` and `exclude`."""
     many: dict[str, Any] = {"multiple": True, "callback": _joined, "metavar": "HOSTS"}

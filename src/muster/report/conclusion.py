@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from muster.core.files import write_text
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
-from muster.report.page import write_report
+from muster.report.page import render
+from muster.report.subject import Choices, Subject
 from muster.results import harness, tables, verdict
+from muster.results.folder import Folder
 from muster.results.store import Store
 from muster.results.verdict import Check
 
@@ -26,7 +29,8 @@ def conclude(
     checks = verdict.judge(store, manifest, records)
     tables.write_results(store, records)
     tables.write_records(store, records)
-    write_report(store, manifest, records, checks)
+    subject = Subject([Folder(store, manifest, list(records))], [checks])
+    write_text(store.report, render(subject, Choices(), store.report))
     if junit:
         harness.write_verdicts(junit, manifest, records, checks)
     if metrics_file:

@@ -2,61 +2,157 @@
 
 from __future__ import annotations
 
-import shlex
+import importlib.resources
+import importlib.util
+import json
+import os
 from collections.abc import Iterable, Sequence
-from html import escape
+from pathlib import Path
 
-from muster.core.files import write_text
-from muster.core.manifest import Manifest
+from muster.core.codec import to_plain
+from muster.core.durations import format_duration
 from muster.core.record import RunRecord
-from muster.results.store import Store
-from muster.results.tables import format_cell, results_table
-from muster.results.verdict import Check, exit_status, summary
+from muster.core.text import count
+from muster.report import figures, history
+from muster.report.attempts import Account
+from muster.report.charts import across, within
+from muster.report.charts.chart import Chart
+from muster.report.charts.deviation import deviation_charts
+from muster.report.html import Child, Html, element
+from muster.report.subject import Choices, Subject
+from muster.report.sweep import Sweep
+from muster.results import names, verdict
+from muster.results.tables import format_mean
 
-_STYLE = """
-:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }
-body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
-.verdict { padding: .75rem 1rem; border-left: .4rem solid; font-size: 1.15rem; }
-.good { border-color: #2a8f4d; background: #2a8f4d22; }
-.bad { border-color: #d1343e; background: #d1343e22; }
-table { border-collapse: collapse; display: block; overflow-x: auto; }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #8884; text-align: left; white-space: pre; }
-pre { padding: .75rem; background: #8882; overflow-x: auto; }
-"""
+# The browser itself then holds the page to making no request.
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
+_HEAD = f"""<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<link rel="icon" href="data:,">"""
+_UNFINISHED = ("pending", "queued", "running", "cancelled")
 
 
-def write_report(
-    store: Store, manifest: Manifest, records: Sequence[RunRecord], checks: Sequence[Check]
-) -> None:
-    tone = "bad" if exit_status(manifest, records, checks) else "good"
-    parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{escape(manifest.name)}</title><style>{_STYLE}</style>",
-        f"<h1>{escape(manifest.name)}</h1>",
-        f'<p class="verdict {tone}">{escape(summary(records, checks))}</p>',
-        "<h2>Results</h2>",
-        _table(*results_table(records)),
+def render(subject: Subject, choices: Choices, page: Path) -> str:
+    """The page, with links that lead from `page` to the runs' folders."""
+    sweep, charts = Sweep(subject, choices), list[Chart]()
+
+    def plots(*found: Iterable[Chart]) -> Child:
+        drawn = [chart for some in found for chart in some if chart.series]
+        charts.extend(drawn)
+        return element("div", map(_frame, drawn), class_="plots") if drawn else None
+
+    retried = history.retried(subject)
+    sweeps = across.metric_charts(sweep), across.speed_up(sweep), across.scaling(sweep)
+    sections: dict[str, list[Child]] = {
+        "Plots": [plots(*sweeps, within.curve_charts(subject, sweep))],
+        "Expected figures": [
+            plots(deviation_charts(subject.checks)),
+            figures.checks_table(subject.checks),
+        ],
+        "Failed runs": [history.failures(subject, page)],
+        "Means": [figures.means_table(subject)],
+        "Runs": [figures.runs_table(subject, page)],
+        "Attempts": [history.attempts(retried)],
+        "GPU use": [plots(within.usage_charts(subject, sweep)), history.gpu_table(subject)],
+        "To repeat it": [history.repeating(folder) for folder in subject.folders],
+    }
+    shown = {title: parts for title, parts in sections.items() if any(parts)}
+    links = (element("a", title, href=f"#{_anchor(title)}") for title in shown)
+    body = [
+        element("header", element("h1", subject.name), _when(subject.records)),
+        _verdict(subject),
+        _tiles(subject, sweep, retried),
+        element("nav", links),
+        (element("section", element("h2", t), parts, id=_anchor(t)) for t, parts in shown.items()),
     ]
-    if checks:
-        rows = [(c.row, "pass" if c.passed else "MISS", c.message) for c in checks]
-        parts += ["<h2>Expected figures</h2>", _table(("row", "verdict", "detail"), rows)]
-    for record in records:
-        if failure := record.failure:
-            parts.append(f"<h2>{escape(record.run.label)}: {escape(failure.cause)}</h2>")
-            parts.append(f"<p>{escape(failure.message)} {escape(failure.advice)}</p>")
-            if failure.lines:
-                parts.append(f"<pre>{escape(chr(10).join(failure.lines))}</pre>")
-    settings = (word for setting in manifest.settings for word in ("--set", setting))
-    command = shlex.join(["muster", "run", manifest.source, *settings])
-    parts += ["<h2>To repeat it</h2>", f"<pre>{escape(command)}</pre></html>"]
-    write_text(store.report, "\n".join(parts) + "\n")
+    # In a script, only `<` can end the text or change how it is read.
+    data = json.dumps(to_plain(charts), separators=(",", ":")).replace("<", "\\u003c")
+    scripts = [
+        element("script", Html(data), type="application/json", id="charts"),
+        element("script", Html(_plotly())) if charts else None,
+        element("script", _asset("page.js")),
+    ]
+    head = Html(_HEAD), element("title", subject.name), element("style", _asset("page.css"))
+    whole = element("head", head), element("body", element("main", body), scripts)
+    return f"<!doctype html>\n{element('html', whole, lang='en')}\n"
 
 
-def _table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    def line(cells: Iterable[object], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(format_cell(c))}</{tag}>" for c in cells) + "</tr>"
+def _verdict(subject: Subject) -> Html:
+    statuses = {record.status for record in subject.records}
+    tone, word = "good", "Passed" if subject.checks else "Finished"
+    if statuses == {"skipped"}:
+        tone, word = "bad", "Nothing ran"
+    elif subject.exit_status == 1:
+        broken = any(
+            record.status not in _UNFINISHED and not verdict.acceptable(folder.manifest, record)
+            for folder in subject.folders
+            for record in folder.records
+        )
+        tone, word = ("bad", "Failed") if broken else ("warn", "Unfinished")
+    elif subject.exit_status:
+        tone, word = "bad", "Missed"
+    text = verdict.summary(subject.records, subject.checks)
+    manifests = (subject.owner(record).manifest for record in subject.records)
+    fine = map(verdict.acceptable, manifests, subject.records)
+    if allowed := sum(fine) - sum(r.status in ("ok", "skipped") for r in subject.records):
+        text += f" Failure is an allowed result for {count(allowed, 'run')}."
+    return element("p", element("strong", word), " ", text, class_=f"verdict {tone}")
 
-    return "\n".join(
-        ["<table>", line(columns, "th"), *(line(row, "td") for row in rows), "</table>"]
+
+def _tiles(
+    subject: Subject, sweep: Sweep, retried: Sequence[tuple[RunRecord, list[Account]]]
+) -> Html:
+    tiles = []
+    for metric in dict.fromkeys([*sweep.metrics[:3], *["loss"] * (not sweep.axes)]):
+        found = [(f, p) for p in subject.points if (f := p.figure(metric)) and f.mean == f.mean]
+        way = sweep.better(metric)
+        if found and (way or not sweep.axes):
+            best, point = (max if way == "higher" else min)(found, key=lambda pair: pair[0].mean)
+            where = sweep.label(point, sweep.axes)
+            title = ("highest " if way == "higher" else "lowest ") * bool(sweep.axes) + names.title(
+                metric
+            )
+            tiles.append((title, format_mean(best.mean, best.interval), where))
+    seconds = sum(attempt.seconds for record in subject.records for attempt in record.attempts)
+    lost = history.time_lost(account for _, some in retried for account in some)
+    remark = f"{format_duration(lost)} lost to retries" if retried else "over all runs"
+    tiles.append(("run time", format_duration(seconds), remark))
+    parts = ((element("span", a), element("b", b), element("span", c)) for a, b, c in tiles)
+    return element("div", (element("div", some) for some in parts), class_="tiles")
+
+
+def _when(records: Sequence[RunRecord]) -> Child:
+    starts = [attempt.started for record in records for attempt in record.attempts]
+    days = dict.fromkeys(start[:10] for start in (min(starts), max(starts))) if starts else ()
+    return element("span", " to ".join(days), class_="dim")
+
+
+def _frame(chart: Chart) -> Html:
+    return element(
+        "figure",
+        element("h3", chart.title),
+        element("div", class_="legend"),
+        element("div", class_="plot", role="img", aria_label=chart.title),
+        element("figcaption", chart.note.strip()),
+        class_=chart.kind,
     )
+
+
+def _anchor(title: str) -> str:
+    return title.lower().replace(" ", "-")
+
+
+def _asset(name: str) -> Html:
+    return Html((importlib.resources.files("muster.report") / "assets" / name).read_text("utf-8"))
+
+
+def _plotly() -> str:
+    """Read without importing Plotly, from its folder or from a travelling controller's zip."""
+    spec = importlib.util.find_spec("plotly")
+    if not (spec and spec.origin and spec.loader and hasattr(spec.loader, "get_data")):
+        return ""  # the page then says how to get its plots
+    path = os.path.join(os.path.dirname(spec.origin), "package_data", "plotly.min.js")
+    return str(spec.loader.get_data(path).decode())

@@ -96,6 +96,7 @@ def _find(folder: Path, record: RunRecord, key: str) -> Findings:
         figures=summary.figures,
         spread=summary.spread,
         problems=evidence.problems[:20],
+        steps=evidence.steps,
         notes=[note for sheet in evidence.sheets for note in sheet.notes],
     )
     if main is not None:

@@ -52,10 +52,11 @@ class Evidence:
     def __init__(self, folder: Path, run: Run, attempts: Sequence[int]) -> None:
         self._folder, self._run = folder, run
         self.problems: list[str] = []
+        self.steps: dict[str, list[float]] = {}  # the first and last one, by attempt
         self._own = Summary()
         self._once: dict[str, float] = {}
         sheets = self._read_ranks(attempts[-1])
-        self._add_earlier(sheets, attempts[:-1])
+        self._add_earlier(sheets, attempts)
         if self._patterns():  # an `after` step may be what prints a figure
             steps = set((folder / attempt_name(attempts[-1])).glob("*.log"))
             for log in sorted(steps - set(rank_logs(folder, attempts[-1]))):
@@ -130,14 +131,17 @@ class Evidence:
 
     def _add_earlier(self, sheets: dict[str, Sheet], attempts: Sequence[int]) -> None:
         """An attempt that resumed from a checkpoint has only the later steps."""
-        for attempt in reversed(attempts):
+        for attempt in reversed(attempts[:-1]):
             later = min(filter(_has_steps, sheets.values()), key=_precedence, default=None)
+            if later is not None and "step" in later.fields and not self.steps:
+                self.steps[str(attempts[-1])] = list(_step_range(later))
             if later is not None and _step_range(later)[0] <= 1:
                 return
             found = self._read_ranks(attempt, last=False).values()
             earlier = min(filter(_has_steps, found), key=_precedence, default=None)
             if earlier is None or "step" not in earlier.fields:
                 continue
+            self.steps[str(attempt)] = list(_step_range(earlier))
             if later is not None:
                 sheets[later.format] = _stitched(earlier, later)
             elif "steps" in earlier.fields and earlier.sections[-1].status == "complete":

@@ -26,6 +26,7 @@ class Findings:
     spread: dict[str, Spread] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    steps: dict[str, list[float]] = field(default_factory=dict)  # first and last, by attempt
     against: str = "step"  # what the curves' xs are: `step`, `size_bytes`, or `record` for a count
     curves: dict[str, Any] = field(default_factory=dict)
 

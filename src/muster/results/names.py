@@ -45,6 +45,7 @@ _HIGHER = _words(
     "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
     "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
 )
+_NO_SPEED = _words("loss|mem|memory|wrong|error|ppl|perplexity|acc|accuracy")
 _LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
 
 
@@ -62,6 +63,11 @@ def reduction(name: str) -> Reduce:
 def better(name: str) -> Better | None:
     plain = field_name(name)
     return "higher" if _HIGHER.search(plain) else "lower" if _LOWER.search(plain) else None
+
+
+def is_speed(name: str) -> bool:
+    """A rate or a time, so that the ratio of two is a speed-up."""
+    return not _NO_SPEED.search(field_name(name))
 
 
 def title(name: str) -> str:

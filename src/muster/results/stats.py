@@ -27,7 +27,7 @@ def estimate(values: Sequence[float]) -> Estimate:
     size = len(values)
     if not math.isfinite(sum(values)):
         return Estimate(sum(values), 1)
-    mean = values[0] if len(set(values)) == 1 else math.fsum(values) / size
+    mean = values[0] if len(set(values)) == 1 else float(f"{math.fsum(values) / size:.15g}")
     spread = math.hypot(*(value - mean for value in values))
     return Estimate(mean, size, spread / math.sqrt(size * (size - 1)) if size > 1 else 0.0)
 

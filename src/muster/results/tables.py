@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -87,9 +88,13 @@ def format_cell(value: Any) -> str:
 
 
 def format_mean(mean: float | None, interval: float | None) -> str:
-    if not interval:
+    """The interval to two digits, and the mean to the same place."""
+    if mean is None or not interval or not math.isfinite(interval):
         return format_cell(mean)
-    return f"{format_cell(mean)} ± {format_cell(float(f'{interval:.2g}'))}"
+    places = 1 - math.floor(math.log10(interval))
+    if abs(places) > 8:
+        return f"{format_cell(mean)} ± {interval:.2g}"
+    return f"{mean:.{max(0, places)}f} ± {interval:.{max(0, places)}f}"
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from muster.cli.options import PATH, F, json_option
+from muster.cli.options import PATH, F, json_option, names
 from muster.core.errors import InputError
 from muster.core.measures import EVERY_METRIC, Better, Expect, parse_tolerance
 
@@ -36,10 +36,6 @@ def _by_name(parse: Callable[[str], T], bare: str | None = None) -> Callable[...
         return found
 
     return callback
-
-
-def _names(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
 def _limit(text: str) -> float:
@@ -69,8 +65,8 @@ def _many(*names: str, form: str, parse: Any, help: str) -> Callable[[F], F]:
     parse=_by_name(parse_tolerance, EVERY_METRIC),
     help="5% is relative, and 0.05 absolute.  [default: 5%]",
 )
-@_many("--key", form="COL,...", parse=_names, help="Match rows on these.  [default: inferred]")
-@_many("--metrics", "--metric", form="COL,...", parse=_names, help="Compare only these figures.")
+@_many("--key", form="COL,...", parse=names, help="Match rows on these.  [default: inferred]")
+@_many("--metrics", "--metric", form="COL,...", parse=names, help="Compare only these figures.")
 @click.option(
     "--direction",
     type=click.Choice(["both", "better"]),

@@ -34,6 +34,15 @@ class Check:
         return f"{self.row}: {self.message}"
 
     @property
+    def remark(self) -> str:
+        """The message, less the numbers that a table has in its other columns."""
+        return (
+            self.message
+            if self.allowed is None
+            else self.message.rpartition(" (")[2].replace(")", "")
+        )
+
+    @property
     def deviation(self) -> float | None:
         """From a reference, in percent."""
         if self.allowed is None or self.value is None or not self.expected:
@@ -111,7 +120,8 @@ def against_reference(result: Table, reference: Table, expect: Expect) -> Compar
                 blank += 1
     message = "the reference has this row, but no run matches it"
     lacking = (point for identity, point in wanted.items() if identity not in seen)
-    unmatched += [Check(p.label, "", False, message) for p in lacking if not p.excused]
+    lacking = (p for p in lacking if any(p.figure(name)[0] for name in columns))
+    unmatched += [Check(point.label, "", False, message) for point in lacking]
     if blank:
         done.notes.append(f"the reference has no number for {count(blank, 'figure')}")
     if expect.partial and done.checks and unmatched:
@@ -158,7 +168,7 @@ def _compared(expect: Expect, point: _Point, name: str, column: str, wanted: Est
     if expect.direction == "better" and not passed:
         better = expect.better.get(name) or expect.better.get(EVERY_METRIC) or names.better(metric)
         passed = better == ("higher" if value > expected else "lower")
-        message += ", which is better" * passed
+        message += "; better than the reference" * passed
         message += "; say with `better` whether higher or lower is better" * (better is None)
     noise = within_noise(found, wanted)
     message += "; the difference is within the repeats' noise" * noise

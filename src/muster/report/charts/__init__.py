@@ -1,0 +1,1 @@
+"""The plots, as plain data that assets/page.js hands to Plotly."""

@@ -1,0 +1,143 @@
+"""Plots with a mark for each point of the sweep."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from muster.report.charts.chart import Chart, Series, size_text, spans_decades
+from muster.report.sweep import Sweep
+from muster.results import names
+from muster.results.points import Point
+from muster.results.stats import Estimate
+
+Measure = Callable[[Point], tuple[float, float | None] | None]  # a value and its error bar
+
+_BARS = "Error bars: 95% confidence interval over the repeats."
+_MOST_SERIES = 200
+_PER_RANK = ("tflops_per_gpu", "tokens_per_s_per_gpu", "busbw_gb_s", "mfu")
+_IN_ALL = ("tokens_per_s", "samples_per_s")
+
+
+def metric_charts(sweep: Sweep) -> Iterator[Chart]:
+    for metric in sweep.metrics if sweep.across else ():
+
+        def measure(point: Point, metric: str = metric) -> tuple[float, float | None] | None:
+            found = point.figure(metric)
+            return (found.mean, found.interval) if found else None
+
+        title = f"{_short(metric)} by {sweep.across}"
+        yield _across(sweep, sweep.across or "", measure, title, names.title(metric))
+
+
+def speed_up(sweep: Sweep) -> Iterator[Chart]:
+    if not (sweep.baseline and sweep.across and (metric := _speed(sweep))):
+        return
+    axis, value = sweep.baseline
+    others, higher = sweep.others(axis), sweep.better(metric) == "higher"
+    bases = {
+        place: point.figure(metric)
+        for place, group in sweep.groups(others).items()
+        for point in group
+        if point.params[axis] == value
+    }
+
+    def measure(point: Point) -> tuple[float, float | None] | None:
+        own, base = point.figure(metric), bases.get(tuple(point.params[n] for n in others))
+        if point.params[axis] == value:
+            return (1.0, None) if base and axis == sweep.across else None
+        return _ratio(own, base) if higher else _ratio(base, own)
+
+    chart = _across(
+        sweep, sweep.across, measure, f"Speed-up over {axis}={value}", "speed-up (\xd7)"
+    )
+    chart.level, chart.note = 1, f"From {metric}. {chart.note}"
+    yield chart
+
+
+def scaling(sweep: Sweep) -> Iterator[Chart]:
+    """Each line starts at 100%, at its smallest number of ranks."""
+    growing = [axis for axis in sweep.axes if axis in ("nodes", "ranks_per_node")] or [
+        axis for axis in sweep.axes if sweep.is_numeric(axis) and _sets_the_size(sweep, axis)
+    ][:1]
+    have = {name for point in sweep.points for record in point.good for name in record.metrics}
+    metric = next((name for name in (*_PER_RANK, *_IN_ALL) if name in have), _speed(sweep))
+    if not growing or not metric:
+        return
+    others, higher = sweep.others(growing[0]), sweep.better(metric) == "higher"
+    per_rank = metric.endswith((*_PER_RANK, "_per_gpu"))
+    lines = []
+    for group, series in _lines(sweep, others, dashes=True):
+        sized = sorted((point for point in group if point.figure(metric)), key=_ranks)
+        for point in sized if len(set(map(_ranks, sized))) > 1 else ():
+            own, base = point.figure(metric), sized[0].figure(metric)
+            share = 100 if per_rank else 100 * _ranks(sized[0]) / _ranks(point)
+            if ratio := _ratio(own, base) if higher else _ratio(base, own):
+                error = ratio[1] * share if ratio[1] and point is not sized[0] else None
+                series.add(_ranks(point), ratio[0] * share, error)
+        lines.append(series)
+    note = f"From {metric}, per rank, against the smallest size."
+    note += "" if higher else " It takes the total work to be the same at each size."
+    sizes = sorted(set(map(_ranks, sweep.points)))
+    chart = Chart("Scaling efficiency", "points", "ranks", "efficiency (%)", lines, note, 100)
+    yield _with_ticks(chart, sizes)
+
+
+def _across(sweep: Sweep, axis: str, measure: Measure, title: str, y_title: str) -> Chart:
+    numeric, others = sweep.is_numeric(axis), sweep.others(axis)
+    lines = []
+    for group, series in _lines(sweep, others, dashes=numeric):
+        for point in sorted(group, key=lambda p: float(p.params[axis])) if numeric else group:
+            if found := measure(point):
+                series.add(float(point.params[axis]) if numeric else point.params[axis], *found)
+        lines.append(series)
+    notes = [_BARS] * any(any(series.error) for series in lines)
+    if (total := len(sweep.groups(others))) > len(lines):
+        notes.append(f"The first {len(lines)} of {total:,} lines.")
+    chart = Chart(title, "points" if numeric else "bars", axis, y_title, lines, " ".join(notes))
+    return _with_ticks(chart, sorted(map(float, sweep.values[axis]))) if numeric else chart
+
+
+def _lines(sweep: Sweep, axes: Sequence[str], dashes: bool) -> Iterator[tuple[list[Point], Series]]:
+    colour, style = sweep.looks(axes, dashes)
+    for group in list(sweep.groups(axes).values())[:_MOST_SERIES]:
+        name, colour_name, style_name = (sweep.label(group[0], a) for a in (axes, colour, style))
+        yield group, Series(name, colour_name, style_name)
+
+
+def _with_ticks(chart: Chart, values: Sequence[float]) -> Chart:
+    steps = [b - a for a, b in itertools.pairwise(values)]
+    even = bool(steps) and math.isclose(min(steps), max(steps))
+    chart.log_x = spans_decades(values, 4) and not even
+    if len(values) <= 12:
+        binary = all(value % 1024 == 0 for value in values) and max(values) >= 2**14
+        chart.ticks = {size_text(v) if binary else f"{v:.12g}": v for v in values}
+    return chart
+
+
+def _ratio(top: Estimate | None, bottom: Estimate | None) -> tuple[float, float | None] | None:
+    if not (top and bottom and top.mean > 0 and bottom.mean > 0):
+        return None
+    ratio = top.mean / bottom.mean
+    return ratio, ratio * math.hypot(*((e.interval or 0) / e.mean for e in (top, bottom))) or None
+
+
+def _speed(sweep: Sweep) -> str | None:
+    return next(
+        (name for name in sweep.metrics if sweep.better(name) and names.is_speed(name)), None
+    )
+
+
+def _ranks(point: Point) -> int:
+    return point.records[0].run.world_size
+
+
+def _sets_the_size(sweep: Sweep, axis: str) -> bool:
+    sizes = [set(map(_ranks, group)) for group in sweep.groups([axis]).values()]
+    return all(len(some) == 1 for some in sizes) and len(set().union(*sizes)) == len(sizes)
+
+
+def _short(metric: str) -> str:
+    title = names.title(metric).partition(" (")[0]
+    return title[0].upper() + title[1:] if metric in names.COMMON else title

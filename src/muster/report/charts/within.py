@@ -1,0 +1,121 @@
+"""Plots with a curve for each run: over its steps, its message sizes or its time."""
+
+from __future__ import annotations
+
+import csv
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from muster.core.job import attempt_name
+from muster.core.record import RunRecord
+from muster.health.usage import FILE_NAME
+from muster.report.charts.chart import Chart, Series, size_text, spans_decades
+from muster.report.subject import Subject
+from muster.report.sweep import Sweep
+from muster.results import names
+from muster.results.csvfile import to_number
+from muster.results.curves import POINTS
+
+_MOST_RUNS = 30
+_STRETCHES = 200
+_TITLES = {
+    "loss": "Loss",
+    "step_time_ms": "Step time",
+    "busbw_gb_s": "Bandwidth by message size",
+    "time_us": "Time by message size",
+}
+
+
+def curve_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
+    runs, note = _shown(sweep)
+    found: dict[tuple[str, str], list[Series]] = {}
+    for record, blank in runs:
+        findings = subject.findings(record)
+        for metric, lines in findings.curves.items():
+            for line, (xs, ys) in lines.items():
+                series = replace(blank, x=xs, y=ys)
+                if len(lines) > 1:  # a colour for each collective
+                    series = Series(f"{line} {blank.name}".strip(), line, blank.name, xs, ys)
+                found.setdefault((metric, findings.against), []).append(series)
+    for (metric, against), lines in found.items():
+        if all(len(series.x) < 2 for series in lines):
+            continue
+        title = _TITLES.get(metric) or f"{names.title(metric).partition(' (')[0]} by {against}"
+        chart = Chart(title, "curves", names.title(against), names.title(metric), lines, note)
+        if any(len(series.x) > POINTS * 0.8 for series in lines):
+            chart.note += " Long curves keep each stretch's lowest and highest point."
+        # Or the first step, which warms up, would flatten all the others.
+        chart.log_y = metric in ("time_us", "step_time_ms") and spans_decades(
+            [y for series in lines for y in series.y], 10
+        )
+        if against == "size_bytes":
+            powers = [math.log2(float(x)) for series in lines for x in series.x]
+            low, high = max(0, math.ceil(min(powers))), min(60, math.floor(max(powers)))
+            marks = range(high, low - 1, -max(1, math.ceil((high - low) / 6)))
+            chart.log_x, chart.ticks = True, {size_text(2**n, "B"): 2**n for n in marks}
+        yield chart
+
+
+def usage_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
+    runs, note = _shown(sweep)
+    use, memory = [], []
+    for record, blank in runs:
+        attempt = record.attempts[-1]
+        samples = _samples(subject.path(record) / attempt_name(attempt.number) / FILE_NAME)
+        use.append(Series(blank.name, blank.group, blank.style))
+        memory.append(Series(blank.name, blank.group, blank.style))
+        for seconds, (total, count, peak) in sorted(samples.items()):
+            use[-1].add(seconds, total / count if count else math.nan)
+            memory[-1].add(seconds, peak)
+    since = "time since the start (s)"
+    yield Chart("GPU use", "curves", since, "use (%)", use, f"The mean over the GPUs. {note}")
+    yield Chart("GPU memory", "curves", since, "memory (GiB)", memory, f"The fullest GPU. {note}")
+
+
+def _shown(sweep: Sweep) -> tuple[Sequence[tuple[RunRecord, Series]], str]:
+    """Each run with an empty series of its name and look; and what is left out."""
+    runs = []
+    colour, style = sweep.looks(sweep.axes)
+    for point in sweep.points:
+        started = point.good or [record for record in point.records if record.attempts]
+        if len(sweep.points) == 1 and len(started) > 1:
+            runs += [(r, Series(name := f"repeat {r.run.repeat}", name)) for r in started]
+        elif started:
+            name, group, kind = (sweep.label(point, axes) for axes in (sweep.axes, colour, style))
+            runs.append((started[0], Series(name, group, kind)))
+    repeated = len(sweep.points) > 1 and any(len(point.records) > 1 for point in sweep.points)
+    note = "One repeat of each point." * repeated
+    if len(runs) <= _MOST_RUNS:
+        return runs, note
+    spaced = [runs[at * (len(runs) - 1) // (_MOST_RUNS - 1)] for at in range(_MOST_RUNS)]
+    return spaced, f"{_MOST_RUNS} of {len(runs):,}, spread over the sweep. records.csv has all."
+
+
+def _samples(path: Path) -> dict[float, tuple[float, int, float]]:
+    """For each stretch of time, the sum of the GPUs' use, their number, and the most memory.
+    Stretches double in length as the file goes on, so that a run of weeks fits as well."""
+    found: dict[float, tuple[float, int, float]] = {}
+    width = 1.0
+
+    def add(seconds: float, total: float, count: int, peak: float) -> None:
+        old = found.get(start := seconds // width * width, (0.0, 0, -math.inf))
+        found[start] = old[0] + total, old[1] + count, max(old[2], peak)
+
+    try:
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            for row in csv.DictReader(file, restval=""):
+                seconds, use, memory = (
+                    to_number(row.get(name, ""))
+                    for name in ("seconds", "use_percent", "memory_gib")
+                )
+                if seconds is not None and math.isfinite(seconds):
+                    add(seconds, use or 0, use is not None, -math.inf if memory is None else memory)
+                if len(found) > _STRETCHES:
+                    earlier, found, width = found, {}, 2 * width
+                    for start, sums in earlier.items():
+                        add(start, *sums)
+    except (OSError, csv.Error):
+        pass  # most runs have no samples
+    return found
