@@ -5,6 +5,7 @@
 - Times on one rank are the least CPU time of several turns, on one thread.
 - Memory is the peak of live tensors, counted by torch's profiler. Attention's includes its inputs.
   The trainer's is that of one forward and backward pass, without weights and optimiser.
+  Rings of up to four need more buffers as they grow, so memory cannot halve exactly.
 """
 
 import statistics
@@ -57,11 +58,9 @@ def memory_by_ranks():
     sizes = {n: on_ranks(n, "measuring.attention_memory", flags)[0][0] * MIB for n in (1, 2, 4, 8)}
     for ranks in (2, 4, 8):
         before, after = sizes[ranks // 2], sizes[ranks]
-        what = f"Burst's memory per rank, on {ranks} ranks over {ranks // 2}"
-        # One rank has no transfers, and so no buffers for them.
-        target = 0.5 if ranks > 2 else None
+        what = f"Burst's memory per rank, on {ranks} ranks over {ranks // 2} (half, within 10%)"
         detail = f"{after:.1f} MiB against {before:.1f} MiB"
-        report(what, round(after / before, 2), at_most=target, detail=detail)
+        report(what, after / before, at_most=0.55, detail=detail)
 
 
 def savings(model, *switches):

@@ -35,6 +35,7 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     add("--ulysses", type=positive, metavar="N", help="ranks that trade heads for tokens")
     add("--window", type=positive, metavar="N", help="attend only to keys less than N away")
     add("--node-size", type=positive, metavar="N", help="default: $LOCAL_WORLD_SIZE")
+    add("--head-groups", type=positive, metavar="N", help="that circulate in turn (up to 8)")
     add("--no-double-ring", action="store_true", help="one flat ring through all nodes")
     add("--no-overlap", action="store_true", help="finish each transfer before computing")
 
@@ -80,6 +81,7 @@ def context_parallel(arguments: argparse.Namespace, ranks: int, tp: int = 1) -> 
         node_size=per_node,
         network_group=groups[-1],
         overlap=not arguments.no_overlap,
+        head_groups=arguments.head_groups,
     )
 
 

@@ -9,7 +9,7 @@ from workloads.ranks import on_ranks
 
 @pytest.mark.parametrize(
     "ranks, kv_heads, options",
-    [(2, 12, {}), (3, 12, {}), (4, 12, {}), (4, 12, {"node_size": 2}), (4, 2, {})],
+    [(2, 12, {}), (3, 12, {}), (4, 12, {}), (4, 12, {"node_size": 2}), (4, 2, {"head_groups": 2})],
     ids=["2", "3", "4", "2x2", "grouped"],
 )
 def test_every_method_layout_and_mask_gives_the_output_and_gradients(ranks, kv_heads, options):
@@ -24,6 +24,7 @@ def test_larger_double_rings_and_the_other_switches():
         {"method": "burst", "ulysses": 2},
         {"method": "hybrid", "ulysses": 3},
         {"overlap": False},
+        {"method": "burst", "head_groups": 5, "node_size": 3},
     ]
     for gaps in on_ranks(6, "attending.some_cases", *cases):
         assert gaps == [pytest.approx(0, abs=1e-4)] * len(cases)

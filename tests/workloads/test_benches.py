@@ -53,6 +53,12 @@ def test_flops_count_the_pairs_that_the_mask_allows():
     assert flops == [4 * pairs for pairs in (64 * 64, 64 * 65 / 2, 64 * 8 - 28, 4 * 16 * 16)]
 
 
+def test_attention_memory_about_halves_when_the_ranks_double():
+    flags = "--seq 512 --heads 16 --head-groups 16"
+    one, two, four = (on_ranks(n, "measuring.attention_memory", flags)[0][0] for n in (1, 2, 4))
+    assert two < 0.55 * one and four < 0.55 * two
+
+
 def test_the_fused_loss_and_checkpointing_save_memory():
     base = "--layers 8 --hidden 32 --heads 1 --seq 512 --global-batch 1"
     wide = f"{base} --vocab 8000"

@@ -78,7 +78,7 @@ def test_bf16_follows_fp32(ranks, layout, model):
         (1, GPT),
         (2, f"{GPT} --tp 2 --vocab 257"),
         (2, f"{LLAMA} --cp 2 --layout striped"),
-        (3, f"{GPT} --cp 3"),
+        (3, f"{GPT} --cp 3 --head-groups 3"),
         (2, f"{GPT} --cp 2 --attention ulysses"),
     ],
     ids=["alone", "tp", "striped", "zigzag", "ulysses"],

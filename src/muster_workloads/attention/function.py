@@ -7,6 +7,8 @@ Forward, the keys and values circulate. Backward, either they circulate again wi
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +31,7 @@ class Route:
     mask: Mask
     scale: float
     length: int  # of each member's share
+    head_groups: int
 
     def share(self, member: int) -> Share:
         return Share(self.layout, self.ring.size, member, self.length, self.length)
@@ -40,7 +43,12 @@ class Route:
 class RingAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, route: Route) -> Tensor:
-        out, lse = recompute.attend(lambda rows: _forward(q, k, v, route, rows), route.length)
+        def first_rows(rows: int) -> tuple[Tensor, Tensor]:
+            work = functools.partial(_forward, route, rows)
+            out, lse = _by_groups(work, (q, k, v), route.head_groups)
+            return out, lse
+
+        out, lse = recompute.attend(first_rows, route.length)
         ctx.save_for_backward(q, k, v, out, lse)
         ctx.route = route
         return out
@@ -49,11 +57,14 @@ class RingAttention(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, out, lse = ctx.saved_tensors
-        queries = (q, dense_rows(grad), out, lse)
         # With few key heads, as in grouped-query attention, the keys are the smaller load.
         burst = ctx.route.burst and 3 * q.nbytes + 2 * lse.nbytes < 4 * k.nbytes
         backward = _queries_circulate if burst and ctx.route.ring.size > 1 else _keys_circulate
-        return *backward(queries, (k, v), ctx.route), None
+        work, tensors = (
+            functools.partial(backward, ctx.route),
+            (k, v, q, dense_rows(grad), out, lse),
+        )
+        return *_by_groups(work, tensors, ctx.route.head_groups), None
 
 
 def dense_rows(tensor: Tensor) -> Tensor:
@@ -61,7 +72,32 @@ def dense_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.stride(-1) == 1 and 0 not in tensor.stride() else tensor.contiguous()
 
 
-def _forward(q: Tensor, k: Tensor, v: Tensor, route: Route, rows: int) -> tuple[Tensor, Tensor]:
+def _by_groups(
+    work: Callable[..., Sequence[Tensor]], tensors: Sequence[Tensor], groups: int
+) -> Sequence[Tensor]:
+    """The blocks in flight and the partial sums take more room than attention's own tensors. So
+    the heads go round the ring a group at a time, which divides that room by `groups`."""
+    if groups == 1:
+        return work(*tensors)
+    wholes: list[Tensor] = []
+    for number, group in enumerate(zip(*(t.chunk(groups, 1) for t in tensors), strict=True)):
+        parts = work(*group)
+        wholes = wholes or [_room_for(part, groups) for part in parts]
+        for whole, part in zip(wholes, parts, strict=True):
+            whole.chunk(groups, 1)[number].copy_(part)
+        del parts, part  # before the next group's are made
+    return wholes
+
+
+def _room_for(part: Tensor, groups: int) -> Tensor:
+    """Laid out by token, as the kernels' own results are, so a model joins its heads for free."""
+    batch, heads, tokens, *rest = part.shape
+    order = (0, 2, 1, 3)[: part.dim()]
+    size = (batch, heads * groups, tokens, *rest)
+    return torch.empty_permuted(size, order, dtype=part.dtype, device=part.device)
+
+
+def _forward(route: Route, rows: int, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     """For the first `rows` queries of each member. Only the keys that those see circulate."""
     ring, count = route.ring, route.length
     if rows < route.length and route.mask.causal:
@@ -74,10 +110,8 @@ def _forward(q: Tensor, k: Tensor, v: Tensor, route: Route, rows: int) -> tuple[
     return output.result()
 
 
-def _keys_circulate(
-    queries: tuple[Tensor, ...], keys: tuple[Tensor, Tensor], route: Route
-) -> list[Tensor]:
-    dq, homeward = Gradient(queries[0]), Homeward(route.ring)
+def _keys_circulate(route: Route, k: Tensor, v: Tensor, *queries: Tensor) -> list[Tensor]:
+    keys, dq, homeward = (k, v), Gradient(queries[0]), Homeward(route.ring)
     for owner, block in route.ring.circulate(keys):
         theirs = [Gradient(tensor) for tensor in keys]
         tiles = route.tiles(route.ring.member, owner)
@@ -86,10 +120,8 @@ def _keys_circulate(
     return [dq.result(), *homeward.result()]
 
 
-def _queries_circulate(
-    queries: tuple[Tensor, ...], keys: tuple[Tensor, Tensor], route: Route
-) -> list[Tensor]:
-    q, grad, out, lse = queries
+def _queries_circulate(route: Route, k: Tensor, v: Tensor, *queries: Tensor) -> list[Tensor]:
+    keys, (q, grad, out, lse) = (k, v), queries
     ours, homeward = [Gradient(tensor) for tensor in keys], Homeward(route.ring)
     numbers = torch.stack([_projection(grad, out), lse])
     for owner, block in route.ring.circulate((q, grad, numbers)):

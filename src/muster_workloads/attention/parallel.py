@@ -19,6 +19,11 @@ from muster_workloads.rules import must_divide
 METHODS = ("burst", "ring", "ulysses", "hybrid")
 LAYOUTS = ("zigzag", "striped", "contiguous")
 
+_MOST_GROUPS = 8
+# A group of heads must still keep the device busy, and its transfers must outweigh their latency.
+_LEAST_GROUP_BYTES = 32 << 20
+_LEAST_CPU_GROUP_BYTES = 256 << 10
+
 
 class ContextParallel:
     """Every rank of `group` makes the same calls. With no group, this rank works alone.
@@ -29,6 +34,9 @@ class ContextParallel:
     `node_size` is the number of the group's ranks on each node, and turns on the double ring.
     NCCL runs one group's transfers in order, so give a second group of the same ranks as
     `network_group`: hops within a node then do not wait for those between nodes.
+
+    The heads go round the ring in at most `head_groups` groups, one after another, which divides
+    the memory for transfers. By default there are up to 8, where the tensors are large.
     """
 
     def __init__(
@@ -41,10 +49,15 @@ class ContextParallel:
         node_size: int | None = None,
         network_group: dist.ProcessGroup | None = None,
         overlap: bool = True,
+        head_groups: int | None = None,
     ) -> None:
         for name, value, known in (("method", method, METHODS), ("layout", layout, LAYOUTS)):
             if value not in known:
                 raise ValueError(f'the {name} "{value}" is not one of {", ".join(known)}.')
+        counts = {"ulysses": ulysses, "node_size": node_size, "head_groups": head_groups}
+        for name, count in counts.items():
+            if count is not None and count < 1:
+                raise ValueError(f"{name} is {count}, and must be 1 or more.")
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
         self.method = method
         self.layout = layout
@@ -52,6 +65,7 @@ class ContextParallel:
         must_divide("ranks", self.size, "ulysses", team)
         must_divide("ranks", self.size, "node_size", node_size or 1)
         self._group = group
+        self._head_groups = head_groups
         self._causal = Mask()
         self._wires = Wire(group, overlap), Wire(network_group or group, overlap)
         member, self._place = divmod(self.rank, team)
@@ -102,9 +116,17 @@ class ContextParallel:
                 k, v = k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
             q, k, v = self._trade(HEADS, q, k, v)
         scale = q.shape[-1] ** -0.5 if scale is None else scale
-        route = Route(self._ring, self.layout, self.method == "burst", mask, scale, q.shape[2])
+        burst, groups = self.method == "burst", self._count_groups(q, k.shape[1])
+        route = Route(self._ring, self.layout, burst, mask, scale, q.shape[2], groups)
         out: Tensor = RingAttention.apply(*map(dense_rows, (q, k, v)), route)  # type: ignore[no-untyped-call]
         return self._trade(TOKENS, out)[0] if self.ulysses > 1 else out
+
+    def _count_groups(self, q: Tensor, key_heads: int) -> int:
+        if self._ring.size == 1:
+            return 1
+        least = _LEAST_CPU_GROUP_BYTES if q.device.type == "cpu" else _LEAST_GROUP_BYTES
+        most = self._head_groups or max(1, min(_MOST_GROUPS, q.nbytes // least))
+        return next(count for count in range(most, 0, -1) if key_heads % count == 0)
 
     def _trade(self, cut: int, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(AllToAll.apply(self._wires[0], self._team, self._place, cut, *tensors))  # type: ignore[no-untyped-call]

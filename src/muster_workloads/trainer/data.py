@@ -84,7 +84,9 @@ class Corpus:
         if self._index:
             starts = self._index.document_starts(at, at + self._seq)
         else:
-            starts = [gap.end() for gap in _BLANK_LINES.finditer(self._data, at, at + self._seq)]
+            before = max(0, at - 2)  # the row may begin inside a blank line
+            gaps = _BLANK_LINES.finditer(self._data, before, at + self._seq)
+            starts = [gap.end() for gap in gaps]
         edges = torch.tensor(starts, dtype=torch.long)
         return torch.bucketize(torch.arange(at, at + self._seq), edges, right=True)
 
