@@ -26,6 +26,7 @@ _PROGRAMS = {
 _FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _FALLBACK = "~/muster/compose"
 _FOLDER_LABEL = "com.docker.compose.project.working_dir"
+_FILES_LABEL = "com.docker.compose.project.config_files"
 _SERVICE_LABEL = "com.docker.compose.service"
 
 
@@ -134,8 +135,14 @@ class Composer:
                 image=facts["Config"]["Image"],
             )
             for facts in found
+            if self._is_ours(facts["Config"]["Labels"].get(_FILES_LABEL, ""))
         )
         return sorted(services, key=lambda service: service.name)
+
+    def _is_ours(self, files: str) -> bool:
+        """A folder may have several projects."""
+        names = {os.path.basename(file) for file in files.split(",")}
+        return not files or os.path.basename(self.project.files[0]) in names
 
 
 async def find_composer(

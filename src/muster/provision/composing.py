@@ -96,6 +96,11 @@ def _judged(host: str, order: Order, services: list[Service]) -> list[Service]:
     named = [service for service in services if service.service in order.more]
     if order.action == "ps":
         return named if order.more else services
+    if order.action == "down" and not order.more:
+        for service in services:
+            if service.state == "running":
+                advice = "If the file no longer has it, add `-- --remove-orphans`."
+                raise HostError(host, f"still runs the container {service.name}", advice)
     if order.action in ("up", "restart"):
         if not services:
             advice = "Start them with `muster compose up`." if order.action == "restart" else ""

@@ -27,9 +27,9 @@ class Archive(Source):
 
     def __init__(self, path: Path) -> None:
         check_source(path)
-        self.path, self.size = path, path.stat().st_size
+        self.path = path
         try:
-            self.images = dict(_images(_notes(path), self.size))
+            self.images = dict(_images(*_notes(path)))
         except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise _unreadable(path, error) from None
         except (KeyError, IndexError, ValueError, TypeError, AttributeError):
@@ -40,13 +40,16 @@ class Archive(Source):
             )
 
     def pieces(self) -> Iterator[tuple[int, bytes]]:
-        with self.path.open("rb") as file:
+        """Unpacked, since not every engine takes every compression. The relay has its own."""
+        with tarfile.open(self.path) as archive:
+            file = archive.fileobj
+            file.seek(0)
             for piece in iter(lambda: file.read(PIECE), b""):
                 yield EVERYONE, piece
 
 
-def _notes(path: Path) -> dict[str, bytes]:
-    """The JSON files, read in one pass since the archive may be compressed."""
+def _notes(path: Path) -> tuple[dict[str, bytes], int]:
+    """The JSON files and the unpacked size, read in one pass since it may be compressed."""
     notes = {}
     with tarfile.open(path) as archive:
         for member in archive:
@@ -55,7 +58,9 @@ def _notes(path: Path) -> dict[str, bytes]:
                 data = file.read()
                 if data.lstrip()[:1] in (b"{", b"["):
                     notes[posixpath.normpath(member.name)] = data
-    return notes
+        while archive.fileobj.read(PIECE):  # a compressed file has its checksum at the very end
+            pass
+        return notes, archive.fileobj.tell()
 
 
 def _images(notes: dict[str, bytes], size: int) -> Iterator[tuple[str, Image]]:

@@ -13,7 +13,7 @@ from muster.fleet.node import Node
 from muster.provision.images.engine import Image
 from muster.provision.images.spread import UNCHANGED, Outcomes, Placed
 from muster.provision.relay.cargo import Setting
-from muster.provision.relay.patience import within
+from muster.provision.relay.patience import aside, within
 from muster.provision.sync.copy import Options, copy_listing
 from muster.provision.sync.listing import list_source
 from muster.provision.sync.survey import PATIENCE
@@ -44,7 +44,7 @@ async def file_images(nodes: Sequence[Node], path: str) -> dict[str, Image | Hos
 async def own_file_image(source: Path) -> Image:
     """Raises MusterError."""
     try:
-        digest = await asyncio.to_thread(digests.of, str(source))
+        digest = await aside(lambda: digests.of(str(source)))
         return Image(f"sha256:{digest}", source.expanduser().stat().st_size)
     except OSError as error:
         raise MusterError(f"cannot read the image {source}: {error.strerror}.") from None

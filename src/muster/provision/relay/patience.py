@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
+import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from muster.core.durations import format_duration
@@ -46,6 +48,21 @@ async def waves(calls: Iterable[Awaitable[T]]) -> AsyncIterator[list[T | HostErr
             yield ready
     finally:
         await cancel(tasks)
+
+
+def aside(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Like `asyncio.to_thread`, but Ctrl-C need not wait for a million files to be listed."""
+    result: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
 
 
 async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:

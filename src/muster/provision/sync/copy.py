@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import errno
@@ -15,7 +14,7 @@ from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import CallError, Node
 from muster.provision.relay.broadcast import broadcast
 from muster.provision.relay.cargo import Setting
-from muster.provision.relay.patience import waves, within
+from muster.provision.relay.patience import aside, waves, within
 from muster.provision.sync.cargo import Files
 from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.sharing import Group, Place, find_groups, refuse_deleting
@@ -37,7 +36,7 @@ async def copy_to_fleet(
     fleet: Fleet, list_it: Callable[[], Listing], dest: str, options: Options, setting: Setting
 ) -> Outcomes:
     """The source is listed while the hosts are reached, and a slow one holds up no other."""
-    listing = asyncio.get_running_loop().run_in_executor(None, list_it)
+    listing = aside(list_it)
     outcomes: Outcomes = {}
     async for wave in waves(map(fleet.connect, fleet.cluster.hosts)):
         outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
