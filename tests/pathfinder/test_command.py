@@ -1,6 +1,7 @@
 """`muster net path` on nodes of this machine: its files, its listener and bad input."""
 
 import json
+import os
 import socket
 
 import pytest
@@ -85,3 +86,14 @@ def test_the_heat_maps_show_a_slow_link_at_any_size(count, capsys):
     page = links_page(document)
     assert 1 <= page.count('<td class="level1') <= 2
     assert "<b>" not in page and "&lt;b&gt;&amp;" in page
+
+
+def test_accelerators_without_torch_are_measured_over_tcp_with_a_warning(project):
+    project.write("bin/nvidia-smi", "#!/bin/sh\necho 'GPU 0: Card'", 0o755)
+    project.write("hidden/torch.py", "raise ImportError('no torch here')")
+    project.write("cluster.yaml", f"local: 2\nenv: {{PYTHONPATH: {project.folder}/hidden}}")
+    env = {"PATH": f"{project.folder}/bin:{os.environ['PATH']}"}
+    done = project.muster(*QUICK, "--json", env=env)
+    assert done.json["transport"] == "tcp"
+    assert "no torch here" in done.err and "TCP is measured instead" in done.err
+    assert "no torch here" in project.muster(*QUICK, "--transport", "torch", status=1).err

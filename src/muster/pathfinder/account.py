@@ -40,7 +40,7 @@ def about_hosts(document: Document) -> Iterator[str]:
         yield f"Not chosen: {hostlist.fold(others)}"
     if document["after_gb_s"] == 0:
         yield "No ring avoids the pairs that cannot connect."
-    elif len(hosts) == 2:
+    elif len(hosts) == len(ring) == 2:
         yield "Two hosts have only one order."
     elif len(ring) > 1:
         yield _gain(document)

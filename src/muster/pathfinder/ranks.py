@@ -51,6 +51,7 @@ class Rank:
             **{name: secrets[k] for name, k in secret_carriers(layers).items() if k in secrets},
             "LOCAL_RANK": str(local),
             "OMP_NUM_THREADS": "1",
+            "TORCH_GLOO_LAZY_INIT": "1",  # or a ring needs every pair of its hosts to connect
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML numbers them
             "MUSTER_PRELUDE": "\n".join(build_prelude(layers, environment.active)),
         }

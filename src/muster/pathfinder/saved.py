@@ -24,7 +24,7 @@ def parse(text: str, path: Path, where: str = "") -> dict[str, Any]:
     if not isinstance(document, dict) or "ring" not in document:
         raise InputError(f"{path} was not written by `muster net path`: it has no ring.", where)
     with checked(path, where):
-        if document.get("format", FORMAT) > FORMAT:
+        if figure(document.get("format", FORMAT)) > FORMAT:
             message = f"a newer Muster wrote {path} (format {document['format']}). Upgrade Muster."
             raise InputError(message, where)
     return document
@@ -51,7 +51,7 @@ def names(value: Any) -> tuple[str, ...]:
 
 def figure(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise ValueError(f"{value!r} is not a measurement")
+        raise ValueError(f"{value!r} is not a number of 0 or more")
     return float(value)
 
 
