@@ -35,6 +35,7 @@ def survey(home: str, paths: List[str]) -> Dict[str, Any]:
         "devices": devices + ["/dev/dri"] * ("/dev/kfd" in devices),
         "gpus": os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS", ""),
         "variables": {name: os.environ[name] for name in sorted(choices) if name in os.environ},
+        "has_mqueue": os.path.isdir("/dev/mqueue"),
         "missing": [path for path in paths if not os.path.exists(native.path(path))],
     }
 

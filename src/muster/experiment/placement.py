@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from muster.core.container import APPTAINERS, ENGINES
 from muster.core.errors import HostError
+from muster.core.hostlist import fold
 from muster.core.manifest import Run
 from muster.core.record import RunRecord
 from muster.experiment.context import Context
@@ -38,6 +39,12 @@ async def place(
         )
     record.image_id = ids[0] if ids else None
     engines = await _engines(run, nodes)
+    bare = [n.name for n, e in zip(nodes, engines, strict=True) if e and not e.has_workdir]
+    if bare and run.container and run.container.image and not run.container.workdir:
+        context.note_once(
+            f"{run.workdir} is not on {fold(bare)}, so the job has only the image's files there. "
+            "To send the folder along, set `sync: true`."
+        )
     sites = tuple(
         Site(
             host=node.host,

@@ -81,7 +81,9 @@ def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
     run, pipes = launch.run, launch.placement.pipes(node)
     scripts = {"shim": shim.SHIM}
     for process in share.processes:
-        scripts[f"rank-{process.rank}"] = shim.rank_script(process, enclose.starts_anywhere(run))
+        scripts[f"rank-{process.rank}"] = shim.rank_script(
+            process, enclose.starts_anywhere(launch, node)
+        )
     launcher = None
     if run.launcher in _SCRIPTED:
         launcher = _launcher(launch, node, scripted.launcher_command(launch, node))

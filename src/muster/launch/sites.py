@@ -24,6 +24,7 @@ class Engine:
     devices: tuple[str, ...] = ()  # for RDMA, and AMD's
     variables: dict[str, str] = field(default_factory=dict)  # the node's choice of accelerators
     container_id: str = ""  # of the container that is already up
+    has_mqueue: bool = True
     has_workdir: bool = True  # the run's working folder exists on the node
 
 

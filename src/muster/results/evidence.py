@@ -58,8 +58,7 @@ class Evidence:
         sheets = self._read_ranks(attempts[-1])
         self._add_earlier(sheets, attempts)
         if self._patterns():  # an `after` step may be what prints a figure
-            steps = set((folder / attempt_name(attempts[-1])).glob("*.log"))
-            for log in sorted(steps - set(rank_logs(folder, attempts[-1]))):
+            for log in sorted((folder / attempt_name(attempts[-1])).glob("after-*/rank-*.log")):
                 self._read([log], self._patterns())
         for sheet in _joined(self._read(log_files(folder, run), Patterns(()))):
             sheets.setdefault(sheet.format, sheet)

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 from muster.core.container import APPTAINERS
 from muster.core.job import NodeJob
-from muster.core.manifest import Run
 from muster.core.shell import quote
 from muster.launch.containers import flags
 from muster.launch.processes import PRELUDE, Launch
@@ -47,7 +46,9 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
             if runtime in APPTAINERS:
                 # The MPI's variables and descriptors must get in, so each rank enters by itself.
                 inside = f"{pipes}/inside-{process.rank}"
-                files[inside] = _exports(launch, node) + process_script(process)
+                files[inside] = _exports(launch, node) + process_script(
+                    process, starts_anywhere(launch, node)
+                )
                 enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
                 entering = launch.outside(node, enter, last=[NO_HOST_PYTHON])
                 script = rank_script(dataclasses.replace(entering, rank=process.rank))
@@ -58,7 +59,7 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
     # A pipeline runs them side by side; with `&` they would ignore SIGINT.
     work = " | ".join(f"{SHELL} {pipes}/shim {p.rank}" for p in share.processes) + " || true"
     if share.launcher:
-        files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch.run))
+        files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch, node))
         work = f"{SHELL} {pipes}/launch"
         share = dataclasses.replace(share, inner=share.launcher)
     if by_srun:
@@ -94,9 +95,12 @@ exit 0
     return dataclasses.replace(share, files=files, launcher=launcher, cleanup=cleanup)
 
 
-def starts_anywhere(run: Run) -> bool:
-    """A container that was up before may lack the experiment's folder; then its own serves."""
-    return bool(run.container and run.container.name and not run.container.workdir)
+def starts_anywhere(launch: Launch, node: int) -> bool:
+    """Where the job's folder cannot be mounted, the container may lack it; then its own serves."""
+    container = launch.run.container
+    if not container or container.workdir:
+        return False
+    return bool(container.name) or not flags.engine_of(launch, node).has_workdir
 
 
 def pick_node(private: str, nodes: Sequence[int]) -> str:

@@ -130,7 +130,9 @@ def _isolation(container: Container, engine: Engine) -> Iterator[str]:
     if not _given(container, *_NETWORK):
         yield "--network=host"
     if not _given(container, *_MEMORY):
-        yield "--ipc=host"
+        # For the host's IPC namespace, Podman insists on mounting its /dev/mqueue.
+        whole = engine.has_mqueue or engine.runtime != "podman"
+        yield "--ipc=host" if whole else "--volume=/dev/shm:/dev/shm"
     # SELinux would keep the container from the mounts, unless all of them were relabelled.
     yield "--security-opt=label=disable"
     if engine.memlock is not None and not any("memlock=" in word for word in container.options):
