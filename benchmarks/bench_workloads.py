@@ -54,7 +54,7 @@ def one_rank():
 
 
 def memory_by_ranks():
-    flags = "--seq 4096 --heads 8 --head-size 64"
+    flags = "--seq 4096 --heads 8 --head-size 128"
     sizes = {n: on_ranks(n, "measuring.attention_memory", flags)[0][0] * MIB for n in (1, 2, 4, 8)}
     for ranks in (2, 4, 8):
         before, after = sizes[ranks // 2], sizes[ranks]

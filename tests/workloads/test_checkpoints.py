@@ -32,12 +32,13 @@ undisturbed = functools.cache(train)
     ],
 )
 def test_a_kill_in_the_middle_of_a_save_loses_nothing(tmp_path, ranks, moment, survivor):
-    flags = f"--out {tmp_path} --save-every 3"
+    layout = "--bucket-mib 0.1" if ranks == 3 else ""  # DDP, where the order of sums matters
+    flags = f"{layout} --out {tmp_path} --save-every 3"
     with pytest.raises(RankFailed):
         on_ranks(ranks, "training.die_in_second_save", f"{SMALL} {flags}", moment)
     log = train(ranks, flags)
     assert f"resumed from step {survivor} " in log
-    assert outcome(log) == outcome(undisturbed(ranks, ""))[survivor:]
+    assert outcome(log) == outcome(undisturbed(ranks, layout))[survivor:]
     assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["step-10"]
 
 

@@ -21,6 +21,7 @@ def alone(model):
     [
         (1, "--micro-batch 3", GPT),
         (2, "", GPT),
+        (2, "--bucket-mib 0.1 --micro-batch 3", GPT),
         (2, "--fsdp --micro-batch 3", GPT),
         (2, "--tp 2", GPT),
         (2, "--pp 2", GPT),
@@ -34,7 +35,7 @@ def alone(model):
         (4, "--tp 2 --fsdp", LLAMA),
         (4, "--pp 2 --micro-batch 2", GPT),
         (4, "--pp 2 --fsdp --micro-batch 3", GPT),
-        (4, "--cp 2 --micro-batch 3", GPT),
+        (4, "--cp 2 --micro-batch 3 --bucket-mib 0.1", GPT),
         (4, "--tp 2 --pp 2 --micro-batch 6", GPT),
         (4, "--tp 2 --cp 2 --recompute sequence", LLAMA),
         (4, "--pp 2 --cp 2 --micro-batch 4 --recompute full", GPT),

@@ -110,3 +110,13 @@ def test_bad_data_is_refused_with_its_cause(tmp_path):
     (messages,) = on_ranks(1, "training.refusals", *(f"--data {tmp_path}/{x}" for x in wanted))
     for part, message in zip(wanted.values(), messages, strict=True):
         assert part in message
+
+
+def test_a_small_data_parallel_run_imports_none_of_torchs_slow_parts(project):
+    python = "python -X importtime -m muster_workloads.gpt --steps 1"
+    project.experiment(cluster={"local": 2}, ranks_per_node=1, run=f"{python} --device cpu")
+    (run,) = project.run("--json").runs
+    log = project.log(run["id"]).read_text()
+    imported = {line.split("|")[-1].strip() for line in log.splitlines()}
+    assert "torch.nn" in imported
+    assert not imported & {"torch._dynamo", "torch.distributed.tensor", "sympy"}

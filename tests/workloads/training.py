@@ -115,3 +115,12 @@ def warned_in_step_4(flags, name):
 
 def peaks(*names):
     return list(map(peak_of, names))
+
+
+def settings(*jobs):
+    """What the trainer makes of each number of ranks and command line."""
+    found = []
+    for ranks, words in jobs:
+        os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE="8")
+        found.append(repr(parse_arguments(words)))
+    return found

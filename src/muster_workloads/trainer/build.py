@@ -12,6 +12,7 @@ from torch import nn
 from muster_workloads.trainer.layers import Block
 from muster_workloads.trainer.mesh import Mesh, moved
 from muster_workloads.trainer.model import Stage
+from muster_workloads.trainer.passes import OneBucket
 from muster_workloads.trainer.shape import Shape
 
 
@@ -31,9 +32,11 @@ def build(stage: Stage, shape: Shape, mesh: Mesh, seed: int, dtype: torch.dtype)
     _shard(stage, mesh, dtype)
     if mesh.data == 1 or mesh.fsdp or mesh.tp > 1:
         return stage
+    if mesh.pp == 1 and sum(p.nbytes for p in stage.parameters()) <= mesh.bucket_mib * 2**20:
+        return OneBucket(stage)
     group = mesh.devices.get_group("data") if mesh.pp > 1 else None
     return nn.parallel.DistributedDataParallel(
-        stage, process_group=group, gradient_as_bucket_view=True
+        stage, process_group=group, bucket_cap_mb=mesh.bucket_mib, gradient_as_bucket_view=True
     )
 
 

@@ -48,6 +48,7 @@ class Trainer:
         self._context = context_parallel(given, given.cp, given.tp)
         self.stage = Stage(shape, mesh, self._context, given, dtype)
         model = build(self.stage, shape, mesh, given.seed, dtype)
+        self._ddp = isinstance(model, torch.nn.parallel.DistributedDataParallel)
         self._optimizer = Optimizer(self.stage, mesh)
         self._rows = given.global_batch // given.dp
         self._passes: Accumulation | Pipeline = Accumulation(model, mesh, given.micro_batch)
@@ -72,7 +73,7 @@ class Trainer:
             done, line = checkpoints.resume(self._optimizer.state(), given.steps)
         if done == given.steps:
             self._say(line)
-        elif done and self._mesh.data > 2:
+        elif done and self._ddp and self._mesh.data > 2:
             # DDP regroups gradients after its first pass, which changes how their sums round.
             self.gradients(done + 1)
         out = Path(given.out) if given.out and world.rank == 0 else None

@@ -24,6 +24,7 @@ class Mesh:
         self.pp: int = arguments.pp
         self.data: int = arguments.dp * arguments.cp
         self.fsdp: bool = arguments.fsdp and self.data > 1
+        self.bucket_mib = arguments.bucket_mib
         self.device = world.device
         self.stage, within = divmod(world.rank, self.data * self.tp)
         self.replica: int = within // (arguments.cp * self.tp)

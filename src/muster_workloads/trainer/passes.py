@@ -18,6 +18,31 @@ from muster_workloads.trainer.mesh import Mesh, local
 Lap = Callable[[str], None]  # told as each part of a step ends
 
 
+class OneBucket(nn.Module):
+    """Replicas of a model whose gradients fit in one of DDP's buckets. DDP would have nothing to
+    overlap, and what it imports doubles the time to start."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        _as_one([weight.detach() for weight in self.parameters()], lambda t: dist.broadcast(t, 0))
+
+    def forward(self, *inputs: Tensor | None) -> Any:
+        return self.module(*inputs)
+
+    def average_gradients(self) -> None:
+        grads = [local(weight.grad) for weight in self.parameters()]
+        _as_one(grads, lambda flat: dist.all_reduce(flat.div_(dist.get_world_size())))
+
+
+def _as_one(tensors: list[Tensor], change: Callable[[Tensor], object]) -> None:
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    change(flat)
+    sizes = [tensor.numel() for tensor in tensors]
+    for tensor, part in zip(tensors, torch.split(flat, sizes), strict=True):
+        tensor.copy_(part.view_as(tensor))
+
+
 class Accumulation:
     """One micro-batch after another. Replicas exchange gradients only during the last."""
 
@@ -36,6 +61,9 @@ class Accumulation:
                 loss.backward()
                 lap("backward")
             losses.append(loss.detach())
+        if isinstance(self._model, OneBucket):
+            self._model.average_gradients()
+            lap("backward")
         return torch.cat(losses).sum()
 
 

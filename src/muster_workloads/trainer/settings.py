@@ -55,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--pp", type=positive, default=1, help="pipeline stages")
     add("--cp", type=positive, default=1, help="context-parallel ranks")
     add("--fsdp", action="store_true", help="shard weights, gradients and optimiser (FSDP2)")
+    add("--bucket-mib", type=_number(1e-3, 1e6), default=25, help="DDP's gradients per transfer")
     add("--recompute", choices=("none", "sequence", "full"), default="none")
     add("--keep", type=_number(0, 1), help="with `sequence`: the share not recomputed (0.5)")
     add("--no-fused-loss", action="store_true", help="form all logits at once")

@@ -1,0 +1,6 @@
+# Each run takes as many free hosts as it needs.
+hosts: gpu[01-08].example.org
+env:
+  NCCL_IB_QPS_PER_CONNECTION: 8
+  NCCL_MIN_NCHANNELS: 4
+  NCCL_NCHANNELS_PER_NET_PEER: 4
