@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from muster.core.errors import InputError, suggest
 from muster.core.measures import Table
+from muster.results.compare.keys import is_setting
 from muster.results.compare.sides import Row, canonical, figure, find, from_rows, key_of
 from muster.results.names import BOOKKEEPING
 
@@ -101,6 +102,7 @@ def lengthened(wide: Table, long: Table, told: Wide | None, metrics: Sequence[st
     axis = max(matches, key=lambda axis: len(matches[axis]), default=None)
     if axis is None or not matches[axis]:
         return None
+    spare = [n for n in spare if n in matches[axis] or not (n == "step" or is_setting(wide, n))]
     if rivals := [a for a in matches if a != axis and len(matches[a]) == len(matches[axis])]:
         message = f"its columns could be values of {axis} or of {rivals[0]}."
         raise InputError(f"{message} Say which with `wide`.", wide.source)
