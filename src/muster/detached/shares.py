@@ -42,7 +42,7 @@ class ShareFolder:
     def share(self) -> Share:
         return next(share for share in self.order.shares if share.name == self.path.name)
 
-    @property
+    @functools.cached_property
     def store(self) -> Store:
         """The results folder as this job's controller has it. Other jobs work there too, so what
         speaks of all of a controller's runs goes to the job's own folder."""
