@@ -4,6 +4,7 @@ stream that brings the files (see tree_writer)."""
 import contextlib
 import errno
 import json
+import operator
 import os
 import stat
 from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
@@ -14,6 +15,7 @@ from .tree_paths import inside, naming
 _RESUME_FROM = 1 << 20
 # File systems keep times this finely, in nanoseconds. Lustre keeps whole seconds.
 _GRAINS = (1, 100, 10**3, 10**6, 10**9)
+_COLUMNS = [operator.attrgetter(name) for name in ("st_mode", "st_size", "st_mtime_ns")]
 
 
 class Entry(NamedTuple):
@@ -55,6 +57,8 @@ class Copy:
         first, quick, lstat = self.count, not self.checksum, os.lstat
         self.count += len(names)
         try:
+            if quick and not links and _all_agree(folder, names, [modes, sizes, mtimes]):
+                return
             for at, name in enumerate(names):
                 try:
                     found = None if folder is None else lstat(name, dir_fd=folder)
@@ -136,6 +140,15 @@ class Copy:
 
 
 copies: Dict[str, Copy] = {}
+
+
+def _all_agree(folder: Optional[int], names: List[bytes], columns: List[List[int]]) -> bool:
+    """The usual case, with the loops left to C."""
+    try:
+        found = [] if folder is None else [os.lstat(name, dir_fd=folder) for name in names]
+    except FileNotFoundError:
+        return False
+    return [list(map(field, found)) for field in _COLUMNS] == columns
 
 
 def same_time(found: int, wanted: int) -> bool:

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from muster.cli.hosts import load_hosts, on_fleet
-from muster.cli.transfers import conclude, show_errors, transfer_view
+from muster.cli.hosts import load_hosts, note_errors, on_fleet
+from muster.cli.transfers import conclude, transfer_view
 from muster.core.errors import HostError, InputError, MusterError
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def spread_image(
                     {e.name: HostError(e.name, why) for e in engines} | spread.outcomes | outcomes
                 )
             blamed = error.host if isinstance(error, HostError) else None
-            show_errors(e for e in (*unreached, *errors.values()) if e.host != blamed)
+            note_errors({host: error for host, error in outcomes.items() if host != blamed})
             raise
         return outcomes | spread.outcomes
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from muster.cli.hosts import note
+from muster.cli.hosts import note, note_errors
 from muster.cli.output import print_json
 from muster.core.cluster import Cluster
 from muster.core.errors import HostError, InputError
@@ -111,7 +111,6 @@ def conclude(
 ) -> None:
     """Print each host's outcome, equal ones together, and exit with 1 if a host has failed."""
     ordered = {host.name: outcomes[host.name] for host in cluster.hosts}
-    errors = [outcome for outcome in ordered.values() if isinstance(outcome, HostError)]
     if as_json:
         hosts = {
             name: {"status": "failed", "error": str(outcome)}
@@ -124,14 +123,8 @@ def conclude(
         said = ((n, text(o)) for n, o in ordered.items() if not isinstance(o, HostError))
         for hosts_text, line in _folded(said):
             click.echo(printable(f"{hosts_text}: {line}"))
-    show_errors(errors)
-    if errors:
+    if note_errors(ordered):
         sys.exit(1)
-
-
-def show_errors(errors: Iterable[HostError]) -> None:
-    for hosts, line in _folded((e.host, str(e).removeprefix(e.host)) for e in errors):
-        note(f"muster: {hosts}{line}")
 
 
 def _folded(lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import load_hosts, note, on_fleet
+from muster.cli.hosts import load_plain_hosts, note, on_fleet
 from muster.cli.options import host_options, json_option
 from muster.cli.transfers import conclude, node_path, size_text, transfer_view
 from muster.core.errors import InputError
@@ -62,7 +62,7 @@ def command(
     source = Path(os.path.abspath(os.path.expanduser(src)))
     check_source(source)
     target = str(source) if dest is None else node_path(dest)
-    cluster = load_hosts(**choice, changes=True).cluster
+    cluster = load_plain_hosts(**choice)
     options = Options(delete, checksum, dry_run, force)
 
     def listing() -> Listing:

@@ -125,7 +125,7 @@ class Round:
         heads = {node: place for place, node in enumerate(self._order) if node not in self._linked}
         if self._origin and self._order[0] in self._linked:
             heads[self._origin] = -1
-        most = max(2, min(32, 256 // len(heads)))
+        most = max(2, min(10, 256 // len(heads)))  # ssh itself keeps only 2 MB under way
         self._feeders = {n: Feeder(n, place, self._key, most) for n, place in heads.items()}
         packer = Packer(source) if isinstance(source, Source) else None
         try:

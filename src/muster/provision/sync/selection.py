@@ -12,7 +12,6 @@ from muster.core.git import git
 from muster.core.text import decode
 from muster.provision.sync import gitignore
 from muster.provision.sync.gitignore import Rule
-from muster.results.lock import LOCK_NAME
 
 _UNFINISHED = PART.decode()
 _NEVER_CODE = (".git", ".muster")
@@ -23,7 +22,16 @@ def looks_like_code(folder: Path) -> bool:
     """Any other folder is data, and is copied whole. So is one that its repository ignores."""
     if _repository(folder):
         return not Selection(folder, code=True).is_ignored("")
-    return (folder / ".gitignore").exists() or any(folder.glob(f"{_RESULTS}/*/{LOCK_NAME}"))
+    if (folder / _RESULTS).is_dir() and any(folder.glob(f"{_RESULTS}/*/{results_mark()}")):
+        return True
+    return (folder / ".gitignore").exists()
+
+
+def results_mark() -> str:
+    """The file that every results folder has. Imported late, since a data set has no use for it."""
+    from muster.results.lock import LOCK_NAME
+
+    return LOCK_NAME
 
 
 class Selection:
@@ -33,7 +41,8 @@ class Selection:
     def __init__(
         self, root: Path, code: bool, skip: Sequence[str] = (), environments: bool = True
     ) -> None:
-        self._marks = (LOCK_NAME,) if environments else (LOCK_NAME, "pyvenv.cfg", "conda-meta")
+        self._marks = [results_mark()] if code else []
+        self._marks += [] if environments else ["pyvenv.cfg", "conda-meta"]
         self._root, self._code = root, code
         self._skip = gitignore.parse("\n".join(skip))
         self._top = _repository(root) if code else None

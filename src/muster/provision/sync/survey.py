@@ -15,7 +15,7 @@ from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node
 from muster.provision.relay.patience import within
 from muster.provision.sync.listing import Listing
-from muster.results.lock import LOCK_NAME
+from muster.provision.sync.selection import results_mark
 
 PATIENCE = 120.0  # for one step on a busy file system; a dead mount never answers
 _SLOW_DISK = 2e6  # bytes a second
@@ -68,7 +68,7 @@ class Survey:
         """What is left out of the copy stays, even deep in a folder that the source has lost."""
         listing, doomed, kept = self._listing, set[str](), set[str]()
         while extras:
-            marks = (PurePosixPath(path) for path in extras if path.endswith(f"/{LOCK_NAME}"))
+            marks = (PurePosixPath(path) for path in extras if path.endswith(f"/{results_mark()}"))
             results = set() if listing.selection.takes_all else {mark.parent for mark in marks}
             for path in extras:
                 if listing.protects(path) or PurePosixPath(path).parent in results:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import on_fleet
+from muster.cli.hosts import note_errors, on_fleet
 from muster.cli.images import Hosts
 from muster.cli.options import host_options, json_option
 from muster.cli.output import print_json, print_table
-from muster.cli.transfers import node_path, show_errors, size_text
+from muster.cli.transfers import node_path, size_text
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 
@@ -70,7 +70,7 @@ def command(names: tuple[str, ...], as_json: bool, **choice: Any) -> None:
         print_json({"images": entries, "errors": {error.host: str(error) for error in errors}})
     elif found:
         print_table(["image", "state", "id", "size", "hosts"], _rows(entries))
-    show_errors(errors)
+    note_errors({error.host: error for error in errors})
     if errors or (names and any(entry["state"] != "same" for entry in entries)):
         sys.exit(1)
 
