@@ -54,6 +54,7 @@ LINES = {
     "peer-gone": "RuntimeError: Connection closed by peer [192.0.2.2]:4000",
     "peer-late": "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)",
     "firewall": "DistBackendError: NCCL error, unhandled system error",
+    "never-started": "muster: the launcher ended without starting this rank",
 }
 ECHO = f"{TRACEBACK}:\n{LINES['peer-gone']}\n".encode()
 LATE = (LINES["peer-late"] + "\n" + "frame #1: in libtorch.so\n" * 40).encode()

@@ -6,6 +6,8 @@ import signal
 import pytest
 
 from lab.machine import wait_for
+from muster.api import dry_run
+from muster.core.errors import InputError
 from project import finish
 
 NOTE = 'echo "{} ${{MUSTER_HOST#local}}" >>trace'
@@ -32,9 +34,14 @@ def test_steps_run_in_order_each_in_its_place(project):
             NOTE.format("first") + "; echo 7 >{{ run_dir }}/data",
         ],
         run="[ $RANK = 1 ] || " + NOTE.format("job"),
-        after=["cat {{ run_dir }}/data >>trace", {"run": NOTE.format("end"), "on": "controller"}],
+        after=[
+            "cat {{ run_dir }}/data >>trace; echo score=9",
+            {"run": NOTE.format("end"), "on": "controller"},
+        ],
+        metrics={"score": r"score=(\d+)"},
     )
     (run,) = project.run("--json").runs
+    assert run["metrics"] == {"score": 9}
     lines = trace(project)
     assert sorted(lines[1:3]) == ["each 0", "each 1"]
     assert lines[:1] + lines[3:] == [
@@ -128,9 +135,8 @@ def test_ctrl_c_ends_a_step(project):
 )
 def test_bad_steps(project, keys, words):
     project.experiment(f"cluster: {{slurm: {{partition: p}}}}\nrun: ls\n{keys}\n")
-    said = project.run("--dry-run", status=2).err
-    assert "experiment.yaml:3" in said
-    assert words in said
+    with pytest.raises(InputError, match=f"experiment.yaml:3.*{words}"):
+        dry_run(project.folder / "experiment.yaml", out=project.out)
 
 
 def test_what_a_step_makes_on_the_nodes_stays_there_and_is_collected(unshared):

@@ -167,7 +167,7 @@ class Session:
             self.launcher.pump.join(_LAST_WORDS)
         said = self.launcher.tail if self.launcher else b""
         for rank in unborn:
-            rank.holder.write(said or b"muster: the launcher ended without starting this rank\n")
+            rank.holder.write(said + b"muster: the launcher ended without starting this rank\n")
             self._end(rank, status or 1, told=False)
         if not children.agent_is_ending():
             outbox.event("launcher", said, status=status)

@@ -42,10 +42,12 @@ set -- {pick_shim(placement.private, rank, each)}
 case $("$muster_mpirun" --version 2>&1) in
 {OPEN_MPI})
   export {_OPEN_MPI_SETTINGS}
+  export OMPI_MCA_plm_rsh_num_concurrent={run.nodes} PRTE_MCA_plm_ssh_num_concurrent={run.nodes}
   export OMPI_MCA_plm_rsh_agent={hook} PRTE_MCA_plm_ssh_agent={hook}
   {_interfaces(launch)}
   exec "$muster_mpirun" -np {run.world_size} --host {slots} --map-by slot --bind-to none "$@";;
 *)
+  export MUSTER_RSH_STAYS=1
   exec "$muster_mpirun" -launcher rsh -launcher-exec {pipes}/rsh -genvnone \\
     -localhost "$MASTER_ADDR" -hosts {_hydra_hosts(launch)} -ppn {each} -np {run.world_size} "$@";;
 esac"""
@@ -67,7 +69,9 @@ def remote_shell(launch: Launch) -> str:
             '*) echo "muster: $1 is not one of the other hosts of this run" >&2; exit 1;;',
             "esac",
             "shift",
-            """printf 'order %s %s\\n' "$node" "$*" 1<>"${0%/*}/control"\n""",
+            """printf 'order %s %s\\n' "$node" "$*" 1<>"${0%/*}/control\"""",
+            # MPICH takes an early end for a failure. A line comes for each daemon that has ended.
+            '[ -z "${MUSTER_RSH_STAYS-}" ] || read -r _ <"${0%/*}/order"\n',
         ]
     )
 

@@ -203,6 +203,8 @@ class Supervisor:
             self._launchers.clear()
             # Its ranks' reports may still be on their way from the other nodes.
             asyncio.get_running_loop().call_later(_WAIT_FOR_CULPRIT, self._miss_ranks, node)
+        elif self._job.led:
+            self._pass_on("0", "")  # which ends the remote shell that stood for it
         if status != 0:
             words = last_words(redact(said.decode(errors="replace"), self._secrets.values()))
             self._complain(node, f"ended with status {status}: {words}")

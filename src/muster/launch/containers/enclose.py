@@ -124,7 +124,7 @@ def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
     lines = [f"{fed} {SHELL} -ec '{make}; cat >workloads.zip' <{quote(site.workloads)}"]
     lines += [f"{plain} cat {pipes}/{name} >{pipes}/{name} &" for name in outputs]
     lines.append(f"{plain} {SHELL} -c 'exec cat 0<>{pipes}/control' 1<>{pipes}/control &")
-    if launch.run.launcher == "mpi" and node:
+    if launch.run.launcher == "mpi":
         lines.append(f"{fed} {SHELL} -c 'exec cat 1<>{pipes}/order' <{pipes}/order &")
     return "\n".join(lines)
 

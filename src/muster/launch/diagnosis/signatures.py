@@ -165,6 +165,9 @@ SIGNATURES = (
     Signature("firewall", "network", r"unhandled system error|ncclSystemError",
               "Run with NCCL_DEBUG=WARN for the reason; `muster check` finds a firewall.",
               echo=True),
+    # Last, since what the launcher said before it may tell more.
+    Signature("never-started", "environment", r"the launcher ended without starting this rank",
+              "The container or the launcher could not start; its own error is just above."),
 )
 # fmt: on
 

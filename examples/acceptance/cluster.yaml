@@ -1,0 +1,21 @@
+# A Cray EX machine with AMD GPUs and Slingshot, such as Frontier. Put in your account and paths.
+slurm:
+  account: my-project
+  qos: debug
+  time: "1:30:00"
+  gpus_per_node: 8
+  options: [--exclusive]
+network: {interface: hsn0}
+
+modules: [PrgEnv-gnu, miniforge3, rocm, craype-accel-amd-gfx90a]
+conda: ~/forge/env
+env:
+  PYTHONPATH: null
+  PYTORCH_ROCM_ARCH: gfx90a
+  LD_LIBRARY_PATH: {prepend: ~/forge/aws-ofi-rccl/lib}
+  # Muster sets these wherever it finds Slingshot. Written out, they are part of each run's id.
+  NCCL_CROSS_NIC: 1
+  FI_MR_CACHE_MONITOR: kdreg2
+  FI_CXI_DEFAULT_CQ_SIZE: 131072
+  FI_CXI_DEFAULT_TX_SIZE: 2048
+  FI_CXI_RX_MATCH_MODE: hybrid

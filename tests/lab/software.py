@@ -1,0 +1,20 @@
+"""What a site offers its users: MPI, conda and the module systems."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from lab.machine import REPOSITORY
+
+SITE = REPOSITORY / ".lab/site"  # conda, MPICH and Environment Modules
+DEEPSPEED = REPOSITORY / ".lab/deepspeed"  # comes only with the benchmarks' peers
+APPTAINER = REPOSITORY / ".lab/apptainer"
+LMOD = Path("/usr/share/lmod/lmod")
+
+
+def need(*paths):
+    """Skip without these files, or fail in CI."""
+    if missing := [str(path) for path in paths if not os.path.exists(path)]:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"this needs {', '.join(missing)}; run `make lab`")
