@@ -3,7 +3,7 @@
 The loop's regex takes the step, the time and the loss from a line, and does nothing with them.
 Both are whole processes, timed by the CPU seconds that they use, so that other work on the machine
 counts for less. Muster reads every field, and prints the summary. The first log is 1 GB (or
-`--gb`), and the others a tenth of that: steps alone are the worst case, as every byte is a field.
+`--gb`), and the others a tenth of that: lines of figures alone are the worst case, as every byte is a field.
 """
 
 import argparse
@@ -57,11 +57,23 @@ def own(step, dice):
     return f"step={step} loss={dice(2, 3):.6f} step_time_ms={dice(40, 44):.3f} steps=90000000\n"
 
 
+def nccl(step, dice):
+    header = "# size count type redop root" + " time algbw busbw #wrong" * 2 + "\n"
+    halves = (
+        f"{dice(1e3, 1e4):8.1f} {dice(90, 99):7.2f} {dice(180, 198):7.2f}      0" for _ in "ab"
+    )
+    return (
+        header * (step == 1)
+        + f"{step * 4:12} {step:13}     float     sum      -1 {' '.join(halves)}\n"
+    )
+
+
 CASES = {
     "Megatron's steps among other lines": (among_other_lines, MEGATRON, 1),
     "Megatron's steps alone": (megatron, MEGATRON, 0.1),
     "torchtitan's steps alone": (torchtitan, r"step:\s+(\d+).*loss:\s+(\S+).*tps: (\S+)", 0.1),
     "`step=` lines alone": (own, r"step=(\d+) loss=(\S+) step_time_ms=(\S+)", 0.1),
+    "nccl-tests' rows alone": (nccl, r"(\d+) +\d+ +\w+ +\w+ +\S+ +(\S+) +(\S+) +(\S+)", 0.1),
 }
 
 

@@ -197,6 +197,7 @@ def own(steps=range(1, 13), time=40.0):
 EVERY = {
     "nccl-tests": nccl(),
     "nccl-tests old": nccl("redop"),
+    "nccl-tests long": nccl(sizes=[2**n for n in range(3, 15)]),
     "megatron-lm": megatron(),
     "megatron-deepspeed": megatron_deepspeed(),
     "gpt-neox": neox(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 from array import array
 from collections.abc import Sequence
 
@@ -58,7 +59,7 @@ def column(texts: Sequence[str], numbers_only: bool = False, factor: float = 1) 
         only = column(texts[:1], numbers_only, factor)
         return only * len(texts) if isinstance(only, array) else list(only) * len(texts)
     try:
-        cells = array("d", list(map(float, texts)))
+        cells = array("d", struct.pack(f"{len(texts)}d", *map(float, texts)))  # the quickest way
     except ValueError:
         cells = list(map(read, texts))
     if factor != 1:

@@ -165,6 +165,7 @@ def _of_table(batches: Iterable[Batch]) -> dict[str, float]:
         for name in filter(lambda name: reduction(name) == "sum", batch):
             if found := cells.numbers(batch[name]):
                 sums[name] = sums.get(name, 0) + sum(found)
+        batch = _deciding_rows(batch)
         nothing = [None] * cells.length(batch)
         columns = (batch.get(name, nothing) for name in ("collective", "size_bytes", "busbw_gb_s"))
         places = {}
@@ -187,3 +188,14 @@ def _of_table(batches: Iterable[Batch]) -> dict[str, float]:
             if isinstance(value, float) and name not in sums and name not in _NOT_FIGURES:
                 figures[prefix + name] = value
     return figures | sums
+
+
+def _deciding_rows(batch: Batch) -> Batch:
+    """Of one collective's rows only two matter: the fastest, and the last of the largest size."""
+    sizes, rates = batch.get("size_bytes"), batch.get("busbw_gb_s")
+    if not (isinstance(sizes, array) and isinstance(rates, array)):
+        return batch
+    if len(set(batch.get("collective", ()))) > 1 or math.isnan(sum(sizes) + sum(rates)):
+        return batch
+    places = sorted({rates.index(max(rates)), len(sizes) - 1 - sizes[::-1].index(max(sizes))})
+    return {name: [column[place] for place in places] for name, column in batch.items()}

@@ -20,7 +20,7 @@ _ADVICE = "Name the columns that tell rows apart with --key, or `key` in `expect
 
 
 def infer_key(result: Table, reference: Table) -> list[str]:
-    shared = [c for c in reference.columns if c in result.columns and c not in ("repeat", "status")]
+    shared = [c for c in result.columns if c in reference.columns and c not in ("repeat", "status")]
     if result.params is not None and reference.params is not None:
         return [name for name in shared if name in result.swept or name in reference.swept]
     if (params := result.params if reference.params is None else reference.params) is not None:

@@ -30,9 +30,31 @@ class NcclTests(Reader):
     def read(self, text: str) -> None:
         if self._stage == "ended" and not any(marker in text for marker in self.markers):
             return
+        rows: list[str] = []
         for line in text.split("\n"):
-            if "  " in line or " NCCL INFO " not in line:
+            if " NCCL INFO " in line and "  " not in line:
+                continue
+            if "#" in line or "CL " in line or "Test " in line or not line:
+                self._take(rows)
                 self.line(line)
+                rows = []
+            else:
+                rows.append(line)
+        self._take(rows)
+
+    def _take(self, lines: list[str]) -> None:
+        """The first and the last line go the long way, which keeps track of the table's state."""
+        rest = lines[1:]
+        if lines:
+            self.line(lines[0])
+        steady = len(rest) > 3 and self._stage == "rows" and not self._pieces
+        if steady and self._layout and (batch := self._layout.batch(rest[:-1])):
+            if name := self.sheet.section.about.get("collective"):
+                batch = {"collective": [name] * (len(rest) - 1), **batch}
+            self.sheet.add_batch(batch)
+            rest = rest[-1:]
+        for line in rest:
+            self.line(line)
 
     def line(self, line: str) -> None:
         if "#" in line or " : " in line:

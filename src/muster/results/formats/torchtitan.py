@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Sequence
+from operator import lt
 
 from muster.results import cells
 from muster.results.cells import Batch
@@ -42,16 +43,32 @@ class Torchtitan(StepLines):
 
     def split(self, lines: Sequence[str]) -> list[str]:
         text = "\n".join(lines)
-        return super().split([_COLOUR.sub("", text) if "[" in text else text])
+        text = _COLOUR.sub("", text) if "[" in text else text
+        flat = text.replace(": ", " ").split()
+        first = super().split([text.partition("\n")[0]])
+        plain = len(flat) == len(first) * len(lines) and flat[: len(first)] == first
+        return flat if plain else super().split([text])
 
     def columns(self, label: str, texts: Sequence[str]) -> Batch:
-        batch = super().columns(label, texts)
+        """Without their units, whole columns convert at once."""
         if label == "memory":
-            batch["memory_percent"] = cells.column([t.partition("(")[2] for t in texts], True)
-        return batch
+            parts = " ".join(texts).replace("GiB(", " ").replace("%)", "").split(" ")
+            if len(parts) != 2 * len(texts):
+                parts = [part for text in texts for part in text.partition("(")[::2]]
+            share = {"memory_percent": cells.column(parts[1::2], True)}
+            return super().columns(label, parts[::2]) | share
+        if label in self.renamed:
+            texts = " ".join(texts).replace(",", "").replace("%", "").split(" ")
+        return super().columns(label, texts)
 
     def store(self, batch: Batch) -> None:
         """Every rank prints each step, with the same loss, and not always in turn."""
+        steps, losses = cells.numbers(batch.get("step", ())), batch.get("loss", ())
+        known = [step for step, _ in self._recent if isinstance(step, float)]
+        if steps and steps[0] > max(known, default=-1) and all(map(lt, steps, steps[1:])):
+            self._recent.extend(zip(steps[-_LAG:], losses[-_LAG:], strict=False))
+            self.sheet.add_steps(batch)
+            return
         for record in cells.rows(batch):
             seen = record.get("step"), record.get("loss")
             if seen not in self._recent:
