@@ -3,7 +3,7 @@
 The loop's regex takes the step, the time and the loss from a line, and does nothing with them.
 Both are whole processes, timed by the CPU seconds that they use, so that other work on the machine
 counts for less. Muster reads every field, and prints the summary. The first log is 1 GB (or
-`--gb`), and the others a tenth of that: lines of figures alone are the worst case, as every byte is a field.
+`--gb`), and the others a tenth of that: lines of figures alone are the worst case.
 """
 
 import argparse

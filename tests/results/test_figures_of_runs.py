@@ -9,7 +9,7 @@ from muster.core.errors import InputError
 from muster.core.record import Failure
 from results import logs
 from results.folders import filled
-from results.reading import has, muster
+from results.reading import has, muster, read
 
 KILLED = Failure("killed", "rank 0 was killed.", host="gpu0", rank=0)
 
@@ -63,6 +63,15 @@ def test_what_every_rank_prints_counts_once_and_warm_up_not_at_all(tmp_path):
     record = one(tmp_path, [logs.own()] * 3)
     assert record.metrics == {"step": 12, "loss": 7.8, "step_time_ms": 40}
     assert len(rows(tmp_path / "sweep/records.csv")) == 12
+
+
+def test_the_loss_comes_from_a_pipelines_last_stage(tmp_path):
+    last = logs.torchtitan(ranks=1)
+    first = re.sub(r"loss: +\S+", "loss: -1.0000", last)
+    has(one(tmp_path, [first, last]).metrics, loss=7.8)
+    for logs_in_turn in ((first, last), (last, first)):
+        pairs = zip(*(text.splitlines(keepends=True) for text in logs_in_turn), strict=True)
+        assert read("".join(map("".join, pairs)))["records"] == read(last)["records"]
 
 
 def test_a_resumed_run_has_each_step_once(tmp_path):

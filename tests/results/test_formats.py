@@ -78,6 +78,19 @@ def test_megatron_lines_may_differ_from_step_to_step():
     assert not log["problems"]
 
 
+@pytest.mark.parametrize(
+    ("field", "name"),
+    [
+        ("compute per GPU (TFLOP/s/GPU): 7.5 (avg 7.0)", "tflops_per_gpu"),
+        ("Tokens per second per GPU (Tok/s/GPU): 7.5", "tokens_per_s_per_gpu"),
+        ("tokens per GPU (tokens/s/GPU): 7.5/7.0", "tokens_per_s_per_gpu"),
+    ],
+)
+def test_forks_have_their_own_words_for_a_rate(field, name):
+    line = f" iteration 1/ 1 | elapsed time per iteration (ms): 5.0 | {field} |\n"
+    assert read(line)["summary"][name] == 7.5
+
+
 def test_a_nan_loss_is_a_problem_and_a_nan_elsewhere_is_not():
     assert read(logs.megatron().replace("8.500000E+00", "NAN"))["problems"] == [
         "the loss is NaN at step 5"

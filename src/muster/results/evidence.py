@@ -120,7 +120,7 @@ class Evidence:
                     break
             for sheet in self._read([log], patterns):
                 first = sheets.setdefault(sheet.format, sheet)
-                if len(sheet) and not len(first):
+                if _worth(sheet) > _worth(first):
                     sheets[sheet.format], sheet = sheet, first
                 if last and sheet is not sheets[sheet.format]:
                     self.problems += [f"{problem} in {log.name}" for problem in sheet.problems]
@@ -149,6 +149,11 @@ class Evidence:
 
 def _has_steps(sheet: Sheet) -> bool:
     return bool(len(sheet)) and sheet.format != _PROFILE
+
+
+def _worth(sheet: Sheet) -> tuple[bool, bool]:
+    """In a pipeline, only the last stage has the loss."""
+    return bool(len(sheet)), "loss" in sheet.fields
 
 
 def _precedence(sheet: Sheet) -> tuple[bool, bool, int]:

@@ -16,7 +16,7 @@ _ROW = re.compile(
     r"(?<![\w.-])(\d{1,20}) +(\d{1,20}) +([a-z]\w*) +(?:([a-z]\w*) +)?"
     r"(\d+\.\d+) +(\d+\.\d+) +(\d+\.\d+) *$"
 )
-_WIDTHS = {"float": 4, "bfloat16": 2, "half": 2, "float16": 2}
+_WIDTHS = {"float": 4, "fp32": 4, "bfloat16": 2, "bf16": 2, "half": 2, "float16": 2}
 
 
 class HcclDemo(Reader):

@@ -18,6 +18,8 @@ _TIMERS = re.compile(r"time \(ms\) \|( .*)")
 _MEMORY = re.compile(r"\| max allocated: (\d{1,12}(?:\.\d*)?)")
 _VALIDATION = re.compile(r"validation (?:loss|results) at [^|\n]{0,80}\| lm.loss value: (\S+)")
 _TIME = "elapsed time per iteration"
+# Each fork has its own words for these two.
+_RATE_PER_GPU = re.compile(r"tflop|tok(?:ens)?_(?:per_)?(?:gpu_(?:per_)?)?s(?:ec|econd)?(?:_|$)")
 _DEEPSPEED_FIELDS = {"tflops", "samples_per_second", "consumed_tokens", "actual_seqlen"}
 
 
@@ -33,8 +35,6 @@ class Megatron(StepLines):
         **dict.fromkeys(("samples_per_second", "samples_sec"), ("samples_per_s",)),
         **dict.fromkeys(("tokens_per_second", "tokens_sec", "tokens_s"), ("tokens_per_s",)),
         "tokens_per_gpu_per_second_tgs": TOKENS_PER_GPU,
-        "tokens_per_gpu_tokens_s_gpu": TOKENS_PER_GPU,
-        "tokens_sec_gpu": TOKENS_PER_GPU,
         **dict.fromkeys(("tflops", "throughput_per_gpu_tflop_s_gpu"), ("tflops_per_gpu",)),
         "mfu": ("mfu",),
         "number_of_skipped_iterations": ("skipped_iterations",),
@@ -98,4 +98,7 @@ class Megatron(StepLines):
             return {"tflops_per_gpu": cells.packed([r and cells.scaled(r, 1e-12) for r in rates])}
         if name in _DEEPSPEED_FIELDS and self.sheet.format == "megatron-lm":
             self.sheet.format = "megatron-deepspeed"
+        if name not in self.renamed and "gpu" in name and (rate := _RATE_PER_GPU.search(name)):
+            ours = ("tflops_per_gpu",) if rate[0].startswith("tflop") else TOKENS_PER_GPU
+            return dict.fromkeys((name, *ours), cells.column(texts, True))
         return super().columns(label, texts)

@@ -59,21 +59,32 @@ class Torchtitan(StepLines):
             return super().columns(label, parts[::2]) | share
         if label in self.renamed:
             texts = " ".join(texts).replace(",", "").replace("%", "").split(" ")
-        return super().columns(label, texts)
+        batch = super().columns(label, texts)
+        # Only a pipeline's last stage has a loss. The others print -1, or its sum over their ranks.
+        if label == "loss" and any(text.startswith("-") for text in texts):
+            real = [None if _is_placeholder(loss) else loss for loss in batch["loss"]]
+            return {"loss": cells.packed(real)} if real.count(None) < len(real) else {}
+        return batch
 
     def store(self, batch: Batch) -> None:
         """Every rank prints each step, with the same loss, and not always in turn."""
-        steps, losses = cells.numbers(batch.get("step", ())), batch.get("loss", ())
+        steps, losses = cells.numbers(batch.get("step", ())), batch.get("loss")
         known = [step for step, _ in self._recent if isinstance(step, float)]
         if steps and steps[0] > max(known, default=-1) and all(map(lt, steps, steps[1:])):
-            self._recent.extend(zip(steps[-_LAG:], losses[-_LAG:], strict=False))
+            self._recent.extend(zip(steps[-_LAG:], (losses or [None] * _LAG)[-_LAG:], strict=False))
             self.sheet.add_steps(batch)
             return
         for record in cells.rows(batch):
-            seen = record.get("step"), record.get("loss")
-            if seen not in self._recent:
-                self._recent.append(seen)
-            elif seen != self._recent[-1]:
+            step, loss = seen = record.get("step"), record.get("loss")
+            again = seen in self._recent or (step, None) in self._recent
+            again = again or (loss is None and any(step == other for other, _ in self._recent))
+            if again and step != self._recent[-1][0]:
                 self.sheet.section.repeated += 1
                 continue
+            if not again:
+                self._recent.append(seen)
             self.sheet.add_step(record)
+
+
+def _is_placeholder(loss: object) -> bool:
+    return isinstance(loss, float) and loss < 0 and loss.is_integer()
