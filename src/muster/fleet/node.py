@@ -156,7 +156,7 @@ class Node:
             said = [line for line in screen_lines(self.link.errors, 200) if line.strip()]
             detail = f" ({said[-1]})" if said else ""
             advice = "Check that the host is up, and that nothing there ended Muster's agent."
-            self._lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
+            self.lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
         self._silence = 0
         for header, payload in self.decoder.feed(data):
             if not self.lost:
@@ -170,7 +170,7 @@ class Node:
 
     async def close(self, patience: float = 5.0) -> int:
         """End the agent, which ends whatever it still runs. Returns the link's exit status."""
-        self._lose(HostError(self.name, "is no longer connected"))
+        self.lose(HostError(self.name, "is no longer connected"))
         return await self.link.finish(0 if self.silent else patience)
 
     def _send(self, header: wire.Header, payload: bytes = b"") -> None:
@@ -192,13 +192,13 @@ class Node:
         if self._silence >= lease:
             self.silent = True
             advice = "Check the host and the network. `host_timeout` sets how long Muster waits."
-            self._lose(HostError(self.name, f"was silent for {format_duration(lease)}", advice))
+            self.lose(HostError(self.name, f"was silent for {format_duration(lease)}", advice))
             return
         self._silence += self._interval
         self._send({"lease": self._allowance})
         self._timer = self._loop.call_later(self._interval, self._renew)
 
-    def _lose(self, error: HostError) -> None:
+    def lose(self, error: HostError) -> None:
         if self.lost:
             return
         self.lost = error

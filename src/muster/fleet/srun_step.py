@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from muster.agent import step, wire
 from muster.core import hostlist
 from muster.core.cluster import Host
+from muster.core.errors import HostError
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.pipes import Piped
@@ -32,6 +33,8 @@ _TASK = (
 )
 _FLAGS = "--ntasks-per-node=1 --label --input=all --kill-on-bad-exit=0 --no-kill --wait=0"
 _LABELLED = re.compile(rb" *([0-9]+): (.*)", re.S)
+# Where Slurm measures memory itself, it kills the whole step, and the agents with it.
+_OVER_MEMORY = re.compile(rb"xceeded (?:job )?memory limit")
 _GONE = re.compile(r"error: (?:(\S+): tasks? [-0-9,]+: |Node failure on (\S+))")
 
 
@@ -59,12 +62,17 @@ class Task:
         if not self.ended.is_set():
             self.ended.set()
             self.errors += words
+            if self.step.outgrew_memory:
+                problem = "was cut off by Slurm, since the job used more memory than it has"
+                advice = "Raise `slurm.memory`, or use less."
+                self.node.lose(HostError(self.node.name, problem, advice, "out-of-memory"))
             self.node.receive(b"")
 
 
 class Step:
     def __init__(self, job: str, hosts: Sequence[Host], agent: Sequence[str]) -> None:
         self.tasks = {host.target: Task(self, host) for host in hosts}
+        self.outgrew_memory = False
         self._said = b""  # by srun itself
         self._labels: dict[bytes, Task] = {}
         self._rest = b""
@@ -120,6 +128,7 @@ class Step:
     def _receive(self, data: bytes) -> None:
         *lines, self._rest = (self._rest + (data or b"\n")).split(b"\n")
         for line in lines:
+            self.outgrew_memory |= bool(_OVER_MEMORY.search(line))
             if match := _LABELLED.fullmatch(line):
                 self._from_task(match[1], match[2])
             elif line:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from muster.core import hostlist
 from muster.core.errors import InputError
-from muster.core.shell import quote_path
+from muster.core.shell import Quoting, quote, quote_path
 from muster.core.slurm import Slurm
 
 LOG_NAME = "slurm-%j.out"
@@ -79,7 +79,7 @@ def batch_script(
         *(f"#SBATCH {_directive(option)}" for option in (*options, *slurm.options)),
         "",
         *([f"trap '' {warning}  # until the controller is there to pass it on"] if warning else []),
-        *python_finder(pythons, shlex.join(argv)),
+        *python_finder(pythons, " ".join(f'"{quote(word, Quoting.DOUBLE)}"' for word in argv)),
     ]
     return "\n".join(lines) + "\n"
 
