@@ -8,6 +8,7 @@ real protocol over pipes (tests/lab/simulated.py). The time is the whole command
 
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from harness import compile_sources, report
 from lab.simulated import log_text, run_job
@@ -28,12 +29,13 @@ def measure(nodes):
 def main():
     compile_sources()
     rounds = [(measure(FEW), measure(MANY)) for _ in range(ROUNDS)]
-    few, many = (sorted(m.seconds for m in each)[ROUNDS // 2] for each in zip(*rounds, strict=True))
     peak = max(measured.peak_mb for _, measured in rounds)
     report(f"Controller's memory, a job that logs on {MANY:,} nodes", peak, "MB", at_most=500)
-    detail = f"{many:.1f} s against {few:.1f} s"
-    what = f"Time on {MANY:,} nodes against {FEW}"
-    report(what, many / few, at_most=MANY / FEW, detail=detail)
+    for name, field in (("Time", "seconds"), ("Controller's CPU time", "cpu_seconds")):
+        few, many = (median(getattr(pair[n], field) for pair in rounds) for n in (0, 1))
+        detail = f"{many:.1f} s against {few:.1f} s"
+        what = f"{name} on {MANY:,} nodes against {FEW}"
+        report(what, many / few, at_most=MANY / FEW, detail=detail)
 
 
 if __name__ == "__main__":

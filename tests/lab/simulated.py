@@ -42,6 +42,7 @@ _ANSWERS = {
 @dataclass
 class Measured:
     seconds: float  # beyond the job's own
+    cpu_seconds: float
     peak_mb: float
     logs: list[Path]
 
@@ -79,7 +80,8 @@ def run_job(folder, nodes, ranks_per_node, lines, job_seconds, prefix=("-m", "mu
         finally:
             nodes.kill()
     assert status == 0, (folder / "output").read_text()[-3000:]
-    return Measured(seconds, usage.ru_maxrss / 1000, list(folder.glob("results/*/runs/*/*/*.log")))
+    logs = list(folder.glob("results/*/runs/*/*/rank-*.log"))
+    return Measured(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, logs)
 
 
 class _Node:

@@ -28,6 +28,7 @@ class Piped:
         self._on_output = on_output
         self._on_errors = on_errors
         self._unsent = bytearray()
+        self._behind = False
         self._loop = asyncio.get_running_loop()
         pipe = subprocess.PIPE
         # Its own session keeps the terminal's Ctrl-C from it, so that jobs can be ended in order.
@@ -79,10 +80,12 @@ class Piped:
             pass
         except OSError:
             self._unsent.clear()  # it has gone, which the end of its output will tell
-        if self._unsent:
+        # Only on a change: asking the loop costs more than the write, for each lease of each node.
+        if self._unsent and not self._behind:
             self._loop.add_writer(self._stdin, self._flush)
-        else:
+        elif self._behind and not self._unsent:
             self._loop.remove_writer(self._stdin)
+        self._behind = bool(self._unsent)
 
     def _read_output(self) -> None:
         data = self._stdout.read(1 << 18)
