@@ -58,7 +58,7 @@ def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...
     command = scripted.rank_command(launch) if run.launcher in _SCRIPTED else run.command
     first = [shim.UNDO] if run.launcher in ("mpi", *_SCRIPTED) else []
     if run.launcher == "mpi":
-        first += mpi.NO_SINGLETONS
+        first += [*mpi.NO_SINGLETONS, *mpi.apart(launch, node)]
     processes = []
     for rank in numbers:
         ours = run.launcher in ("torch", "mpi")  # the other launchers set these themselves

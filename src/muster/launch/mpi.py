@@ -11,7 +11,8 @@ OPEN_MPI = '*"Open MPI"*|*OpenRTE*|*"Spectrum MPI"*'
 # its MPI_Init fail instead: MPICH's family on a closed descriptor, and Open MPI for lack of a way.
 NO_SINGLETONS = (
     '[ -n "${PMI_FD-}${PMI_PORT-}" ] || [ -z "${PMIX_RANK-}" ] || export PMI_FD=9999',
-    '[ -n "${PMIX_RANK-}${OMPI_MCA_ess-}" ] || export OMPI_MCA_ess=^singleton',
+    '[ -n "${PMIX_RANK-}${OMPI_MCA_ess-}" ] || '
+    "export OMPI_MCA_ess=^singleton OMPI_MCA_schizo=^orte",
 )
 _OPEN_MPI_SETTINGS = (
     "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
@@ -51,6 +52,15 @@ case $("$muster_mpirun" --version 2>&1) in
   exec "$muster_mpirun" -launcher rsh -launcher-exec {pipes}/rsh -genvnone \\
     -localhost "$MASTER_ADDR" -hosts {_hydra_hosts(launch)} -ppn {each} -np {run.world_size} "$@";;
 esac"""
+
+
+def apart(launch: Launch, node: int) -> list[str]:
+    """Open MPI names its files by the machine, so nodes that are one machine would share them."""
+    sites = launch.placement.sites
+    if len({"" if s.host.local else s.address or s.host.target for s in sites}) == len(sites):
+        return []
+    names = ("btl_vader_backing_directory", "btl_sm_backing_directory", "osc_sm_backing_directory")
+    return [f"export OMPI_MCA_{name}={launch.placement.pipes(node)}" for name in names]
 
 
 def remote_shell(launch: Launch) -> str:
