@@ -14,7 +14,6 @@ import click
 
 from muster.cli.hosts import note, note_errors
 from muster.cli.output import print_json
-from muster.core.cluster import Cluster
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.core.text import printable
@@ -22,6 +21,7 @@ from muster.core.text import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from muster.core.cluster import Cluster
     from muster.provision.relay.cargo import Setting
 
 T = TypeVar("T")

@@ -6,21 +6,25 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from muster.cli.options import PATH, F, json_option, names
 from muster.core.errors import InputError
-from muster.core.measures import EVERY_METRIC, Better, Expect, parse_tolerance
+
+if TYPE_CHECKING:
+    from muster.core.measures import Better, Tolerance
 
 T = TypeVar("T")
 
 
-def _by_name(parse: Callable[[str], T], bare: str | None = None) -> Callable[..., dict[str, T]]:
-    """The callback for `NAME=VALUE`. A value alone goes under the name `bare`."""
+def _by_name(parse: Callable[[str], T], bare: bool = False) -> Callable[..., dict[str, T]]:
+    """The callback for `NAME=VALUE`. With `bare`, a value alone holds for every metric."""
 
     def callback(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, T]:
+        from muster.core.measures import EVERY_METRIC
+
         found = {}
         for text in texts:
             parts = text.split(",")
@@ -30,7 +34,7 @@ def _by_name(parse: Callable[[str], T], bare: str | None = None) -> Callable[...
                 if not (name.strip() if equals else bare):
                     raise click.BadParameter(f'"{part}" needs the form NAME=VALUE.')
                 try:
-                    found[name.strip() or str(bare)] = parse(value.strip())
+                    found[name.strip() or EVERY_METRIC] = parse(value.strip())
                 except ValueError as error:
                     raise click.BadParameter(str(error)) from None
         return found
@@ -44,6 +48,12 @@ def _limit(text: str) -> float:
     if (number := to_number(text)) is None or not math.isfinite(number):
         raise ValueError(f'"{text}" is not a number.')
     return number
+
+
+def _tolerance(text: str) -> Tolerance:
+    from muster.core.measures import parse_tolerance
+
+    return parse_tolerance(text)
 
 
 def _way(text: str) -> Better:
@@ -62,7 +72,7 @@ def _many(*names: str, form: str, parse: Any, help: str) -> Callable[[F], F]:
 @_many(
     "--tolerance",
     form="[METRIC=]T",
-    parse=_by_name(parse_tolerance, EVERY_METRIC),
+    parse=_by_name(_tolerance, bare=True),
     help="5% is relative, and 0.05 absolute.  [default: 5%]",
 )
 @_many("--key", form="COL,...", parse=names, help="Match rows on these.  [default: inferred]")
@@ -76,7 +86,7 @@ def _many(*names: str, form: str, parse: Any, help: str) -> Callable[[F], F]:
 @_many(
     "--better",
     form="[METRIC=]higher|lower",
-    parse=_by_name(_way, EVERY_METRIC),
+    parse=_by_name(_way, bare=True),
     help="Which way is better, where the name does not tell. Implies --direction better.",
 )
 @_many("--rename", form="THEIRS=OURS", parse=_by_name(str), help="Rename a reference's column.")
@@ -111,6 +121,7 @@ def command(
       muster compare results/scaling --save reference.csv
     """
     from muster.cli import compared
+    from muster.core.measures import EVERY_METRIC, Expect
     from muster.results.compare.align import Matching
     from muster.results.compare.paths import compare_paths, save_reference
     from muster.results.compare.shapes import Wide
