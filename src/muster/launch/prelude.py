@@ -54,7 +54,7 @@ def build_prelude(
     `command` is what will run afterwards."""
     lines = []
     scripted = any(layer.pre_setup or layer.setup for layer in layers)
-    if scripted or any(layer.modules for layer in layers) or re.search(r"\bmodule ", command):
+    if scripted or any(layer.modules for layer in layers) or re.search(r"\b(module|ml) ", command):
         lines.append(_MODULE)
     if active and not any(layer.conda or layer.venv for layer in layers):
         folder = quote_path(active.venv or active.conda)

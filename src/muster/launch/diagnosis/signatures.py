@@ -141,6 +141,7 @@ SIGNATURES = (
               r"world[_ ]size \(\d+\) is not divisible|should be divisible by the pipeline",
               "The parallel layout does not fit the ranks. `muster plan` lists those that do."),
     Signature("missing", "environment",
+              r"sh: line \d+: [^:\n]{1,300}: No such file or directory|"
               r"ModuleNotFoundError|No module named|: command not found|can't open file"
               r"|error while loading shared libraries|ImportError: .{0,200}(\.so|undefined symbol)",
               "Check that the host has it. Activate your venv before `muster run`, or set `venv`."),
