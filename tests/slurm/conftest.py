@@ -7,13 +7,16 @@ from lab import Lab
 from lab.slurm import Slurm, need_slurm
 from project import Project
 
+# Slurm then ends a job that outgrows its --mem, with no cgroup.
+_WATCH_MEMORY = "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill"
+
 
 @pytest.fixture(scope="package")
 def _standing_slurm(lab_available):
     """n1 to n3 are compute nodes, with no sshd. n4 is a login node."""
     need_slurm()
     with Lab(hosts=4) as lab:
-        yield Slurm(lab, lab.hosts[:3])
+        yield Slurm(lab, lab.hosts[:3], settings=_WATCH_MEMORY)
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ def test_a_sweep_takes_one_job_for_each_size(slurm, site):
     assert "TimeLimit=02:00:00" in slurm.admin(f"scontrol show job {words[0][1]}")
     assert [row["status"] for row in site.rows()] == ["ok"] * 4
     assert (site.folder / "hook").read_text() == "ok\n"
+    assert site.record(done.runs[0]["id"])["run_dir"].startswith(str(site.out))
     files = (path for path in site.out.rglob("*") if path.is_file())
     assert not [path for path in files if b"hush-hush" in path.read_bytes()]
 

@@ -21,8 +21,9 @@ from muster.detached.leaving import on_hangup
 from muster.detached.order import Order
 from muster.detached.relocation import code_to_send, relocated
 from muster.detached.remote import Remote, login_for
-from muster.detached.result import Result, stored_records, write_result
+from muster.detached.result import Result
 from muster.detached.state import State
+from muster.detached.trips import Trip, bring_back, read_trip, write_trip
 from muster.experiment.storage import at_home
 from muster.fleet.node import Node
 from muster.provision.relay.cargo import Setting
@@ -48,12 +49,15 @@ class Abroad:
         self._has_key = False  # the file that `ssh.key` names is there as well
         self._in_place = False  # the host sees the results folder
 
+    @property
+    def _trip(self) -> Trip:
+        return Trip(self._remote, self._order, self._in_place)
+
     def attend(self) -> Result:
         self._set_out(None)
         status = self._start("attend")
-        places.status(str(self._store.root), self._observer)
-        records = stored_records(self._store, self._order.manifest)
-        return write_result(self._store, self._order, records, cut=status == 130)
+        found = from_plain(State, self._remote.ask("status", self._observer, stacks=False))
+        return bring_back(self._store, self._trip, found, self._observer, cut=status == 130)
 
     def detach(self, resolve: Resolver) -> State:
         self._set_out(resolve)
@@ -63,7 +67,7 @@ class Abroad:
     def _set_out(self, resolve: Resolver | None) -> None:
         store, observer = self._store, self._observer
         places.refuse_other_hosts(store, observer, self._remote.host.name)
-        if not places.read_trip(store) and (holder := lock.holder(store)):
+        if not read_trip(store) and (holder := lock.holder(store)):
             raise lock.in_use(store, holder)
         lock.mark(store)
         self._remote.on_node(self._find_folders, observer)
@@ -74,14 +78,14 @@ class Abroad:
             self._remote.on_node(self._send_code, observer)
 
     def _start(self, what: str) -> object:
-        store, before = self._store, places.read_trip(self._store)
-        places.write_trip(store, places.Trip(self._remote, self._order, self._in_place))
+        store, before = self._store, read_trip(self._store)
+        write_trip(store, self._trip)
         given: dict[str, Any] = {"order": self._sent(), "secrets": dict(self._secrets)}
         try:
             with on_hangup() as leaving:
                 return self._remote.ask(what, self._observer, leaving=leaving, **given)
         except InputError:
-            places.write_trip(store, before)
+            write_trip(store, before)
             raise
 
     def _sent(self) -> Order:

@@ -1,60 +1,24 @@
-"""`status`, `logs` and `cancel` for DIR or HOST:DIR, and bringing results back from a host."""
+"""`status`, `logs` and `cancel` for DIR or HOST:DIR."""
 
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
-from muster.core.codec import from_plain, to_plain
+from muster.core.codec import from_plain
 from muster.core.errors import HostError, InputError
-from muster.core.files import write_text
 from muster.core.observer import Observer
-from muster.core.record import RunRecord
 from muster.detached import state
-from muster.detached.background import LOG
 from muster.detached.logs import LogChoice, show_logs
-from muster.detached.order import FORMAT, JOBS, Order
 from muster.detached.remote import Remote, login_for
-from muster.detached.result import stored_records, write_result
 from muster.detached.state import State
-from muster.fleet.node import Node
-from muster.launch.fetch import collect
-from muster.results.evaluation import wanted_files
-from muster.results.store import WORK, Store
+from muster.detached.trips import SIGNPOST, bring_back, read_trip, write_trip
+from muster.results.store import Store
 
-_TRIP = "remote.json"
 _ELSEWHERE = re.compile(r"((?:[^@/:]+@)?(?:\[[^\]/]+\]|[^/:]+)):(.*)", re.S)
-# All that a run's folder holds, but for run.json, which is saved last, and the job's own files.
-_RUN_FILES = ("[!rw]*", "records*")
-
-
-@dataclass(frozen=True)
-class Trip:
-    """What a results folder remembers of a controller that went to another host."""
-
-    remote: Remote
-    order: Order  # as it is on this machine
-    in_place: bool  # the host works in this very folder
-    back: bool = False  # it has ended, and its results are here
-
-
-def read_trip(store: Store) -> Trip | None:
-    try:
-        return from_plain(Trip, json.loads((store.root / _TRIP).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
-
-
-def write_trip(store: Store, trip: Trip | None) -> None:
-    if trip:
-        write_text(store.root / _TRIP, json.dumps({"format": FORMAT, **to_plain(trip)}) + "\n")
-    else:
-        (store.root / _TRIP).unlink(missing_ok=True)
 
 
 def status(place: str, observer: Observer, stacks: bool = False) -> State:
@@ -90,7 +54,7 @@ def refuse_other_hosts(store: Store, observer: Observer, host: str | None = None
     except HostError as error:
         raise InputError(
             f"the controller of {store.root} may still be at work, but {error} "
-            f"If it is gone for good, delete {_TRIP} there."
+            f"If it is gone for good, delete {SIGNPOST} there."
         ) from None
     if live:
         raise InputError(
@@ -103,33 +67,11 @@ def refuse_other_hosts(store: Store, observer: Observer, host: str | None = None
 def arrived(store: Store, remote: Remote, found: State, observer: Observer) -> State:
     """Given the state on the host: once the experiment has ended, bring its results back."""
     found.remote = found.out = f"{remote.host.name}:{found.out}"
-    trip = read_trip(store)
-    if not trip or trip.remote != remote:
-        return found
-    found.out = str(store.root)
-    if found.live:
-        return found
-    if not trip.in_place:
-        remote.on_node(lambda node: _fetch(node, remote.out, store, found.runs), observer)
-        store.save_manifest(trip.order.manifest)
-    write_result(store, trip.order, stored_records(store, trip.order.manifest))
-    write_trip(store, dataclasses.replace(trip, back=found.controller == "finished"))
-    if not trip.in_place:
-        observer.note(f"The results are back from {remote}. Run folders stay there.")
+    if (trip := read_trip(store)) and trip.remote == remote:
+        found.out = str(store.root)
+        if not found.live:
+            bring_back(store, dataclasses.replace(trip, remote=remote), found, observer)
     return found
-
-
-async def _fetch(node: Node, out: str, store: Store, records: Sequence[RunRecord]) -> None:
-    for record in records:
-        known = store.load(record.id)
-        if to_plain(known) == to_plain(record):
-            continue
-        if known and known.attempts and known.folder != record.folder:
-            store.set_aside(record.id)
-        patterns = [*_RUN_FILES, *(f"{WORK}/{name}" for name in wanted_files(record.run))]
-        await collect({node: f"{out}/runs/{record.id}"}, patterns, store.folder(record.id))
-        store.save(record)
-    await collect({node: out}, [LOG, f"{JOBS}/*/*/slurm-*.out"], store.root)
 
 
 def _find(place: str) -> tuple[Store, Remote | None]:

@@ -49,7 +49,9 @@ class Queue:
         while True:
             try:
                 return self._once(send)
-            except NoAnswer:
+            except NoAnswer as error:
+                if not error.may_pass:
+                    raise
                 self._back_off()
             if jobs := [job for job in folder.own(self.now()) if job.id not in folder.jobs()]:
                 folder.note_job(jobs[-1].id)
@@ -78,7 +80,9 @@ class Queue:
         while True:
             try:
                 return self._once(question)
-            except NoAnswer:
+            except NoAnswer as error:
+                if not error.may_pass:
+                    raise
                 self._back_off()
 
     def _back_off(self) -> None:
@@ -90,7 +94,8 @@ class Queue:
             answer = question()
         except NoAnswer as error:
             if not self._silent:
-                self._observer.note(f"Slurm does not answer, and Muster keeps trying: {error}")
+                again = ", and is asked again" if error.may_pass else ""
+                self._observer.note(f"Slurm does not answer{again}: {error}")
             self._silent = True
             raise
         finally:

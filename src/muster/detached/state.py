@@ -77,15 +77,18 @@ def look(store: Store, stacks: bool = False) -> State:
 
 def cancel(store: Store, observer: Observer) -> State:
     """Returns once nothing of the experiment is running or queued."""
-    manifest_of(store)
+    manifest = manifest_of(store)
     folders = share_folders(store)
     if any(folder.open.exists() for folder in folders) and not shutil.which("scancel"):
         raise MusterError(f"{store.root} has Slurm jobs, and there is no scancel on the PATH.")
     queue = Queue(observer)
     jobs = queue.now() if folders and shutil.which("scancel") else []
     if busy := [f for f in folders if f.open.exists() or live_jobs([f], jobs)]:
+        ours = live_jobs(busy, jobs)  # only for those is `on_finish` known to be this user's
         queue.cancel(busy)
-        if not lock.holder(store):
+        if not ours:
+            write_result(store, Order(manifest), stored_records(store, manifest))
+        elif not lock.holder(store):
             close_experiment(store, busy[-1], carried_secrets(busy[-1].order.manifest), observer)
     elif holder := lock.holder(store):
         requests.ask_to_cancel(store.root)

@@ -17,6 +17,7 @@ ENDED = frozenset(
     | {"DEADLINE", "PREEMPTED", "REVOKED"}
 )
 _TIMEOUT = 120
+_SLOW = f"gave no answer in {_TIMEOUT} s"
 # What a user's shell, or the job that we are in, sets and Slurm's commands would act on.
 _FOREIGN = re.compile(r"SQUEUE_|SCANCEL_|SACCT_|SINFO_|SRUN_|SLURMD_|SLURM_(?!CONF|CLUSTERS$|JWT)")
 # sbatch lets a variable beat the script. Most are named after their option.
@@ -25,6 +26,11 @@ _VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "p": "PARTITION", "A":
 
 class NoAnswer(MusterError):
     """Slurm could not be asked. It says nothing about any job."""
+
+    @property
+    def may_pass(self) -> bool:
+        """False for a broken installation, which waiting will not mend."""
+        return is_outage(str(self)) or _SLOW in str(self)
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ def _run(argv: Sequence[str], env: Mapping[str, str]) -> subprocess.CompletedPro
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise NoAnswer(f"{argv[0]} gave no answer in {_TIMEOUT} s") from None
+        raise NoAnswer(f"{argv[0]} {_SLOW}") from None
     except OSError as error:
         raise NoAnswer(f"cannot run {argv[0]}: {error.strerror}") from None
 
