@@ -97,6 +97,14 @@ def test_a_slow_host_a_firewall_and_a_host_that_is_down(site, links, lab):
     assert {"n1", "n2"} not in pairs(hops(found["ring"]))
     assert "Cannot connect: n1 to n2" in done.err and "Slow host: n3" in done.err
 
+    site.experiment(
+        cluster={"hosts": "n[1-5]", "network": {"order": "paths.json"}},
+        nodes=4,
+        run="python -m muster_workloads.collectives -e 1K",
+        timeout="150s",
+    )
+    assert site.run("--json").runs[0]["hosts"] == found["ring"]
+
 
 def test_it_measures_through_torch_distributed(site, links, lab):
     links.cap_pairs(FAST, HOSTS[:4])

@@ -69,6 +69,13 @@ def test_a_slow_host_is_told_from_a_slow_link_and_best_leaves_it_out():
         assert {"h4", "h5"} not in map(set, hops(ring))
 
 
+def test_an_uplink_does_not_hide_a_slow_link_inside_a_rack():
+    network = Network(16)
+    network.alternate_racks(2, 1)
+    network.pairs = {frozenset(("h2", "h4")): 3.0}
+    assert "Slow link: h2 to h4" in said(network.find())
+
+
 def test_best_stays_inside_one_rack():
     network = Network(12)
     network.alternate_racks(2, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 
@@ -16,3 +17,7 @@ class HostOrder:
     # The slower direction of each measured pair, under one of its two hosts. Links that are not
     # slow all have the same figure, so that noise cannot reorder a run's hosts.
     gb_s: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def has_broken_link(self, names: Collection[str]) -> bool:
+        rows = (self.gb_s.get(name, {}) for name in names)
+        return any(not rate and other in names for row in rows for other, rate in row.items())

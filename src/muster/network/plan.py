@@ -69,6 +69,9 @@ class NetworkPlanner:
             reason = f"no usable RDMA port on {fold(without)}, and NCCL hangs on a mix"
             common["NCCL_IB_DISABLE"] = Setting("1", reason)
             self._note(f"Warning: {reason}. All nodes will use TCP; -x leaves a host out.")
+        if network.order and network.order.has_broken_link({node.name for node in nodes}):
+            reason = "two hosts cannot connect, and gloo would connect every pair"
+            common["TORCH_GLOO_LAZY_INIT"] = Setting("1", reason)
         found = []
         for node, name, fabric, choice in zip(
             nodes, meeting.interfaces, fabrics, choices, strict=True

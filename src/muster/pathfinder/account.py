@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from muster.core import hostlist
 from muster.core.text import count
-from muster.pathfinder.groups import crossings, numbered
+from muster.pathfinder.groups import crossings, is_across, numbered
 from muster.pathfinder.heatmap import rate_text
 
 _MOST_LINES = 12
@@ -86,10 +87,7 @@ def _faults(document: Document) -> Iterator[str]:
 
     broken = {tuple(pair) for pair in document["broken_links"]}
     groups, group = document["groups"], numbered(document["groups"])
-
-    def across(pair: Sequence[str]) -> bool:
-        return len({group[host] for host in pair if host in group}) == 2
-
+    across = functools.partial(is_across, group=group)
     slow = [p for p in document["slow_links"] if tuple(p) not in broken and not across(p)]
     if groups:
         rates = sorted(link["gb_s"] for hop, link in links.items() if across(hop))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from muster.pathfinder.rotations import components
 from muster.pathfinder.search import hops
@@ -41,6 +41,11 @@ def fast_groups(survey: Survey, hosts: Sequence[str]) -> list[list[str]]:
 
 def numbered(groups: Sequence[Sequence[str]]) -> dict[str, int]:
     return {host: number for number, group in enumerate(groups) for host in group}
+
+
+def is_across(pair: Sequence[str], group: Mapping[str, int]) -> bool:
+    """`group` is from `numbered`."""
+    return len({group[host] for host in pair if host in group}) == 2
 
 
 def crossings(ring: Sequence[str], groups: Sequence[Sequence[str]]) -> int:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from muster.pathfinder.groups import fast_groups, is_across, numbered
 from muster.pathfinder.survey import Hop, Link, Reading, Survey
 
 # A link is slow below this share of the typical one: the first on a steady network.
@@ -50,9 +52,11 @@ class Suspects:
         self._present = set(hosts)
 
     def waiting(self) -> list[Hop]:
-        """The pairs to measure alone, the worst first."""
+        """The pairs to measure alone, the worst first. An uplink's many pairs must not crowd out
+        a fault inside a rack, so those between groups come last."""
+        group = numbered(fast_groups(self._survey, self._hosts))
         pairs = [pair for pair in self._survey.pairs(self._hosts) if self._doubtful(pair)]
-        return sorted(pairs, key=lambda pair: self._survey.rate(*pair))
+        return sorted(pairs, key=lambda pair: (is_across(pair, group), self._survey.rate(*pair)))
 
     async def check(
         self, alone: Callable[[Hop], Awaitable[Reading]], in_time: Callable[[], bool]
@@ -67,7 +71,7 @@ class Suspects:
                 for hop in (pair, pair[::-1]):
                     link = self._survey.links.get(hop)
                     if link and self._below(link) and not link.verdict:
-                        link.verdict = await self._verdict(hop, alone)
+                        link.verdict = self._as_reverse(hop) or await self._verdict(hop, alone)
 
     def findings(self) -> Findings:
         slow_hosts = [host for host in self._hosts if self._is_slow_host(host, 2)]
@@ -77,6 +81,13 @@ class Suspects:
         slow = {*broken, *filter(self._confirmed, others)}
         unchecked = [pair for pair in others if pair not in slow and self._doubtful(pair)]
         return Findings(slow_hosts, [pair for pair in pairs if pair in slow], broken, unchecked)
+
+    def _as_reverse(self, hop: Hop) -> str:
+        """A very slow link that gave in company what its reverse gives alone needs no round."""
+        rate, reverse = self._survey.links[hop].gb_s, self._survey.links.get(hop[::-1])
+        if not reverse or reverse.verdict != "slow" or rate > self._limits.slow_below / 4:
+            return ""
+        return "slow" if rate and math.isclose(rate, reverse.gb_s, rel_tol=0.15) else ""
 
     async def _verdict(self, hop: Hop, alone: Callable[[Hop], Awaitable[Reading]]) -> str:
         link, limits = self._survey.links[hop], self._limits
