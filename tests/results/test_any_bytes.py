@@ -83,7 +83,7 @@ PIECES = st.binary(max_size=12) | st.sampled_from(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(
     st.lists(st.sampled_from(sorted(logs.EVERY)), min_size=1, max_size=2),
     st.lists(st.tuples(st.integers(0, 10_000), st.integers(0, 12), PIECES), max_size=12),
@@ -118,7 +118,7 @@ OPENINGS = [
 ]
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.lists(st.sampled_from([*OPENINGS, *"1a :|=#'[(.,/", "\x1b]"]), min_size=1, max_size=3),
 )

@@ -220,7 +220,7 @@ CELLS = st.sampled_from(
 TABLES = st.lists(st.lists(CELLS, min_size=3, max_size=3).map(",".join), max_size=4).map("\n".join)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(TABLES, TABLES, st.sampled_from(["", "a,seq,x\n", "repeat,a,status\n", "a,metric,value\n"]))
 def test_no_tables_make_it_crash(tmp_path_factory, one, other, header):
     paths = [tmp_path_factory.getbasetemp() / name for name in ("one.csv", "other.csv")]

@@ -1,7 +1,10 @@
 import csv
 import io
+import shutil
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from muster.core.record import Failure
 from results.folders import filled
@@ -78,3 +81,23 @@ def test_bad_input_is_exit_2(folder):
         ([folder, "--out", folder / "results.csv"], "would be lost"),
     ):
         assert said in muster("report", *arguments, status=2).err
+
+
+FIGURES = st.sampled_from(["0", "-1", "2.5", "1e-320", "1e308", "-1e308", "nan", "inf", "", "7"])
+VALUES = st.sampled_from([0, -1, 1, 2, 1e308, "", "a", "nan", True, [1]])
+
+
+@settings(max_examples=15)
+@given(st.lists(VALUES, min_size=1, max_size=2, unique_by=str), st.data())
+def test_no_figures_or_parameters_break_the_page_or_a_table(tmp_path_factory, values, data):
+    def output(**_):
+        figures = (data.draw(FIGURES) for _ in range(4))
+        return "step=1 step_time_ms={} tokens_per_s={}\nstep={} step_time_ms={}\n".format(*figures)
+
+    place = tmp_path_factory.mktemp("odd")
+    (place / "paper.csv").write_text(f"step_time_ms\n{data.draw(FIGURES) or 1}\n")
+    sweep = {"a": values, "nodes": [1, 2]}
+    store, *_ = filled(place, output, sweep=sweep, repeat=2, expect="paper.csv")
+    assert 'class="verdict' in store.report.read_text()
+    assert muster("report", store.root, "--table", "latex").out.endswith("\\end{tabular}\n")
+    shutil.rmtree(place)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.core.files import write_text
+from muster.core.files import replacing
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
 from muster.report.page import render
@@ -30,7 +30,8 @@ def conclude(
     tables.write_results(store, records)
     tables.write_records(store, records)
     subject = Subject([Folder(store, manifest, list(records))], [checks])
-    write_text(store.report, render(subject, Choices(), store.report))
+    with replacing(store.report, binary=True) as file:
+        file.write(render(subject, Choices(), store.report))
     if junit:
         harness.write_verdicts(junit, manifest, records, checks)
     if metrics_file:

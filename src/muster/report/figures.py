@@ -42,14 +42,15 @@ def runs_table(subject: Subject, page: Path) -> Child:
     repeats = any(record.run.repeat for record in records)
 
     def row(record: RunRecord) -> list[Html]:
-        spread = subject.findings(record).spread
+        findings = subject.findings(record)
+        spread, notes = findings.spread, "; ".join(findings.notes)
         name = link(record.id, subject.path(record), page) if record.attempts else record.id
         values = map(record.params.get, swept)
         return [
             element("td", element("code", name)),
             *(_text("" if value is None else param_text(value)) for value in values),
             *[_text(str(record.run.repeat))] * repeats,
-            element("td", pill(record.status)),
+            element("td", pill(record.status), element("small", notes) if notes else None),
             *(_median(record.metrics.get(n), spread.get(n), kind) for n, kind in kinds.items()),
         ]
 
@@ -63,7 +64,7 @@ def runs_table(subject: Subject, page: Path) -> Child:
     return [
         element("div", controls, class_="controls") if len(records) > 8 or controls[1:] else None,
         body,
-        _note(note if "<small>" in body else "", len(records), len(subject.records)),
+        _note(note if "\u2013" in body else "", len(records), len(subject.records)),
     ]
 
 

@@ -35,7 +35,7 @@ _HEAD = f"""<meta charset="utf-8">
 _UNFINISHED = ("pending", "queued", "running", "cancelled")
 
 
-def render(subject: Subject, choices: Choices, page: Path) -> str:
+def render(subject: Subject, choices: Choices, page: Path) -> bytes:
     """The page, with links that lead from `page` to the runs' folders."""
     sweep, charts = Sweep(subject, choices), list[Chart]()
 
@@ -70,14 +70,13 @@ def render(subject: Subject, choices: Choices, page: Path) -> str:
     ]
     # In a script, only `<` can end the text or change how it is read.
     data = json.dumps(to_plain(charts), separators=(",", ":")).replace("<", "\\u003c")
-    scripts = [
-        element("script", Html(data), type="application/json", id="charts"),
-        element("script", Html(_plotly())) if charts else None,
-        element("script", _asset("page.js")),
-    ]
     head = Html(_HEAD), element("title", subject.name), element("style", _asset("page.css"))
-    whole = element("head", head), element("body", element("main", body), scripts)
-    return f"<!doctype html>\n{element('html', whole, lang='en')}\n"
+    start = f'<!doctype html>\n<html lang="en">{element("head", head)}<body>{element("main", body)}'
+    start += element("script", Html(data), type="application/json", id="charts")
+    end = f"{element('script', _asset('page.js'))}</body></html>\n"
+    # Plotly's megabytes are copied once, and not for each element around them.
+    library = (b"<script>", _plotly(), b"</script>") if charts else ()
+    return b"".join((start.encode(), *library, end.encode()))
 
 
 def _verdict(subject: Subject) -> Html:
@@ -149,10 +148,10 @@ def _asset(name: str) -> Html:
     return Html((importlib.resources.files("muster.report") / "assets" / name).read_text("utf-8"))
 
 
-def _plotly() -> str:
+def _plotly() -> bytes:
     """Read without importing Plotly, from its folder or from a travelling controller's zip."""
     spec = importlib.util.find_spec("plotly")
     if not (spec and spec.origin and spec.loader and hasattr(spec.loader, "get_data")):
-        return ""  # the page then says how to get its plots
+        return b""  # the page then says how to get its plots
     path = os.path.join(os.path.dirname(spec.origin), "package_data", "plotly.min.js")
-    return str(spec.loader.get_data(path).decode())
+    return bytes(spec.loader.get_data(path))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.core.errors import InputError
-from muster.core.files import write_text
+from muster.core.files import replacing
 
 
 def check_output(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
@@ -25,13 +25,15 @@ def check_output(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
         raise InputError(f"cannot write {path}: no permission for {nearest}.")
 
 
-def write_output(path: Path, text: str) -> None:
+def write_output(path: Path, content: str | bytes) -> None:
     """A plain file is replaced whole. A link, a pipe or /dev/stdout is written through."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink() or (path.exists() and not path.is_file()):
-            path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+            path.write_bytes(data)
         else:
-            write_text(path, text)
+            with replacing(path, binary=True) as file:
+                file.write(data)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None

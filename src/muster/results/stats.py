@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
-_Z = NormalDist().inv_cdf(0.975)
+_Z = 1.959964  # the normal distribution's 97.5% point
 _FEW = (12.7062, 4.3027, 3.1824, 2.7764)  # Student's t, where the series below is not yet close
 
 

@@ -74,12 +74,9 @@ def command(
     check_output(out, [p for s in stores for p in (s.results_csv, s.records_csv, s.manifest_file)])
     subject = Subject(found, [verdict.judge(f.store, f.manifest, f.records) for f in found])
     choices = Choices(metrics, across, baseline)
-    if table:
-        text = pivot.WRITERS[table](pivot.pivot(subject, choices))
-    else:
-        text = page.render(subject, choices, out or Path())
+    text = pivot.WRITERS[table](pivot.pivot(subject, choices)) if table else ""
     if out:
-        write_output(out, text)
+        write_output(out, text or page.render(subject, choices, out))
     summary = verdict.summary(subject.records, subject.checks)
     if as_json:
         document = {"file": os.path.abspath(out)} if out else {"table": text}

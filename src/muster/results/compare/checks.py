@@ -122,6 +122,8 @@ def against_reference(result: Table, reference: Table, expect: Expect) -> Compar
     lacking = (point for identity, point in wanted.items() if identity not in seen)
     lacking = (p for p in lacking if any(p.figure(name)[0] for name in columns))
     unmatched += [Check(point.label, "", False, message) for point in lacking]
+    if unwell := sum(_status(row) in _UNWELL for row in result.dicts()):
+        done.notes.append(f"{count(unwell, 'run')} of the result did not end well")
     if blank:
         done.notes.append(f"the reference has no number for {count(blank, 'figure')}")
     if expect.partial and done.checks and unmatched:
