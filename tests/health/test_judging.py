@@ -1,0 +1,79 @@
+"""Who is blamed: by the deep tests, by the tests between hosts, and for the job's environment."""
+
+import pytest
+
+from health.fakes import RecordedNode, by_host, nvidia_xml, says, surveyed
+from muster.core.manifest import Run
+from muster.health import deep, peers, stack_rules
+from muster.health.deep import Measured
+from muster.health.survey import Stack
+from muster.network.fabric import Fabric, Port
+
+GOOD = {"python": "3.12.1", "executable": "/env/bin/python", "torch": "2.8.0", "cuda": "12.8"}
+GOOD |= {"nccl": "2.27.3", "devices": 2, "verbs_library": True, "verbs_devices": True}
+
+
+def nodes(size):
+    return [RecordedNode(f"n{number}", {}) for number in range(1, size + 1)]
+
+
+def flagged(verdicts):
+    return {node.name: says(seen) for node, seen in verdicts.items() if seen[0].status != "ok"}
+
+
+@pytest.mark.parametrize("size", [3, 4, 5, 64])
+def test_each_host_has_two_partners_and_one_at_a_time(size):
+    hosts = nodes(size)
+    rounds = deep.rounds(hosts)
+    assert len(rounds) <= 3
+    assert all(len({n for pair in pairs for n in pair}) == 2 * len(pairs) for pairs in rounds)
+    assert sum(map(len, rounds)) == size
+    assert len(peers.neighbours(hosts)) == 2 * size
+
+
+@pytest.mark.parametrize("size", [3, 4, 7])
+@pytest.mark.parametrize(
+    ("bad", "finding"),
+    [
+        (Measured("nccl", 90), "warn: all-reduce with n[1,3] is slow: 90 GB/s, and others 180"),
+        (Measured("nccl", 180, wrong=True), "fail: all-reduce with n[1,3] gives wrong sums"),
+        (Measured(error="it timed out"), "fail: all-reduce with n[1,3] failed: it timed out"),
+    ],
+)
+def test_a_bad_host_is_named_and_its_partners_are_not(size, bad, finding):
+    hosts = nodes(size)
+    pairs = [pair for pairs in deep.rounds(hosts) for pair in pairs]
+    measured = {pair: bad if hosts[1] in pair else Measured("nccl", 180) for pair in pairs}
+    assert flagged(deep.judge_pairs(measured)) == {"n2": finding}
+    measured = dict.fromkeys(pairs, Measured("nccl", 180)) | {(hosts[0], hosts[1]): bad}
+    assert sorted(flagged(deep.judge_pairs(measured))) == ["n1", "n2"]
+
+
+def test_an_accelerator_is_compared_only_with_its_own_kind():
+    a, b, c = nodes(3)
+    fast, slow = Measured("H100", 700), Measured("H100", 400)
+    found = deep.judge_matmul({a: [fast, fast], b: [fast, slow], c: [Measured("A100", 250)]})
+    assert flagged(found) == {"n2": "warn: accelerator 1 is slow: 400 TFLOP/s, and others 700"}
+
+
+@pytest.mark.parametrize(
+    ("own", "finding"),
+    [
+        ({"nccl": "2.18.5"}, "fail: hosts differ in NCCL: n[1-2]: 2.27.3, n3: 2.18.5"),
+        ({"device_error": "driver too old"}, "fail: torch cannot use the GPUs (it is built for"),
+        ({"devices": 1}, "warn: torch sees 1 of 2 GPUs"),
+        ({"cuda": "", "devices": None}, "warn: torch 2.8.0 is not built for NVIDIA GPUs"),
+        ({"verbs_library": False}, "warn: the job cannot load libibverbs"),
+        ({"mpirun": "Open MPI", "mpi_library": "MPICH"}, "fail: python is built with MPICH"),
+        ({"executable": "/usr/bin/python3"}, "fail: `run` calls python, and there is only python3"),
+    ],
+)
+def test_the_jobs_environment(own, finding):
+    common = {"run": Run("id", "A=1 python x.py", "~"), "fabric": Fabric((Port("mlx5_0"),))}
+    surveys = [
+        surveyed({"nvidia-smi -q": nvidia_xml()}, name, stack=Stack(**GOOD | changes), **common)
+        for name, changes in (("n1", {}), ("n2", {}), ("n3", own))
+    ]
+    found = by_host(stack_rules.environments(surveys))
+    assert list(found) == ["n3"]
+    assert found["n3"].startswith(finding)
