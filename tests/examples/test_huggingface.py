@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from lab.machine import REPOSITORY
+
+ENVIRONMENT = REPOSITORY / ".lab/huggingface"
+
+
+def test_the_real_one_needs_no_cluster_for_a_dry_run(project):
+    project.muster("init", "--example", "huggingface")
+    (folder,) = {path.parent for path in project.folder.rglob("train.py")}
+    done = project.muster("run", folder / "experiment.yaml", "--dry-run")
+    assert "--learning_rate 5e-5" in done.out
+
+
+def test_the_trainer_runs_unmodified_on_two_hosts(shared):
+    if not ENVIRONMENT.exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run `make lab`")
+    for file in (REPOSITORY / "examples/huggingface").iterdir():
+        if file.is_file():
+            shared.write(file.name, file.read_bytes())
+    flags = "-w", "n[1-2]", "--set", f".venv={ENVIRONMENT}", "--out", shared.out, "--json"
+    (run,) = shared.muster("run", "small.yaml", *flags).runs
+    assert run["hosts"] == ["n1", "n2"]
+    losses = [float(row["loss"]) for row in shared.rows("records.csv") if row["loss"]]
+    assert losses[-1] < losses[0] - 1
+    # Only ranks that train together save one random state each.
+    saved = {path.name for path in shared.out.glob("runs/*/work/checkpoint-20/rng_state*")}
+    assert saved == {"rng_state_0.pth", "rng_state_1.pth"}
