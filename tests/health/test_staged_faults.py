@@ -1,12 +1,16 @@
 """`muster check` on real hosts: each fault is found on its own host, and on no other."""
 
 import glob
+import os
 import sys
+from subprocess import PIPE
 
 import pytest
 
+from health.fakes import write_port
 from lab import engines
 from lab.links import Links
+from lab.machine import REPOSITORY
 
 
 def test_a_healthy_lab_has_only_its_names_to_mend(stage):
@@ -35,6 +39,12 @@ def test_faults_between_hosts(stage):
     assert "n4.private.example.org resolves to nothing" in found.pop(("n4", "names"))
     assert found.pop(("n3", "clock")).endswith("s ahead of the others\n")
     assert found == {("n3", "login-noise"): 'warn: a login prints "Welcome"\n'}
+
+
+def test_a_firewall_between_one_pair(stage):
+    with Links(stage.lab) as links:
+        links.block_pair("n2", "n4", "reject")
+        assert sorted(stage.check("--only", "tcp", status=1)) == [("n2", "tcp"), ("n4", "tcp")]
 
 
 def test_a_switch_that_drops_large_packets(stage):
@@ -95,6 +105,38 @@ def test_hosts_that_cannot_be_entered_and_probes_that_hang(stage):
     assert found == {("n3", "gpu-tool"): "fail: nvidia-smi timed out after 3s\n"}
 
 
+def test_a_dead_mount_is_a_finding_and_a_run_goes_elsewhere(stage):
+    if not os.path.exists("/dev/fuse"):
+        pytest.skip("there is no FUSE to make a mount hang with")
+    stage.do("n1", "mkdir /run/dead", "umount -l /run/dead; rmdir /run/dead")
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0,allow_other"
+    # A file system whose server never answers, until it is ended.
+    script = f"exec 3<>/dev/fuse; mount -i -t fuse -o {options} dead /run/dead; echo up; cat"
+    server = stage.enter_context(
+        stage.lab["n1"].popen(["sh", "-ec", script], stdin=PIPE, stdout=PIPE)
+    )
+    assert server.stdout.readline() == b"up\n"
+    stage.do("n2", "mkdir -m 777 /run/dead; mount -t tmpfs tmpfs /run/dead", "umount /run/dead")
+    stage.project.write("cluster.yaml", "hosts: n[1-2]\nstorage: /run/dead\nchecks: {timeout: 2s}")
+    assert "timed out after 2s" in stage.check("--only", "disk", status=1)["n1", "disk"]
+    stage.project.experiment(nodes=1, run="true")
+    assert stage.project.run("--json").runs[0]["hosts"] == ["n2"]
+
+
+def test_hosts_and_jobs_with_python_3_6(stage):
+    old = REPOSITORY / ".lab/python3.6"
+    if not old.exists():
+        pytest.skip("run `make lab`, with micromamba or conda")
+    stage.gpus("n1")
+    write_port(stage.sys_class("n1"), "mlx5_0")
+    ssh = f"ssh: {{python: {old}/bin/python}}"
+    stage.project.write("cluster.yaml", f"hosts: n[1-2]\n{ssh}\nvenv: {old}")
+    found = stage.check("--skip", "rdma-ports,memlock,disk,job-environment")
+    assert "hosts differ in the accelerators" in found["n1", "odd-one-out"]
+    stage.check("--only", "job-environment")
+    assert stage.findings["findings"][-1]["message"].startswith("Python 3.6")
+
+
 def test_faults_of_the_jobs_environment(stage):
     stage.project.experiment(
         run="bash launch.sh", setup="source env.sh", env={"PYTHONPATH": {"prepend": "~/extra"}}
@@ -151,7 +193,7 @@ def test_the_environment_is_the_containers_own(stage, docker):
     box = {
         "image": "job:1",
         "mounts": engines.python_mounts(),
-        "options": ["--tmpfs=/dev/shm:size=64m"],
+        "options": ["--shm-size=64m"],
     }
     path = {"prepend": f"{sys.prefix}/bin"}
     stage.project.experiment(run="python x.py", container=box, env={"PATH": path})

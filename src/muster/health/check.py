@@ -54,6 +54,7 @@ FLEET_RULES: dict[str, Callable[[Sequence[Survey]], fleet_rules.Judged]] = {
     "odd-one-out": fleet_rules.odd_one_out,
 }
 _DEEP = {"matmul": deep.matmul, "all-reduce": deep.all_reduce}
+_WITH_TOOL = [n for n in BUILT_IN if n.startswith("gpu") or n in ("fabric-manager", "acs")]
 _STACK_PATIENCE = 3  # times the timeout of a probe: torch is slow to load from a network disk
 
 
@@ -127,7 +128,8 @@ class Checker:
         return survey
 
     async def _accelerators(self, survey: Survey) -> None:
-        await survey.ask_tool()
+        if self._subject.deep or any(map(self._enabled, _WITH_TOOL)):
+            await survey.ask_tool()
         if not (gpu_rules.has_accelerators(survey) or survey.trouble):
             return
         probes: dict[str, Callable[[], Awaitable[None]]] = {

@@ -58,7 +58,7 @@ def _shortage(found: Disk) -> tuple[bool, str] | None:
     space = f"has {size(found.free)} free of {size(found.size)}"
     if left <= 0.02 and found.free < _GIB:
         return True, f"is full: it {space}"
-    if found.inodes and found.free_inodes < min(10_000, 0.05 * found.inodes):
+    if found.inodes and found.free_inodes < max(100, min(10_000, 0.05 * found.inodes)):
         return found.free_inodes < 100, f"has only {count(found.free_inodes, 'free inode')}"
     return (False, space) if found.free < _GIB or left <= 0.05 else None
 

@@ -1,4 +1,4 @@
-"""The checks between hosts. Each host tries only its two neighbours, so they grow linearly."""
+"""The checks between hosts. Each host tries only its neighbours, so they grow linearly."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ from muster.network.listeners import listening
 
 Pair = tuple[Node, Node]  # from, to
 Verdicts = dict[Node, list[Seen]]
+Obstacle = tuple[str, Seen]  # the host that it is on
 # torchrun's c10d rendezvous drops a node whose heartbeat seems 15 s old.
 _SKEW_WARN, _SKEW_FAIL = 1.0, 10.0
 
 
-def neighbours(nodes: Sequence[Node]) -> list[Pair]:
-    following = [*nodes[1:], *nodes[:1]]
-    pairs = (p for a, b in zip(nodes, following, strict=True) for p in ((a, b), (b, a)))
+def neighbours(nodes: Sequence[Node], reach: int = 1) -> list[Pair]:
+    """Both ways, with the `reach` nearest on each side of a ring."""
+    steps = ((at, at + step) for step in range(1, reach + 1) for at in range(len(nodes)))
+    ends = ((nodes[one], nodes[other % len(nodes)]) for one, other in steps)
+    pairs = (pair for a, b in ends for pair in ((a, b), (b, a)))
     return list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
 
 
@@ -47,7 +50,7 @@ def blame(tried: Sequence[Pair], failed: Mapping[Pair, str]) -> dict[Node, list[
 
 async def job_network(
     nodes: Sequence[Node], network: Network
-) -> tuple[dict[Node, str], HostError | None]:
+) -> tuple[dict[Node, str], Obstacle | None]:
     """Each node's address on the network that a job would use, or would want to; and what stands
     in the way of that network or a faster one."""
     try:
@@ -60,12 +63,16 @@ async def job_network(
             near = rendezvous.on_link(entry, node.facts) if entry else None
             known = node.host.address or (near and near.address) or node.facts.ssh_address
             guesses[node] = known or node.host.target
-        return guesses, error
-    return dict(zip(nodes, meeting.addresses, strict=True)), meeting.missed
+        return guesses, (error.host, fail(f"it {error.problem}", error.advice))
+    addresses = dict(zip(nodes, meeting.addresses, strict=True))
+    if not (missed := meeting.missed):
+        return addresses, None
+    message = f"a faster network cannot be used, because it {missed.problem}"
+    return addresses, (missed.host, warn(message, missed.advice))
 
 
-async def tcp(addresses: Mapping[Node, str], obstacle: HostError | None) -> Verdicts:
-    nodes, pairs = list(addresses), neighbours(list(addresses))
+async def tcp(addresses: Mapping[Node, str], obstacle: Obstacle | None) -> Verdicts:
+    nodes, pairs = list(addresses), neighbours(list(addresses), reach=2)
     async with listening(nodes) as started:
         listeners = dict(zip(nodes, started, strict=True))
         probes = await on_all(listeners[b].reached_from(a, [addresses[b]]) for a, b in pairs)
@@ -78,9 +85,8 @@ async def tcp(addresses: Mapping[Node, str], obstacle: HostError | None) -> Verd
     for node, own in blame(pairs, failed).items():
         texts = [f"{a.name} cannot connect to {b.name} ({failed[a, b]})" for a, b in own]
         verdicts[node] = [fail("; ".join(texts), rendezvous.OPEN_THE_PORTS)]
-    for node in nodes if obstacle and not failed else ():
-        if obstacle and node.name == obstacle.host:
-            verdicts[node] = [warn(f"it {obstacle.problem}", obstacle.advice)]
+    if obstacle and not failed:
+        verdicts |= {node: [obstacle[1]] for node in nodes if node.name == obstacle[0]}
     return verdicts
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from muster.core.durations import format_duration
 from muster.core.environment import Environment, redact
 from muster.core.errors import HostError
+from muster.core.job import log_name
 from muster.core.manifest import Run
 from muster.core.shell import quote
 from muster.core.text import screen_lines
@@ -73,6 +74,7 @@ class Trials:
             placement = Placement(tuple(sites), address, port, slurm=self.slurm, token=token)
             job = build_job(run, placement, self.active, only=range(len(nodes)))
             outcome = await Supervisor(job, nodes, self.secrets, *[_ignore] * 3).run(timeout)
+            await on_all(_read_end(exit, nodes, folder) for exit in outcome.exits)
         except (HostError, ValueError) as error:
             raise TrialFailed(str(error).rstrip(".")) from None
         finally:
@@ -117,6 +119,14 @@ async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> S
         home=node.facts.home,
         engine=engine,
     )
+
+
+async def _read_end(exit: Exit, nodes: Sequence[Node], folder: str) -> None:
+    """On a busy host, the news of an exit can overtake the last output."""
+    if exit.status == 0 and not _RESULT.search(exit.tail):
+        node = next(node for node in nodes if node.name == exit.host)
+        ran = await node.run(["tail", "-c", "65536", f"{folder}/logs/{log_name(exit.rank)}"], 10)
+        exit.tail = ran.out.encode()
 
 
 def _ignore(*_: object) -> None:
