@@ -60,6 +60,8 @@ def render(subject: Subject, choices: Choices, page: Path) -> bytes:
         "To repeat it": [history.repeating(folder) for folder in subject.folders],
     }
     shown = {title: parts for title, parts in sections.items() if any(parts)}
+    if subject.exit_status == 1 and "Failed runs" in shown:
+        shown = {"Failed runs": shown["Failed runs"], **shown}  # they hold no plot, so may move
     links = (element("a", title, href=f"#{_anchor(title)}") for title in shown)
     body = [
         element("header", element("h1", subject.name), _when(subject.records)),

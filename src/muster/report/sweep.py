@@ -88,7 +88,8 @@ class Sweep:
         return pairs.get(text) or alike[0]
 
     def _usual_baseline(self) -> tuple[str, str] | None:
-        axis = next((axis for axis in self.axes if not self.is_numeric(axis)), None)
+        # Two collectives do different work, so neither is a speed-up of the other.
+        axis = next((a for a in self.others("collective") if not self.is_numeric(a)), None)
         if axis is None:
             return None
         return axis, "baseline" if "baseline" in self.values[axis] else self.values[axis][0]

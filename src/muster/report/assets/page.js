@@ -67,7 +67,8 @@
             line: { color, width: few ? 2 : 1.4, dash: dash ? dash.replace(/\d+/g, "$&px") : "solid" },
           }),
       hovertext: x.map(() => plain(series.name)),
-      hovertemplate: "%{x}, %{y}<br>%{hovertext}<extra></extra>",
+      customdata: x,
+      hovertemplate: (across ? "%{customdata}: %{x}" : bars ? "%{customdata}: %{y}" : "%{x}, %{y}") + "<br>%{hovertext}<extra></extra>",
     };
   }
 
@@ -93,26 +94,39 @@
     }
   }
 
+  // A long name loses its middle, or it would leave no room for the plot. Hovering shows it whole.
+  function categories(chart, most) {
+    const names = [...new Set(chart.series.flatMap((series) => series.x))];
+    const short = (name) => (name.length > most ? `${name.slice(0, most / 2)}…${name.slice(-most / 2)}` : name);
+    const labelalias = Object.fromEntries(names.map((name) => [plain(name), plain(short(name))]));
+    return { type: "category", showgrid: false, labelalias };
+  }
+
   function layout(chart) {
     const axis = (title) => ({
-      title: { text: plain(title), standoff: 8 }, automargin: true, zeroline: false,
+      title: { text: plain(title), standoff: 8, font: { size: 13 } }, automargin: true, zeroline: false,
       gridcolor: colour("line"), linecolor: colour("line"),
     });
     const [xaxis, yaxis] = [axis(chart.x_title), axis(chart.y_title)];
     const dotted = { type: "line", line: { color: colour("dim"), width: 1, dash: "dot" } };
     const shapes = [];
     if (chart.log_x) xaxis.type = "log";
-    if (chart.log_y) Object.assign(yaxis, { type: "log", tickformat: "~r", nticks: 6 });
-    else if (chart.kind !== "curves" || chart.log_x) yaxis.rangemode = "tozero";
+    if (chart.log_y) {
+      const ys = chart.series.flatMap((series) => [Math.min(...series.y), Math.max(...series.y)]);
+      const dtick = Math.max(...ys) > 300 * Math.min(...ys) ? 1 : "D2"; // decades, or 1, 2 and 5
+      Object.assign(yaxis, { type: "log", tickformat: ",~r", dtick });
+    } else if (chart.kind !== "curves" || chart.log_x) {
+      yaxis.rangemode = "tozero";
+    }
     if (Object.keys(chart.ticks).length) {
       Object.assign(xaxis, { ticktext: Object.keys(chart.ticks), tickvals: Object.values(chart.ticks) });
     }
-    if (chart.kind === "bars") Object.assign(xaxis, { type: "category", showgrid: false });
+    if (chart.kind === "bars") Object.assign(xaxis, categories(chart, 18));
     if (chart.level !== null) {
       shapes.push({ ...dotted, xref: "paper", x0: 0, x1: 1, y0: chart.level, y1: chart.level });
     }
     if (chart.kind === "deviation") {
-      Object.assign(yaxis, { type: "category", showgrid: false, ticklabelstandoff: 8 });
+      Object.assign(yaxis, categories(chart, 70), { ticklabelstandoff: 8 });
       const tall = { yref: "paper", y0: 0, y1: 1 };
       shapes.push({ ...dotted, ...tall, x0: 0, x1: 0 });
       if (chart.band) {

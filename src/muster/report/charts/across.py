@@ -27,8 +27,14 @@ def metric_charts(sweep: Sweep) -> Iterator[Chart]:
             found = point.figure(metric)
             return (found.mean, found.interval) if found else None
 
-        title = f"{_short(metric)} by {sweep.across}"
-        yield _across(sweep, sweep.across or "", measure, title, names.title(metric))
+        title, last = f"{_short(metric)} by {sweep.across}", metric.rpartition(".")[2]
+        yield _across(
+            sweep,
+            sweep.across or "",
+            measure,
+            title,
+            names.title(last if last in names.COMMON else metric),
+        )
 
 
 def speed_up(sweep: Sweep) -> Iterator[Chart]:
@@ -53,7 +59,8 @@ def speed_up(sweep: Sweep) -> Iterator[Chart]:
         sweep, sweep.across, measure, f"Speed-up over {axis}={value}", "speed-up (\xd7)"
     )
     chart.level, chart.note = 1, f"From {metric}. {chart.note}"
-    yield chart
+    if any(measure(point) for point in sweep.points if point.params[axis] != value):
+        yield chart
 
 
 def scaling(sweep: Sweep) -> Iterator[Chart]:
