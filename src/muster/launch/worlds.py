@@ -15,7 +15,7 @@ ADVICE = (
 # How MPI_Init ends where `launch.mpi` has closed the way to a world of one.
 REFUSED = (
     r"fd=9999|MPIR_pmi_init|PMI2?_Init returned|Unreachable in file \w+_client\.c"
-    r"|OMPI was not built with SLURM|did not start one world"
+    r"|build Open MPI using --with-pmi|OMPI was not built with SLURM|did not start one world"
 )
 _WARNED = re.compile(rb"singletons will be started")
 _CLAIM = re.compile(
