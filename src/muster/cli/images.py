@@ -42,7 +42,7 @@ class Hosts:
 
     @property
     def prelude(self) -> str:
-        from muster.provision.programs import host_prelude
+        from muster.launch.prelude import host_prelude
 
         return host_prelude([self.environment()])
 

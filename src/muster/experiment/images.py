@@ -14,6 +14,7 @@ from muster.core.record import RunRecord
 from muster.fleet.fleet import Fleet, fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch.containers.survey import runtime_of
+from muster.launch.prelude import host_prelude
 from muster.provision.images.engine import (
     Engine,
     Image,
@@ -24,7 +25,6 @@ from muster.provision.images.engine import (
 )
 from muster.provision.images.files import copy_file, file_images, own_file_image
 from muster.provision.images.spread import Outcomes, Spread, differing
-from muster.provision.programs import host_prelude
 from muster.provision.relay.cargo import Setting
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process
-from muster.core.shell import quote, quote_path
+from muster.core.shell import fill_slots, quote, quote_path
 
 FAILED = "muster: could not build the environment at"
 SECRET_PREFIX = "MUSTER_SECRET_"
@@ -68,6 +68,13 @@ def build_prelude(
     if scripted:  # which may have set a trap of its own
         untrap = f"case $(trap) in ''|*muster_step*) {untrap};; esac"
     return [*lines, trap, *steps, untrap]
+
+
+def host_prelude(layers: Sequence[Environment]) -> str:
+    """The part of the environment that belongs to the host, and not inside a container."""
+    outer = [Environment(x.pre_setup, x.modules, origins=x.origins) for x in layers]
+    text = "\n".join(build_prelude(outer, None))
+    return fill_slots(text, {"run_dir": "/tmp", "hostfile": "/dev/null"})  # there is no run yet
 
 
 def secret_carriers(layers: Sequence[Environment]) -> dict[str, str]:

@@ -12,9 +12,9 @@ from muster.core.container import ENGINES
 from muster.core.environment import Environment, redact
 from muster.core.errors import HostError, InputError
 from muster.fleet.node import Node
-from muster.launch.prelude import build_prelude, secret_carriers
+from muster.launch.prelude import build_prelude, host_prelude, secret_carriers
 from muster.provision.images.engine import Engine, find_engine
-from muster.provision.programs import after_prelude, follow, host_prelude
+from muster.provision.programs import after_prelude, follow
 from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.selection import Selection, looks_like_code
 

@@ -7,11 +7,8 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from muster.core.environment import Environment
-from muster.core.shell import fill_slots
 from muster.core.text import screen_lines
 from muster.fleet.node import Node
-from muster.launch.prelude import build_prelude
 
 _TAIL = 20
 
@@ -24,13 +21,6 @@ class Followed:
     @property
     def excerpt(self) -> str:
         return "Its output ends:" + "".join(f"\n  {line}" for line in self.tail or ["(nothing)"])
-
-
-def host_prelude(layers: Sequence[Environment]) -> str:
-    """The part of the environment that belongs to the host, and not inside a container."""
-    outer = [Environment(x.pre_setup, x.modules, origins=x.origins) for x in layers]
-    text = "\n".join(build_prelude(outer, None))
-    return fill_slots(text, {"run_dir": "/tmp", "hostfile": "/dev/null"})  # there is no run yet
 
 
 def after_prelude(node: Node, prelude: str, argv: Sequence[str]) -> list[str]:

@@ -10,11 +10,10 @@ from muster.core.codec import from_plain
 from muster.core.container import APPTAINERS, ENGINES, Container, Runtime
 from muster.core.errors import HostError
 from muster.core.manifest import Run
-from muster.core.shell import fill_slots, quote
+from muster.core.shell import quote
 from muster.fleet.node import Node
 from muster.launch.containers.detect import detect_runtime, last_words, run_shell
-from muster.launch.prelude import build_prelude
-from muster.launch.processes import host_layers
+from muster.launch.prelude import host_prelude
 from muster.launch.sites import Engine
 
 _HOMES = "~/.cache/muster/homes"
@@ -71,7 +70,7 @@ async def survey(node: Node, run: Run) -> Engine:
 
 
 async def _runtime(node: Node, run: Run) -> tuple[Runtime, bool]:
-    candidates, prelude = (run.container or Container()).candidates, _host_prelude(run)
+    candidates, prelude = (run.container or Container()).candidates, host_prelude(run.environment)
     answers = _known.setdefault(node, {})
     if (candidates, prelude) not in answers:
         runtime = await detect_runtime(node, candidates, prelude)
@@ -84,7 +83,7 @@ async def _running(node: Node, run: Run, runtime: Runtime) -> str:
     """The id of the container that the run joins."""
     name = (run.container or Container()).name
     question = f"container inspect --format '{{{{.Id}}}} {{{{.State.Running}}}}' {quote(name)}"
-    ran = await run_shell(node, _host_prelude(run), f"{runtime} {question}")
+    ran = await run_shell(node, host_prelude(run.environment), f"{runtime} {question}")
     if ran.out.split()[-1:] != ["true"]:
         detail = f" ({last_words(ran.errors)})" if ran.status else ""
         advice = "Start it there, for example with `muster compose up`."
@@ -92,9 +91,3 @@ async def _running(node: Node, run: Run, runtime: Runtime) -> str:
             node.name, f"has no running container named {name}{detail}", advice, "environment"
         )
     return ran.out.split()[-2]
-
-
-def _host_prelude(run: Run) -> str:
-    """The run has no folder yet."""
-    text = "\n".join(build_prelude(host_layers(run), None))
-    return fill_slots(text, {"run_dir": "/tmp", "hostfile": "/dev/null"})
