@@ -25,8 +25,12 @@ def data_set(project):
     return project.write("data/big", os.urandom(SIZE)).read_bytes()
 
 
+def paths(project):
+    return "data", f"~/{project.folder.name}/data"
+
+
 def copy_on(host, project, name="data/big"):
-    return host.path(f"{project.folder}/{name}")
+    return host.home / project.folder.name / name
 
 
 def under_way(host, project):
@@ -36,15 +40,23 @@ def under_way(host, project):
 
 def test_the_bytes_leave_the_sender_once(lab, unshared):
     data, before = data_set(unshared), counted(lab.controller, "tx")
-    hosts = unshared.muster("sync", "data", *ALL, "--json").json["hosts"]
+    hosts = unshared.muster("sync", *paths(unshared), *ALL, "--json").json["hosts"]
     assert counted(lab.controller, "tx") - before < 1.3 * SIZE
     assert {(one["status"], one["bytes"]) for one in hosts.values()} == {("changed", SIZE)}
     assert all(copy_on(host, unshared).read_bytes() == data for host in lab.hosts)
     assert (
-        unshared.muster("sync", "data", *ALL).out
-        == f"n[1-4]: {unshared.folder}/data is up to date\n"
+        unshared.muster("sync", *paths(unshared), *ALL).out
+        == f"n[1-4]: {paths(unshared)[1]} is up to date\n"
     )
-    assert not lab.job_processes()
+    wait_for(lambda: not lab.job_processes())
+
+
+def test_the_destination_is_the_source_s_path_by_default(lab, unshared):
+    lab.controller.write(f"{HOME}/notes/one", "text")
+    unshared.muster("sync", f"{HOME}/notes", "-w", "n1")
+    assert (lab["n1"].home / "notes/one").read_text() == "text"
+    done = unshared.muster("sync", f"{HOME}/notes", "/notes", "-w", "n1", status=1)
+    assert "n1 says: Permission denied: /notes" in done.err
 
 
 def test_a_shared_file_system_gets_one_copy_or_none(lab, shared):
@@ -61,7 +73,7 @@ def test_hosts_that_cannot_reach_each_other_get_direct_copies(lab, unshared):
     with Links(lab) as links:
         links.block_pair("n1", "n2")
         links.block_pair("n2", "n3", "reject")
-        assert "direct copies for n[2-3]" in unshared.muster("sync", "data", *ALL).err
+        assert "direct copies for n[2-3]" in unshared.muster("sync", *paths(unshared), *ALL).err
     assert all(copy_on(host, unshared).read_bytes() == data for host in lab.hosts)
 
 
@@ -70,17 +82,25 @@ def test_an_interrupted_copy_resumes_and_shows_a_bar(lab, unshared):
     screen, terminal = pty.openpty()
     with Links(lab) as links, open(screen, "rb", 0) as shown, open(terminal) as errors:
         links.slow_host("ctl", 16)
-        command = unshared.start("sync", "data", *ALL, stderr=errors, env={"TERM": "xterm"})
-        drawn = []
-        wait_for(lambda: drawn.append(shown.read(1 << 16)) or under_way(lab["n4"], unshared))
+        command = unshared.start(
+            "sync", *paths(unshared), *ALL, stderr=errors, env={"TERM": "xterm"}
+        )
+        drawn = bytearray()
+        os.set_blocking(screen, False)
+
+        def far_enough():
+            drawn.extend(shown.read(1 << 16) or b"")
+            return "━".encode() in drawn and under_way(lab["n4"], unshared)
+
+        wait_for(far_enough)
         os.kill(command.inner, signal.SIGINT)
         finish(command, 130)
-    assert b"%" in b"".join(drawn) and "━".encode() in b"".join(drawn)
+    assert b"%" in drawn
     assert not any(copy_on(host, unshared).exists() for host in lab.hosts)
     wait_for(lambda: not lab.job_processes())
 
     before = counted(lab.controller, "tx")
-    unshared.muster("sync", "data", *ALL)
+    unshared.muster("sync", *paths(unshared), *ALL)
     assert counted(lab.controller, "tx") - before < 0.8 * SIZE
     for host in lab.hosts:
         assert os.listdir(copy_on(host, unshared, "data")) == ["big"]
@@ -105,7 +125,7 @@ def test_a_host_that_dies_is_named_and_a_rerun_completes_it(new_lab):
     data = data_set(project)
     with Links(lab) as links:
         links.slow_host("ctl", 24)
-        command = project.start("sync", "data", "-w", "n[1-3]")
+        command = project.start("sync", *paths(project), "-w", "n[1-3]")
         wait_for(lambda: under_way(lab["n2"], project))
         lab.power_off(lab["n2"])
         done = finish(command, 1)
@@ -113,7 +133,7 @@ def test_a_host_that_dies_is_named_and_a_rerun_completes_it(new_lab):
     assert [copy_on(lab[name], project).read_bytes() for name in ("n1", "n3")] == [data, data]
     lab.power_on(lab["n2"])
     lab.end_user_processes()
-    hosts = project.muster("sync", "data", "-w", "n[1-3]", "--json").json["hosts"]
+    hosts = project.muster("sync", *paths(project), "-w", "n[1-3]", "--json").json["hosts"]
     assert [hosts[name]["files"] for name in hosts] == [0, 1, 0]
     assert copy_on(lab["n2"], project).read_bytes() == data
 
@@ -153,5 +173,5 @@ def test_nodes_with_python_3_6_pass_the_bytes_on(lab, unshared):
         pytest.skip("there is no Python 3.6; `make lab` installs it with micromamba or conda")
     data = unshared.write("data/é", os.urandom(1 << 20)).read_bytes()
     unshared.write("cluster.yaml", f"hosts: n[1-2]\nssh: {{python: {python}}}")
-    assert "direct copies" not in unshared.muster("sync", "data", "--delete").err
+    assert "direct copies" not in unshared.muster("sync", *paths(unshared), "--delete").err
     assert copy_on(lab["n2"], unshared, "data/é").read_bytes() == data

@@ -89,7 +89,10 @@ class _Relay:
     def _learn(self, turn: Round) -> None:
         if turn.unlinked and not self._told:
             self._told = True
-            names, reason = fold(n.name for n in turn.unlinked), next(iter(turn.unlinked.values()))
+            names, reason = (
+                fold(sorted(n.name for n in turn.unlinked)),
+                next(iter(turn.unlinked.values())),
+            )
             self._setting.note(
                 f"Falling back to direct copies for {names}, which is slower ({reason}). "
                 "Allow TCP between the nodes to let them pass the bytes on."

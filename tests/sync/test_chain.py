@@ -1,0 +1,88 @@
+"""The relay between agents on loopback, each with a home of its own."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+from muster.core.cluster import Host
+from muster.core.errors import HostError
+from muster.fleet import bundle
+from muster.fleet.transport import start_agent
+from muster.provision.relay import broadcast
+from muster.provision.relay.cargo import Setting
+from muster.provision.sync.cargo import _Reader
+from muster.provision.sync.copy import Options, copy_listing
+from muster.provision.sync.listing import list_source
+
+NAMES = ("a", "b", "c", "d")
+
+
+def sync(folder, on_progress=lambda nodes: None):
+    async def start(name):
+        (folder / name).mkdir(exist_ok=True)
+        host, env = (
+            Host(name, name, address="127.0.0.1"),
+            {**os.environ, "HOME": str(folder / name)},
+        )
+        node = await start_agent(host, bundle.command(sys.executable), 60, env)
+        await node.begin(60)
+        return node
+
+    async def work():
+        nodes = await asyncio.gather(*map(start, NAMES))
+        setting = Setting(progress=lambda *_: on_progress(nodes))
+        try:
+            listing = list_source(folder / "source")
+            return await copy_listing(nodes, listing, "~/copy", Options(), setting)
+        finally:
+            for node in nodes:
+                if not node.lost:
+                    os.kill(node.agent["pid"], signal.SIGCONT)
+            await asyncio.gather(*(node.close() for node in nodes))
+
+    (folder / "source").mkdir(exist_ok=True)
+    return asyncio.run(work())
+
+
+def test_each_node_gets_just_what_it_lacks(tmp_path):
+    files = {f"{number}": os.urandom(number * 100_000) for number in range(6)}
+    lacking = {"a": "1", "b": "", "c": "025", "d": "34"}
+    for name, gaps in ({"source": ""} | {f"{n}/copy": lacking[n] for n in NAMES}).items():
+        (tmp_path / name).mkdir(parents=True)
+        for file in files.keys() - set(gaps):
+            (tmp_path / name / file).write_bytes(files[file])
+    assert {name: one.files for name, one in sync(tmp_path).items()} == {
+        name: len(gaps) for name, gaps in lacking.items()
+    }
+    for name in NAMES:
+        assert {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/copy/*")} == files
+
+
+@pytest.mark.parametrize(("victim", "blow"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)])
+def test_a_node_that_dies_or_stalls_holds_up_no_other(tmp_path, monkeypatch, victim, blow):
+    monkeypatch.setattr(broadcast, "_IN_COMPANY", 1.5)
+    monkeypatch.setattr(broadcast, "_SIGN_OF_LIFE", 2.0)
+    pieces, struck = _Reader.pieces, threading.Event()
+
+    def half_then_the_rest(reader):
+        for number, piece in enumerate(pieces(reader)):
+            if number == 8:
+                struck.wait(60)
+            yield piece
+
+    def strike(nodes):
+        if not struck.is_set():
+            os.kill(nodes[victim].agent["pid"], blow)
+            struck.set()
+
+    monkeypatch.setattr(_Reader, "pieces", half_then_the_rest)
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/big").write_bytes(data := os.urandom(4 << 20))
+    outcomes = sync(tmp_path, strike)
+    assert isinstance(outcomes.pop(NAMES[victim]), HostError)
+    assert all((tmp_path / name / "copy/big").read_bytes() == data for name in outcomes)
+    assert not any(isinstance(outcome, HostError) for outcome in outcomes.values())
