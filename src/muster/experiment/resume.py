@@ -6,6 +6,7 @@ import os
 from collections.abc import Container, Iterator
 from enum import Enum
 
+from muster.agent import digests as file_digests
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Failure, RunRecord
 from muster.experiment.code import CodeReader
@@ -56,11 +57,22 @@ def survey(
             plan = Plan.GO_ON
         elif stored.status != "ok" and not redeemed(store, stored, run, manifest.expect):
             plan = Plan.REJECTED  # going on would find a checkpoint at the last step
-        elif run.id in new_image:
+        elif run.id in new_image or _other_image_file(manifest, run, stored):
             plan = Plan.IMAGE_CHANGED
         else:
             plan = Plan.REUSE if same_code(run, stored) else Plan.CODE_CHANGED
         yield _record_for(run, stored, plan, manifest), plan
+
+
+def _other_image_file(manifest: Manifest, run: Run, stored: RunRecord) -> bool:
+    """Slurm's nodes cannot be asked before the queue, but they share their files with this host."""
+    box = run.container
+    if not (box and box.is_file and stored.image_id and manifest.clusters[run.cluster].slurm):
+        return False
+    try:
+        return stored.image_id != f"sha256:{file_digests.of(box.image)}"
+    except OSError:
+        return False
 
 
 def _ran_to_its_end(stored: RunRecord) -> bool:
