@@ -101,7 +101,9 @@ def test_a_job_with_event_files_gets_none_from_us(tmp_path):
 
 
 def bandwidths(library, repeat):
-    return logs.nccl(scale={"nccl": 1, "tccl": 2}[library] + repeat / 10)
+    return (
+        logs.nccl(scale={"nccl": 1, "tccl": 2}[library] + repeat / 10) + "result: sent_bytes=64\n"
+    )
 
 
 LIBRARIES = {"sweep": {"library": ["nccl", "tccl"]}, "repeat": 3}
@@ -128,6 +130,11 @@ WIDE = {"wide": {"columns": "library", "value": "algbw_gb_s"}}
             "op,size_bytes,nccl,tccl\nAllReduce,1024,11,21\nAllReduce,1048576,22,9\n",
             {**WIDE, "rename": {"op": "collective"}},
             [True, True, True, False],
+        ),
+        (
+            "library,gpus,sent_bytes,wrong\nnccl,8,64,0\ntccl,8,99,0\n",
+            {},
+            [True, True, False, True],
         ),
         ("library,algbw_gb_s\nmsccl,33\n", {"partial": True}, [False] * 3),
     ],

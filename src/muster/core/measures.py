@@ -76,6 +76,7 @@ class Expect:
     maximum: dict[str, float] = field(default_factory=dict)
     better: dict[str, Better] = field(default_factory=dict)  # by metric, or `*` for all
     metrics: tuple[str, ...] = ()  # the reference's columns to compare
+    optional: tuple[str, ...] = ()  # those of them that look like settings, and may be absent
     partial: bool = False  # what only one side has is no miss
     where: dict[str, str] = field(default_factory=dict)  # only the rows that have these cells
     by_record: bool = False  # the reference has a row for each step or message size

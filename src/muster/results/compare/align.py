@@ -54,19 +54,21 @@ def align(
     figures = keys.figure_columns(reference, key)
     if expect.metrics:
         figures = [_among(name, figures, reference) for name in expect.metrics]
-    else:  # a setting that only the reference has is a remark on its rows
-        known = [*result.columns, *declared]
-        figures = [n for n in figures if find(n, known) or not keys.is_setting(reference, n)]
+    else:
         figures = [name for name in figures if name not in (result.params or ())]
+    # A setting that only the reference has is a remark. A run may yet give a figure of that name.
+    known = [*result.columns, *declared, *expect.metrics]
+    optional = [n for n in figures if not find(n, known) and keys.is_setting(reference, n)]
     if not figures:
         raise InputError("there is no column of figures to compare. Add one.", reference.source)
     for table in (reference, result):
-        keys.require_numbers(table, figures)
+        keys.require_numbers(table, [name for name in figures if name not in optional])
     return result, replace(
         expect,
         reference=reference,
         key=tuple(key),
         metrics=tuple(figures),
+        optional=tuple(optional),
         by_record=bool(fields),
         where=dict(matching.where),
         tolerances={_among(n, figures, reference): v for n, v in expect.tolerances.items()},

@@ -102,6 +102,7 @@ def against_reference(result: Table, reference: Table, expect: Expect) -> Compar
     key, done = expect.key, Comparison()
     wanted = {key_of(point.rows[0], key): point for point in _points(reference, key)}
     columns = {name: _column(name, result) for name in expect.metrics}
+    columns = {n: c for n, c in columns.items() if c in result.columns or n not in expect.optional}
     if expect.partial and (absent := [n for n, c in columns.items() if c not in result.columns]):
         done.notes.append(f"the result has no {', '.join(absent)}")
         columns = {name: column for name, column in columns.items() if name not in absent}
