@@ -1,4 +1,4 @@
-# The built-in trainer needs only the base image. The rest is for the baselines.
+# The three baselines, on a PyTorch of their time. The built-in trainer needs only a stock image.
 FROM nvcr.io/nvidia/pytorch:24.07-py3
 
 # Give commits here to keep a result reproducible.

@@ -37,7 +37,8 @@ params:
     --seq-length {{ seq }} --max-position-embeddings {{ seq }} --train-iters {{ steps }}
 
 variants:
-  built-in: {}
+  built-in:
+    container: {image: "nvcr.io/nvidia/pytorch:25.08-py3", mounts: ["/data:/data:ro"]}
   megatron:
     params: {method: ring, ablation: none}
     env: {CUDA_DEVICE_MAX_CONNECTIONS: 1}

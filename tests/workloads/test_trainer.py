@@ -120,3 +120,12 @@ def test_a_small_data_parallel_run_imports_none_of_torchs_slow_parts(project):
     imported = {line.split("|")[-1].strip() for line in log.splitlines()}
     assert "torch.nn" in imported
     assert not imported & {"torch._dynamo", "torch.distributed.tensor", "sympy"}
+
+
+def test_a_layout_that_an_older_torch_gets_wrong_is_refused():
+    commands = ("--fsdp", "--pp 2 --steps 1")
+    messages, _ = on_ranks(2, "training.refusals_under", "2.8.0a0+vendor", *commands)
+    assert messages == [
+        "--fsdp on CPUs needs PyTorch 2.9 or newer, and this is 2.8.0a0+vendor.",
+        "accepted",
+    ]

@@ -124,3 +124,8 @@ def settings(*jobs):
         os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE="8")
         found.append(repr(parse_arguments(words)))
     return found
+
+
+def refusals_under(release, *commands):
+    torch.__version__ = type(torch.__version__)(release)
+    return refusals(*commands)

@@ -12,7 +12,12 @@ from muster.cli.benches import shell_words
 from muster.cli.options import F
 
 METHODS = ("burst", "ring", "ulysses", "hybrid")
-COUNT = click.IntRange(min=1, max=10**9)
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(text)):
+        raise click.BadParameter(f'"{text}" is not a whole number from 1 to 999999999.')
+    return int(text)
 
 
 def several(one: Callable[[str], Any]) -> Callable[[str], list[Any]]:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from muster_workloads.releases import torch_since
+
 _aten = torch.ops.aten
 Gradients = tuple[Tensor, Tensor, Tensor]
 
@@ -54,7 +56,7 @@ class Kernel:
 
 
 class CpuFlash(Kernel):
-    grouped = torch.__version__ >= "2.9"
+    grouped = torch_since(2, 9)
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
@@ -72,7 +74,7 @@ class CpuFlash(Kernel):
 
 
 class CudaFlash(Kernel):
-    grouped = torch.__version__ >= "2.5" and torch.version.hip is None
+    grouped = torch_since(2, 5) and torch.version.hip is None
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
@@ -135,7 +137,7 @@ def _choose(device: torch.device, dtype: torch.dtype, head_size: int) -> Kernel:
         cuda: Any = torch.backends.cuda
         tiny = torch.zeros(1, 1, 32, head_size, device=device, dtype=dtype, requires_grad=True)
         with torch.enable_grad():
-            grouping = (False,) if torch.__version__ >= "2.5" else ()
+            grouping = (False,) if torch_since(2, 5) else ()
             question = cuda.SDPAParams(tiny, tiny, tiny, None, 0.0, True, *grouping)
             if cuda.can_use_flash_attention(question):
                 return CudaFlash()

@@ -3,14 +3,16 @@ the whole model."""
 
 from __future__ import annotations
 
+import importlib
 import math
 import random
 
 import torch
 from torch import nn
 
+from muster_workloads.releases import torch_since
 from muster_workloads.trainer.layers import Block
-from muster_workloads.trainer.mesh import Mesh, moved
+from muster_workloads.trainer.mesh import Mesh
 from muster_workloads.trainer.model import Stage
 from muster_workloads.trainer.passes import OneBucket
 from muster_workloads.trainer.shape import Shape
@@ -56,7 +58,7 @@ def _split_tables(stage: Stage, shape: Shape, mesh: Mesh) -> None:
     if -(-shape.vocab // mesh.tp) * (mesh.tp - 1) >= shape.vocab:
         enough = -(-shape.vocab // mesh.tp) * mesh.tp
         raise SystemExit(f"--vocab {shape.vocab} leaves a --tp rank no row. Try --vocab {enough}.")
-    tensor = moved("tensor", before="_tensor", since="2.5")
+    tensor = importlib.import_module(f"torch.distributed.{'' if torch_since(2, 5) else '_'}tensor")
     for name in ("tokens", "head"):
         if (table := getattr(stage, name)) is not None:
             split = tensor.distribute_tensor(table.detach(), mesh.devices["tp"], [tensor.Shard(0)])
@@ -77,7 +79,8 @@ def _shard(module: nn.Module, mesh: Mesh, dtype: torch.dtype) -> None:
     """DDP takes no DTensor. FSDP with shards of one rank does the same job, and takes them."""
     if mesh.data == 1 or not (mesh.fsdp or mesh.tp > 1):
         return
-    fsdp = moved("fsdp", before="_composable.fsdp", since="2.6")
+    from torch.distributed import fsdp
+
     fsdp.fully_shard(
         module,
         mesh=mesh.devices["data"] if mesh.fsdp else mesh.devices["data", "shard"],

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import argparse
 import functools
-import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
+from muster_workloads.releases import torch_since
 from muster_workloads.world import World
 
 
@@ -29,6 +29,21 @@ class Mesh:
         self.stage, within = divmod(world.rank, self.data * self.tp)
         self.replica: int = within // (arguments.cp * self.tp)
         self.first, self.last = self.stage == 0, self.stage == self.pp - 1
+        self._check_release()
+
+    def _check_release(self) -> None:
+        needs = {
+            # Over gloo, 2.8 sums the shards' gradients where it should average them.
+            "--fsdp on CPUs": (self.fsdp and self.device.type == "cpu", 9),
+            "--fsdp": (self.fsdp, 8),
+            "--pp": (self.pp > 1, 8),
+            "--tp with data or context parallelism": (self.tp > 1 and self.data > 1, 8),
+        }
+        for what, (used, minor) in needs.items():
+            if used and not torch_since(2, minor):
+                raise SystemExit(
+                    f"{what} needs PyTorch 2.{minor} or newer, and this is {torch.__version__}."
+                )
 
     @functools.cached_property
     def devices(self) -> DeviceMesh:
@@ -49,10 +64,3 @@ def is_distributed(tensor: Tensor) -> bool:
 def local(tensor: Any) -> Tensor:
     part: Tensor = tensor.to_local() if is_distributed(tensor) else tensor
     return part
-
-
-def moved(name: str, before: str, since: str) -> Any:
-    """A module of torch.distributed that had another name `before` the release `since`."""
-    return importlib.import_module(
-        f"torch.distributed.{name if torch.__version__ >= since else before}"
-    )

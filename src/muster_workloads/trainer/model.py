@@ -67,7 +67,7 @@ class Stage(nn.Module):
             table = self.tokens if self.head is None else self.head
             chunk = None if given.no_fused_loss else given.loss_chunk
             loss = head_loss(table, self.norm(x), targets, chunk)
-        return torch.div(loss, self._micro_batches).view(1)
+        return torch.div(loss.view(1), self._micro_batches)  # pipelining takes no view
 
     def _attend(self, mask: Mask, only_causal: bool, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if self._rotary:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -89,9 +88,10 @@ class Pipeline:
             group=mesh.devices.get_group("pp"),
         )
         kind: Any = pipelining.Schedule1F1B if count >= mesh.pp else pipelining.ScheduleGPipe
-        scales = "scale_grads" in inspect.signature(kind).parameters  # our losses are scaled
-        options = {"scale_grads": False} if scales else {}
-        self._schedule = kind(stage, count, lambda loss, _: loss.sum(), **options)
+        try:  # each micro-batch's loss is scaled already
+            self._schedule = kind(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
+        except ValueError as error:  # some releases want a micro-batch for each stage
+            raise SystemExit(f"{error} Raise --global-batch, or lower --micro-batch.") from None
         ends = mesh.devices.mesh.flatten(1)[[0, -1]].T.tolist()
         self._ends = dist.new_subgroups_by_enumeration(ends)[0]  # type: ignore[no-untyped-call]
 

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from muster.cli.options import PATH, F, json_option
-from muster.cli.workloads import COUNT, length
+from muster.cli.workloads import count, length
 from muster.core.errors import InputError
 
 _COUNTS = {
-    "layers": None,
-    "hidden": None,
-    "heads": None,
-    "vocab": None,
+    "layers": "Transformer blocks.",
+    "hidden": "The width of the model.",
+    "heads": "Attention heads.",
+    "vocab": "The size of the vocabulary.",
     "kv-heads": "[default: --heads]",
     "ffn": "The width of the MLP, or of one expert.  [default: the usual for --arch]",
     "experts": "Makes each MLP a mixture of experts.",
@@ -51,9 +51,9 @@ def _amount(text: str) -> float:
 def _tokens(text: str) -> float:
     found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?)([kmbgt]?)", text.lower().replace("_", ""))
     powers = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
-    if not found or not 1 <= (count := float(found[1]) * 10.0 ** powers[found[2]]) <= 1e24:
+    if not found or not 1 <= (number := float(found[1]) * 10.0 ** powers[found[2]]) <= 1e24:
         raise click.BadParameter(f'"{text}" is not a number of tokens. Write 300B, 1.4T or 3e11.')
-    return count
+    return number
 
 
 def _percentage(text: str) -> float:
@@ -64,14 +64,14 @@ def _percentage(text: str) -> float:
 
 
 def _numbers(function: F) -> F:
-    for kind, metavar, flags in ((_amount, "X", _AMOUNTS), (COUNT, "N", _COUNTS)):
+    for kind, metavar, flags in ((_amount, "X", _AMOUNTS), (count, "N", _COUNTS)):
         for name, text in reversed(flags.items()):
             function = click.option(f"--{name}", type=kind, metavar=metavar, help=text)(function)
     return function
 
 
 @click.command("plan", short_help="Size a model, and rank its parallel layouts.")
-@click.option("--gpus", type=click.IntRange(1, 10**7), default=1, metavar="N", help="[default: 1]")
+@click.option("--gpus", type=count, default=1, metavar="N", help="[default: 1]")
 @click.option("--gpu", metavar="NAME", help=f"As in H100 or MI250X.  [default: {_ASSUMED_GPU}]")
 @click.option("--preset", metavar="NAME", help="A known model, such as llama-3-8b.")
 @click.option("--config", type=PATH, metavar="FILE", help="A Hugging Face config.json.")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from muster.cli.benches import bench_options, run_bench
-from muster.cli.workloads import COUNT, METHODS, length, several, workload_keys, workload_options
+from muster.cli.workloads import METHODS, count, length, several, workload_keys, workload_options
 
 _LAYOUTS = ("zigzag", "striped", "contiguous")
 _SETTINGS = ("method", "seq", "layout", "batch", "heads", "kv_heads", "head_size", "mask", "window")
@@ -34,13 +34,13 @@ _SETTINGS = ("method", "seq", "layout", "batch", "heads", "kv_heads", "head_size
     metavar="NAME,...",
     help=f"Some of {', '.join(_LAYOUTS)}.  [default: zigzag]",
 )
-@click.option("--batch", type=COUNT, metavar="N", help="[default: 1]")
-@click.option("--heads", type=COUNT, metavar="N", help="[default: 32; 4 on CPUs]")
-@click.option("--kv-heads", type=COUNT, metavar="N", help="[default: --heads]")
-@click.option("--head-size", type=COUNT, metavar="N", help="[default: 128]")
+@click.option("--batch", type=count, metavar="N", help="[default: 1]")
+@click.option("--heads", type=count, metavar="N", help="[default: 32; 4 on CPUs]")
+@click.option("--kv-heads", type=count, metavar="N", help="[default: --heads]")
+@click.option("--head-size", type=count, metavar="N", help="[default: 128]")
 @click.option("--mask", type=click.Choice(["causal", "full"]), help="[default: causal]")
-@click.option("--window", type=COUNT, metavar="N", help="Attend only to keys less than N away.")
-@click.option("-n", "--iters", type=COUNT, metavar="N", help="Timed passes.  [default: 5]")
+@click.option("--window", type=count, metavar="N", help="Attend only to keys less than N away.")
+@click.option("-n", "--iters", type=count, metavar="N", help="Timed passes.  [default: 5]")
 @workload_options
 @bench_options
 def command(extra: tuple[str, ...], **flags: Any) -> None:

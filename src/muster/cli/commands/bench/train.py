@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from muster.cli.benches import bench_options, run_bench
-from muster.cli.workloads import COUNT, METHODS, length, several, workload_keys, workload_options
+from muster.cli.workloads import METHODS, count, length, several, workload_keys, workload_options
 from muster.core.errors import InputError
 
-_COUNTS = several(COUNT)
+_COUNTS = several(count)
 _SIZES = ("layers", "hidden", "heads", "kv_heads", "ffn", "vocab")
 _SMALL = {"layers": 4, "hidden": 128, "heads": 4, "vocab": 256, "seq": 128}
 _LAYOUT = ("tp", "pp", "cp", "global_batch", "micro_batch")
@@ -20,12 +20,12 @@ _OTHERS = ("attention", "recompute", "steps", "peak_tflops", "dtype", "device")
 @click.command("train", short_help="Time real training under each parallel layout.")
 @click.option("--preset", metavar="NAME", help="A dense model that `muster plan` knows.")
 @click.option("--arch", type=click.Choice(["gpt", "llama"]), help="[default: gpt]")
-@click.option("--layers", type=COUNT, metavar="N", help="[default: 4]")
-@click.option("--hidden", type=COUNT, metavar="N", help="[default: 128]")
-@click.option("--heads", type=COUNT, metavar="N", help="[default: 4]")
-@click.option("--kv-heads", type=COUNT, metavar="N", help="[default: --heads]")
-@click.option("--ffn", type=COUNT, metavar="N", help="[default: the usual for --arch]")
-@click.option("--vocab", type=COUNT, metavar="N", help="[default: 256]")
+@click.option("--layers", type=count, metavar="N", help="[default: 4]")
+@click.option("--hidden", type=count, metavar="N", help="[default: 128]")
+@click.option("--heads", type=count, metavar="N", help="[default: 4]")
+@click.option("--kv-heads", type=count, metavar="N", help="[default: --heads]")
+@click.option("--ffn", type=count, metavar="N", help="[default: the usual for --arch]")
+@click.option("--vocab", type=count, metavar="N", help="[default: 256]")
 @click.option("--seq", type=several(length), metavar="N,...", help="As in 4K,32K.  [default: 128]")
 @click.option("--tp", type=_COUNTS, metavar="N,...", help="Tensor-parallel ranks.")
 @click.option("--pp", type=_COUNTS, metavar="N,...", help="Pipeline stages.")
@@ -51,7 +51,7 @@ _OTHERS = ("attention", "recompute", "steps", "peak_tflops", "dtype", "device")
     help="Some of none, sequence, full.  [default: none]",
 )
 @click.option("--fsdp", is_flag=True, help="Shard weights, gradients and optimiser.")
-@click.option("--steps", type=COUNT, default=10, metavar="N", help="[default: 10]")
+@click.option("--steps", type=count, default=10, metavar="N", help="[default: 10]")
 @click.option(
     "--peak-tflops",
     type=click.FloatRange(min=1e-9, max=1e9),
