@@ -37,13 +37,27 @@ CASES = {
         {"resubmit": 1, "slurm": {"signal": "USR1@300", "time": "1h"}},
     ),
     "requeue": ("scontrol requeue {job}", {}),
+    "lost": ("scancel --signal=KILL {job}.0", {"resubmit": 1}),  # the node's agent, not the job
 }
+
+
+def new_site(slurm):
+    site = Project(Path(tempfile.mkdtemp(dir=slurm.lab.shared)), slurm.lab)
+    site.write("cluster.yaml", "slurm: {memory: 400M}")
+    return site
+
+
+def outgrow_memory(slurm):
+    """Slurm itself measures and ends it. The kernel is not involved."""
+    site = new_site(slurm)
+    site.write("job.py", "import time\ndata = b'x' * (450 << 20)\ntime.sleep(100)")
+    site.experiment(run="python job.py", slurm={"options": ["--acctg-freq=task=1"]})
+    return site.run("--json", status=1).runs[0]
 
 
 def stage(slurm, action, keys):
     """Start it with nobody logged in, do `action` to its job, and wait for the end."""
-    site = Project(Path(tempfile.mkdtemp(dir=slurm.lab.shared)), slurm.lab)
-    site.write("cluster.yaml", "slurm: {memory: 100M}")
+    site = new_site(slurm)
     site.write("job.py", JOB)
     hook = "echo $MUSTER_STATUS >> hook"
     site.experiment(run="python job.py {{ n }}", sweep={"n": [1, 2, 3]}, on_finish=hook, **keys)
@@ -56,8 +70,9 @@ def stage(slurm, action, keys):
 
 @pytest.fixture(scope="module")
 def ended(_standing_slurm):
-    with ThreadPoolExecutor(len(CASES)) as pool:
+    with ThreadPoolExecutor(len(CASES) + 1) as pool:
         sites = {name: pool.submit(stage, _standing_slurm, *case) for name, case in CASES.items()}
+        sites["memory"] = pool.submit(outgrow_memory, _standing_slurm)
     return lambda name: sites[name].result()
 
 
@@ -79,7 +94,7 @@ def test_a_time_limit_is_a_timeout(ended):
     assert runs[1]["failure"]["cause"] == "timeout"
 
 
-@pytest.mark.parametrize("case", ["resubmit", "signal", "requeue"])
+@pytest.mark.parametrize("case", ["resubmit", "signal", "requeue", "lost"])
 def test_the_unfinished_runs_go_on(ended, case):
     site = ended(case)
     runs, statuses = outcome(site, 0)
@@ -88,8 +103,13 @@ def test_the_unfinished_runs_go_on(ended, case):
     assert (before[1] == after[1]) == (case == "requeue")
     assert after[2] == str(case == "signal")
     cause = site.record(runs[1]["id"])["attempts"][0]["failure"]["cause"]
-    assert cause == ("preempted" if case == "requeue" else "timeout")
+    assert cause == {"requeue": "preempted", "lost": "host-lost"}.get(case, "timeout")
     assert (site.folder / "hook").read_text() == "ok\n"
+
+
+def test_outgrowing_the_memory_is_named(ended):
+    failure = ended("memory")["failure"]
+    assert failure["cause"] == "out-of-memory" and "slurm.memory" in failure["advice"]
 
 
 def test_nothing_is_left_running(ended, slurm):

@@ -8,6 +8,7 @@ import dataclasses
 import os
 import signal
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from muster.detached import requests, submission
 from muster.detached.closing import NOTIFIED, close_experiment
 from muster.detached.journal import Journal
 from muster.detached.order import carried_secrets
-from muster.detached.shares import BEGINS, ShareFolder, end_record
+from muster.detached.shares import BEGINS, ShareFolder, end_record, open_folders
 from muster.experiment.controller import Controller
 from muster.results import lock, verdict
 from muster.results.store import Store
@@ -30,6 +31,7 @@ from muster.slurm.client import NoAnswer
 from muster.slurm.script import warning_signal
 
 _ASK_EVERY = 3.0
+_LONGEST_GRACE = 3600
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Batch:
         self._deciding = asyncio.Lock()
         self._terminated = asyncio.Event()
         self._warned: asyncio.Future[list[str]] | None = None  # gives the runs that got the signal
+        self._lost: list[str] = []
         self._asked = -_ASK_EVERY
 
     def run(self) -> int:
@@ -85,6 +88,9 @@ class Batch:
 
     def _open_by_hand(self, store: Store) -> None:
         folder = self._folder
+        for other in open_folders(store):
+            if set(other.share.runs) & set(folder.share.runs):
+                raise InputError(f"the job of {other.path} has these runs. See `muster status`.")
         planned = submission.plan_runs(store, self._order, folder.share.runs)
         for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
             path.unlink(missing_ok=True)
@@ -164,8 +170,13 @@ class Batch:
         # A program that saves and leaves at the warning exits with 0, like a finished one.
         warned = self._warned is not None and record.id in await self._warned
         cause = attempt.failure.cause if attempt.failure else None
+        if cause == "host-lost" and attempt.failure and attempt.failure.host:
+            self._lost.append(attempt.failure.host)
         if warned or attempt.status == "cancelled" or cause in ("killed", "host-lost"):
-            await self._decide(warned)
+            otherwise = "TIMEOUT" if warned else "NODE_FAIL" if self._is_short() else None
+            await _to_its_end(self._decide(otherwise))
+        if self._terminated.is_set():
+            await _to_its_end(self._decide())
         if self._ending and (warned or attempt.status != "ok"):
             attempt.status, attempt.failure = self._ending.status, self._ending.failure
             record.status, record.failure = attempt.status, attempt.failure
@@ -173,8 +184,13 @@ class Batch:
                 record.status, record.failure = "queued", None
         return self._ending is not None
 
-    async def _decide(self, warned: bool = False) -> None:
-        """Set `_ending` if the job is ending, and see that the work goes on if it may."""
+    def _is_short(self) -> bool:
+        """Slurm takes minutes to miss a node, and by then all the runs would have failed."""
+        return len(set(self._lost)) > self._order.manifest.spares and self._folder.may_resubmit()
+
+    async def _decide(self, otherwise: str | None = None) -> None:
+        """Set `_ending` if the job is ending, and see that the work goes on if it may.
+        `otherwise` is the state to end with, should Slurm know of no end."""
         async with self._deciding:
             if self._ending:
                 return
@@ -184,13 +200,18 @@ class Batch:
                     await asyncio.wait_for(self._terminated.wait(), max(0, pause))
             details = await asyncio.to_thread(self._details)
             state = endings.state_in_details(details)
+            if state == "PREEMPTED" and not self._terminated.is_set():
+                # A grace time. A job that leaves before it is over would not be requeued.
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._terminated.wait(), _LONGEST_GRACE)
+                details = await asyncio.to_thread(self._details)
             if state:  # Slurm signals the ranks first, and writes its notice with our own signal
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._terminated.wait(), 1)
             if self._terminated.is_set():
                 state = endings.state_in_log(self._folder.log(self._job) or "") or state
                 state = state or "CANCELLED"
-            if state := state or ("TIMEOUT" if warned else None):
+            if state := state or otherwise:
                 restarts = int(details.get("Restarts", 0))
                 requeued = restarts > int(os.environ.get("SLURM_RESTART_COUNT", 0))
                 self._ending = await asyncio.to_thread(self._end, state, requeued)
@@ -207,7 +228,9 @@ class Batch:
         if state == "NODE_FAIL":
             with contextlib.suppress(NoAnswer):
                 down = client.down_nodes(os.environ["SLURM_JOB_NODELIST"])
-        status, failure = endings.meaning(self._job, state, host=next(iter(down), None))
+        status, failure = endings.meaning(
+            self._job, state, host=next(iter(down + self._lost[-1:]), None)
+        )
         said = failure.message if failure else f"Slurm job {self._job} was cancelled."
         if requeued or state == endings.REQUEUED:
             self._journal.note(f"{said} Slurm will start it again.")
@@ -223,3 +246,12 @@ class Batch:
                 return Ending(status, failure, goes_on=True)
         self._journal.note(said)
         return Ending(status, failure, goes_on=False)
+
+
+async def _to_its_end(work: Awaitable[None]) -> None:
+    """SIGTERM cancels the runs, and must not cut a resubmission short, to be made twice."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.shield(task)
+    task.result()
