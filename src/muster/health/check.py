@@ -55,6 +55,7 @@ FLEET_RULES: dict[str, Callable[[Sequence[Survey]], fleet_rules.Judged]] = {
 }
 _DEEP = {"matmul": deep.matmul, "all-reduce": deep.all_reduce}
 _WITH_TOOL = [n for n in BUILT_IN if n.startswith("gpu") or n in ("fabric-manager", "acs")]
+_WITH_STACK = ("job-environment", "memlock", "shm", "network-settings", "odd-one-out")
 _STACK_PATIENCE = 3  # times the timeout of a probe: torch is slow to load from a network disk
 
 
@@ -117,7 +118,7 @@ class Checker:
             await survey.look_around()
             await on_all([survey.read_system(), survey.read_fabric(counters=True)])
             await on_all([self._accelerators(survey), self._site_checks(node)])
-            if self._enabled("job-environment") or subject.deep:
+            if subject.deep or self._wants_stack():
                 await self._read_stack(survey)
         except HostError as error:
             fix = error.advice or "Log in there to see why."
@@ -126,6 +127,11 @@ class Checker:
         for name, rule in HOST_RULES.items():
             self._add(host.name, name, rule(survey) if self._enabled(name) else ())
         return survey
+
+    def _wants_stack(self) -> bool:
+        """Other checks judge what the job sees too, unless that look is switched off."""
+        allowed = dataclasses.replace(self._checks, only=()).enabled("job-environment")
+        return allowed and any(map(self._enabled, _WITH_STACK))
 
     async def _accelerators(self, survey: Survey) -> None:
         if self._subject.deep or any(map(self._enabled, _WITH_TOOL)):
