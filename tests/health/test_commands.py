@@ -63,7 +63,7 @@ def test_a_quick_check_of_the_site_keeps_a_run_off_a_host(project):
 
 def test_each_variants_environment_is_checked_and_secrets_stay_hidden(project):
     variants = {"ours": {}, "theirs": {"setup": "echo bad $HF_TOKEN; false"}}
-    project.experiment(run="true", pass_env=["HF_TOKEN"], venv="./env", variants=variants)
+    project.experiment(nodes=8, run="true", pass_env=["HF_TOKEN"], venv="./env", variants=variants)
     python = '#!/bin/sh\necho \'muster-result {"python": "3.12.0", "torch": "2.8.0"}\'\n'
     project.write("env/bin/python", python, 0o755)
     flags = "experiment.yaml", "--only", "job-environment", "--json"

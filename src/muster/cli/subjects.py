@@ -28,7 +28,7 @@ def load_targets(file: Path | None, where: dict[str, Any]) -> list[Target]:
         return [Target(loaded, [any_run(loaded, builder)], builder.secrets)]
     from muster.spec.experiment import Experiment
 
-    experiment = Experiment(file, HostChoice(**where))
+    experiment = Experiment(file, HostChoice(**where, any_number=True))
     runs = experiment.resolve().runs
     for warning in experiment.warnings:
         note(f"Warning: {warning}")

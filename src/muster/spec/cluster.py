@@ -94,6 +94,7 @@ class HostChoice:
     hostfile: Path | None = None
     cluster: Path | None = None
     exclude: str | None = None
+    any_number: bool = False  # they are only looked at, so they may be too few for a run
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class LoadedCluster:
     keys: ClusterKeys
     files: tuple[Path, ...]  # what was read to make it
     fallback: bool  # nothing named any host, so it is this machine
+    any_number: bool = False
 
 
 def load_cluster(
@@ -166,7 +168,7 @@ def load_cluster(
     kept = without(hosts, choice.exclude) if hosts else ()
     cluster = dataclasses.replace(cluster, hosts=kept, identity=identity)
     cluster = place(cluster, request, named, choice.exclude)
-    return LoadedCluster(cluster, keys, tuple(files), fallback=not (where or scheduled))
+    return LoadedCluster(cluster, keys, tuple(files), not (where or scheduled), choice.any_number)
 
 
 def _find_file(choice: HostChoice, declared: Any) -> tuple[Any, str, list[Path]]:

@@ -130,7 +130,7 @@ class Variant:
 
     def _check_size(self, nodes: int) -> None:
         hosts, spares = len(self.cluster.cluster.hosts), self.keys.spares
-        if nodes + spares <= hosts or self.cluster.cluster.slurm:
+        if nodes + spares <= hosts or self.cluster.cluster.slurm or self.cluster.any_number:
             return
         wanted = count(nodes, "node") + (f" and {count(spares, 'spare')}" if spares else "")
         have = f"the cluster has only {count(hosts, 'host')}"
