@@ -130,6 +130,26 @@ def test_the_commands_end_with_muster(admin, number, status):
     wait_for(lambda: not sleepers(admin.lab), what="the commands to end")
 
 
+def test_a_process_sent_to_the_background_stays(admin):
+    admin.muster("exec", "--", "nohup sleep 901 >/dev/null 2>&1 &")
+    admin.muster("exec", "--", "true")
+    assert len(sleepers(admin.lab)) == 3
+
+
+def test_ctrl_c_ends_what_runs_as_root(admin, hosts):
+    def running():
+        return [host.name for host in hosts if host.sh("pgrep -x sleep", check=False)]
+
+    bare.allow_sudo(hosts[0], "free")
+    bare.allow_sudo(hosts[1], "password")
+    env = {"MUSTER_PASSWORD": bare.PASSWORD}
+    process = admin.start("exec", "--sudo", "-x", "n3", "--", "sleep 901", env=env)
+    wait_for(lambda: running() == ["n1", "n2"], what="the commands to start")
+    os.kill(process.inner, signal.SIGINT)
+    finish(process, 130)
+    wait_for(lambda: not running(), what="the commands to end")
+
+
 def test_sudo_with_and_without_a_password(admin, hosts):
     bare.allow_sudo(hosts[0], "free")
     bare.allow_sudo(hosts[1], "password")

@@ -39,7 +39,8 @@ def show(
     rows = []
     for (step, outcome), names in alike.items():
         first, *more = [*outcome.changes, *filter(None, [outcome.message])] or [""]
-        rows += [[step, fold(names), outcome.status, first], *(["", "", "", m] for m in more)]
+        status = "would change" if dry_run and outcome.status == "changed" else outcome.status
+        rows += [[step, fold(names), status, first], *(["", "", "", m] for m in more)]
     print_table(["step", "hosts", "status", "detail"], rows)
     _show_what_is_left(left)
     tally = Counter(outcome.status for _, _, outcome in results)

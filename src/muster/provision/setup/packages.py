@@ -39,5 +39,5 @@ async def plan_compose(node: Node) -> Plan:
         advice = f"Muster knows {', '.join(_MANAGERS)}. Install Compose by hand."
         raise HostError(node.name, "has no package manager that Muster knows", advice)
     trouble = "has the Compose package now, but neither `docker compose` nor docker-compose runs"
-    what = f"Compose installed with {managers[0]}"
+    what = f"Compose, with {managers[0]}"
     return Plan([Change(what, _MANAGERS[managers[0]], trouble=trouble)])

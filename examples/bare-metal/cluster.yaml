@@ -1,0 +1,9 @@
+# Four Gaudi hosts as they were delivered: addresses, a password and Docker.
+hostfile: hostfile
+prepare:
+  hugepages: 15000
+  governor: performance
+  memlock: unlimited
+  compose: true
+  sync: [{src: /data/datasets, dest: ~/datasets}]
+  images: [registry.example.org/gaudi/pytorch:2.6]

@@ -1,0 +1,9 @@
+# A job in the containers that `muster compose up -f docker` leaves running.
+name: bare-metal
+cluster: cluster.yaml
+ranks_per_node: 8
+workdir: "~"
+container: {name: trainer, workdir: /workspace}
+run: python3 -m muster_workloads.gpt --steps {{ steps }}  # or your script; its data is in /datasets
+params: {steps: 1000}
+hang_timeout: 10m
