@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.software import need
 from results.logs import hccl_range, nccl
 
 BENCH = ("bench", "collectives")
@@ -74,3 +75,16 @@ def test_hccl_demo_is_started_once_on_each_node(project):
 def test_bad_flags_are_named_and_leave_nothing(project, flags, message):
     assert message in project.muster(*BENCH, *flags.split(), status=2).err
     assert not list(project.folder.iterdir())
+
+
+def test_rccl_tests_run_as_one_mpi_world(project):
+    need("/usr/bin/mpirun")
+    script = f"""#!/bin/sh
+echo "$OMPI_COMM_WORLD_SIZE $*" >> {project.folder}/calls
+[ $OMPI_COMM_WORLD_RANK != 0 ] || echo '{nccl()}'"""
+    project.write("all_reduce_perf", script, 0o755)
+    flags = "--tool rccl-tests --tool-dir . --collective all_reduce --ranks-per-node 2 -e 1M --json"
+    (run,) = project.muster(*BENCH, *flags.split()).runs
+    assert run["metrics"]["busbw_gb_s"] > 0
+    calls = (project.folder / "calls").read_text().splitlines()
+    assert calls == ["2 -b 1024 -e 1048576 -f 2 -d float -c 1 -g 1"] * 2
