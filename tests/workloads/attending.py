@@ -58,7 +58,8 @@ def by_definition(tensors, mask):
 
 def results(context, tensors, mask):
     shards = [context.shard(tensor, 2) for tensor in tensors]
-    return with_gradients(lambda *qkv: context.attention(*qkv, Mask(**mask)), *shards)
+    mask = mask if isinstance(mask, Mask) else Mask(**mask)
+    return with_gradients(lambda *qkv: context.attention(*qkv, mask), *shards)
 
 
 def gap(context, tensors, mask, expected=None):
@@ -68,16 +69,16 @@ def gap(context, tensors, mask, expected=None):
     return float(torch.stack([(a - context.shard(b, 2)).abs().max() for a, b in pairs]).max())
 
 
-def every_case(kv_heads, options):
-    tensors, gaps = inputs(kv_heads=kv_heads), {}
+def every_case(heads, kv_heads, options):
+    tensors, gaps = inputs(heads, kv_heads), {}
     network = dist.new_group() if "node_size" in options else None
     for name, mask in MASKS.items():
-        expected = by_definition(tensors, mask)
+        expected, reused = by_definition(tensors, mask), Mask(**mask)
         for method, layout in itertools.product(METHODS, LAYOUTS):
             context = ContextParallel(
                 dist.group.WORLD, method, layout, network_group=network, **options
             )
-            gaps[method, layout, name] = gap(context, tensors, mask, expected)
+            gaps[method, layout, name] = gap(context, tensors, reused, expected)
     return gaps
 
 

@@ -9,11 +9,11 @@ from workloads.ranks import on_ranks
 
 @pytest.mark.parametrize(
     "ranks, kv_heads, options",
-    [(2, 12, {}), (3, 12, {}), (4, 12, {}), (4, 12, {"node_size": 2}), (4, 2, {"head_groups": 2})],
+    [(2, 4, {}), (3, 6, {}), (4, 8, {}), (4, 8, {"node_size": 2}), (4, 2, {"head_groups": 2})],
     ids=["2", "3", "4", "2x2", "grouped"],
 )
 def test_every_method_layout_and_mask_gives_the_output_and_gradients(ranks, kv_heads, options):
-    for gaps in on_ranks(ranks, "attending.every_case", kv_heads, options):
+    for gaps in on_ranks(ranks, "attending.every_case", 2 * ranks, kv_heads, options):
         assert len(gaps) == 4 * 3 * 7
         assert {case: gap for case, gap in gaps.items() if not gap < 1e-4} == {}
 

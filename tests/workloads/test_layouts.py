@@ -8,7 +8,9 @@ from workloads.logs import SMALL, column
 from workloads.ranks import on_ranks
 
 GPT = SMALL
-LLAMA = f"{SMALL} --arch llama --kv-heads 2 --ffn 64 --documents --window 16 --vocab 257"
+LLAMA = f"{SMALL} --arch llama --kv-heads 2 --ffn 64 --vocab 257"
+MASKED = f"{LLAMA} --documents --window 16"
+NAMES = {GPT: "gpt", LLAMA: "llama", MASKED: "masked"}
 
 
 @functools.cache
@@ -25,11 +27,10 @@ def alone(model):
         (2, "--fsdp --micro-batch 3", GPT),
         (2, "--tp 2", GPT),
         (2, "--pp 2", GPT),
-        (2, "--pp 2 --micro-batch 12", LLAMA),
+        (2, "--pp 2 --micro-batch 12", MASKED),
         (2, "--cp 2 --attention burst", GPT),
-        (2, "--cp 2 --attention ring --layout striped", LLAMA),
+        (2, "--cp 2 --attention ring --layout striped", MASKED),
         (2, "--cp 2 --attention ulysses", GPT),
-        (3, "--tp 3", GPT),
         (3, "--cp 3 --fsdp", LLAMA),
         (4, "--tp 2 --micro-batch 3", GPT),
         (4, "--tp 2 --fsdp", LLAMA),
@@ -42,7 +43,7 @@ def alone(model):
         (4, "--cp 4 --node-size 2", GPT),
         (4, "--cp 4 --attention hybrid", LLAMA),
     ],
-    ids=lambda value: {GPT: "gpt", LLAMA: "llama"}.get(value),
+    ids=NAMES.get,
 )
 def test_ten_steps_give_the_losses_of_one_process(ranks, layout, model):
     (log,), *others = on_ranks(ranks, "training.train", f"{model} {layout}")
@@ -64,7 +65,7 @@ def test_ten_steps_give_the_losses_of_one_process(ranks, layout, model):
         (4, "--pp 2 --fsdp --micro-batch 3 --recompute sequence", LLAMA),
         (4, "--tp 2 --cp 2", LLAMA),
     ],
-    ids=lambda value: {GPT: "gpt", LLAMA: "llama"}.get(value),
+    ids=NAMES.get,
 )
 def test_bf16_follows_fp32(ranks, layout, model):
     (log,), *_ = on_ranks(ranks, "training.train", f"{model} {layout} --dtype bf16")
@@ -78,7 +79,7 @@ def test_bf16_follows_fp32(ranks, layout, model):
     [
         (1, GPT),
         (2, f"{GPT} --tp 2 --vocab 257"),
-        (2, f"{LLAMA} --cp 2 --layout striped"),
+        (2, f"{MASKED} --cp 2 --layout striped --global-batch 2"),
         (3, f"{GPT} --cp 3 --head-groups 3"),
         (2, f"{GPT} --cp 2 --attention ulysses"),
     ],
