@@ -8,7 +8,7 @@ def await_output(process, project, rank, text):
         ended = process.poll() is not None
         logs = [log.read_text() for log in project.out.glob(f"runs/*/*/rank-{rank}.log")]
         found = any(text in log for log in logs)
-        assert found or not ended, (logs, process.communicate())
+        assert found or not ended, "\n".join([*logs, *process.communicate()])
         return found
 
     wait_for(printed, 60, f"rank {rank} to print {text!r}")

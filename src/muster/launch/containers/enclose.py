@@ -17,6 +17,8 @@ from muster.launch.processes import PRELUDE, Launch
 from muster.launch.shim import SHELL, process_script, rank_script
 from muster.launch.srun import NO_HOST_PYTHON
 
+# PMIx's other stores are files in slurmd's own folder, which a container does not have.
+_PMIX_BY_SOCKET = 'export PMIX_MCA_gds="${PMIX_MCA_gds-hash}"'
 # As the first process of its namespace the shell cannot be killed, but there "all" is only ours.
 _END_OWN = "[ $$ != 1 ] || kill -KILL -1; kill -KILL $$"
 # In a container that others use too, ours are those below this shell or with the agent's mark.
@@ -50,7 +52,7 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
                     process, starts_anywhere(launch, node)
                 )
                 enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
-                entering = launch.outside(node, enter, last=[NO_HOST_PYTHON])
+                entering = launch.outside(node, enter, last=[NO_HOST_PYTHON, _PMIX_BY_SOCKET])
                 script = rank_script(dataclasses.replace(entering, rank=process.rank))
                 share = dataclasses.replace(share, inner=share.inner or entering)
             files[f"{pipes}/rank-{process.rank}"] = script

@@ -1,0 +1,204 @@
+"""Jobs inside real Docker engines and rootless Podman."""
+
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab.engines import python_mounts
+from lab.machine import UID, wait_for
+from launch.watching import await_output
+from project import Project, finish
+
+WAITS = "setsid sleep 601 & echo up; sleep 602"
+
+
+class Engine:
+    def __init__(self, name, hosts):
+        self.name, self.hosts = name, hosts
+        self.choice = ("-w", ",".join(host.name for host in hosts))
+
+    def __call__(self, arguments):
+        return [host.sh(f"{self.name} {arguments}", user=True).split() for host in self.hosts]
+
+    def containers(self):
+        return self("ps -a --format {{.Names}}")
+
+    def sleepers(self):
+        """From the hosts' side, and whoever's they are."""
+        return [host.sh("pgrep -f '^sleep 60[12]'", check=False).split() for host in self.hosts]
+
+    def is_clean(self):
+        return self.sleepers() == [[], []] and self.containers() == [["other"]] * 2
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def _engine(request, engines):
+    return Engine(request.param, engines[request.param])
+
+
+@pytest.fixture
+def engine(_engine):
+    """With somebody else's container, `other`, running on each host."""
+    _engine("run -d --name other --network host --stop-signal KILL job:1 sleep 900")
+    yield _engine
+    _engine("rm -f other")
+
+
+def logs(project, run, ranks):
+    return [project.log(run["id"], rank).read_text() for rank in range(ranks)]
+
+
+def test_what_a_rank_finds_inside(over_ssh, engine):
+    over_ssh.write("data/words", "hello")
+    over_ssh.write("job.sh", "echo $(cat /in-the-image) $(cat /data/words) $(id -u) $(hostname)")
+    over_ssh.experiment(
+        container={"image": "job:1", "mounts": ["./data:/data:ro"]},
+        ranks_per_node=2,
+        env={"ODD": "a 'b' $c"},
+        pass_env=["MY_TOKEN"],
+        setup="MINE=$LOCAL_RANK",
+        before=[{"run": "mkdir -p ~/.cache; echo model >~/.cache/kept", "on": "each"}],
+        run='. ./job.sh; echo "$MINE $ODD $MY_TOKEN $(cat ~/.cache/kept) ${VIRTUAL_ENV-none}"; '
+        "if touch /data/new 2>/dev/null; then exit 1; fi; "
+        "readlink /proc/self/ns/mnt >{{ run_dir }}/$RANK",
+        timeout="60s",
+    )
+    (run,) = over_ssh.run("--json", *engine.choice, env={"MY_TOKEN": "s3cret"}).runs
+    assert logs(over_ssh, run, 4) == [
+        f"yes hello {UID} {host.name}\n{local} a 'b' $c s3cret model none\n"
+        for host in engine.hosts
+        for local in (0, 1)
+    ]
+    files = [over_ssh.out / f"runs/{run['id']}/work/{rank}" for rank in range(4)]
+    assert {file.stat().st_uid for file in files} == {UID}
+    assert files[0].read_text() == files[1].read_text()
+    assert over_ssh.record(run["id"])["image_id"].startswith("sha256:")
+    assert engine.is_clean()
+
+
+def test_a_job_that_is_all_in_its_image(slurm, engines):
+    laptop = Project(Path(tempfile.mkdtemp(dir=slurm.lab.private)), slurm.lab)
+    laptop.experiment(container="job:1", run="cat in-the-image; touch /dev/shm/seen")
+    done = laptop.run("--json", "-w", "n1,n3")
+    assert logs(laptop, done.runs[0], 2) == ["yes", "yes"]
+    assert "is not on n[1,3]" in done.err
+    assert all(slurm.lab[name].path("/dev/shm/seen").exists() for name in ("n1", "n3"))
+
+
+def test_one_rank_fails_as_another_user(over_ssh, engine):
+    over_ssh.experiment(
+        container={"image": "job:1", "user": "0"},
+        ranks_per_node=2,
+        run=f"id -u; [ $RANK != 3 ] || {{ sleep 0.5; exit 7; }}; {WAITS}",
+        timeout="60s",
+    )
+    (run,) = over_ssh.run("--json", *engine.choice, status=1).runs
+    assert (run["failure"]["host"], run["failure"]["rank"]) == (engine.hosts[1].name, 3)
+    assert "status 7" in run["failure"]["message"]
+    assert over_ssh.log(run["id"], 3).read_text() == "0\n"
+    assert engine.is_clean()
+
+
+@pytest.mark.parametrize(
+    ("container", "how"),
+    [({"image": "job:1"}, signal.SIGINT), ({"image": "job:1"}, 9), ({"name": "other"}, 9)],
+)
+def test_nothing_outlives_the_controller(over_ssh, engine, container, how):
+    over_ssh.experiment(container=container, run=f"trap '' TERM; {WAITS}")
+    process = over_ssh.start("run", "experiment.yaml", *engine.choice)
+    for rank in (0, 1):
+        await_output(process, over_ssh, rank, "up")
+    wait_for(lambda: all(engine.sleepers()))
+    os.kill(process.inner, how)
+    wait_for(engine.is_clean, 10, "the containers to go")
+    finish(process, 130 if how == signal.SIGINT else -how)
+    assert engine("inspect --format {{.State.Running}} other") == [["true"]] * 2
+
+
+def test_a_hung_rank_is_found_inside(over_ssh, engines):
+    over_ssh.write("train.py", "import time\ndef load(): time.sleep(600)\nprint('up')\nload()")
+    over_ssh.experiment(
+        container={"image": "job:1", "mounts": python_mounts(), "user": "0"},
+        run=f"[ $RANK = 0 ] || {sys.prefix}/bin/python train.py",
+        hang_timeout="5s",
+        timeout="60s",
+    )
+    failure = over_ssh.run("--json", "-w", "n1,n2", status=1).runs[0]["failure"]
+    assert (failure["cause"], failure["rank"]) == ("hang", 1)
+    assert "load (train.py:2)" in failure["message"]
+
+
+def test_a_container_that_is_up_serves_and_stays(over_ssh, engine):
+    engine("exec other touch /tmp/from-before")
+    over_ssh.experiment(
+        container={"name": "other"},
+        ranks_per_node=2,
+        pass_env=["MY_TOKEN"],
+        run="ls /tmp/from-before; echo $RANK $MY_TOKEN | tee {{ run_dir }}/$RANK.txt; "
+        "setsid sleep 601 >/dev/null 2>&1 &",
+        collect=["*.txt"],
+        timeout="60s",
+    )
+    (run,) = over_ssh.run("--json", *engine.choice, env={"MY_TOKEN": "s3cret"}).runs
+    assert logs(over_ssh, run, 4) == [f"/tmp/from-before\n{rank} s3cret\n" for rank in range(4)]
+    assert (over_ssh.out / f"runs/{run['id']}/work/3.txt").read_text() == "3 s3cret\n"
+    assert engine.is_clean()
+    assert engine("exec other sh -c 'echo /tmp/muster-*/node-*'") == [["/tmp/muster-*/node-*"]] * 2
+
+
+def test_torchrun_across_docker_and_podman_on_slurm(on_slurm, engines):
+    on_slurm.write(
+        "train.py",
+        """
+        import os, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier()
+        print(dist.get_world_size(), os.path.exists("/in-the-image"))
+        dist.destroy_process_group()
+        """,
+    )
+    on_slurm.experiment(
+        container={"image": "job:1", "mounts": python_mounts()},
+        env={"PATH": {"prepend": f"{sys.prefix}/bin"}},
+        launcher="torchrun",
+        run="train.py",
+        timeout="90s",
+    )
+    (run,) = on_slurm.run("--json", "-w", "n3,n1").runs
+    assert [log.splitlines()[-1] for log in logs(on_slurm, run, 2)] == ["2 True"] * 2
+
+
+def test_the_image_s_own_mpirun(cluster, engines, ring):
+    shared = [f"{path}:{path}:ro" for path in ("/usr", "/etc/alternatives", "/etc/openmpi", ring)]
+    cluster.experiment(
+        container={"image": "job:1", "mounts": shared},
+        launcher="mpi",
+        ranks_per_node=2,
+        run=f"cat /in-the-image; {ring}",
+        timeout="30s",
+    )
+    (run,) = cluster.run("--json", "-w", "n2,n1").runs
+    assert cluster.log(run["id"], 2).read_text() == "yesn1: rank 2 of 4, sum 6\n"
+
+
+def test_each_obstacle_has_its_own_message(over_ssh, engines):
+    def message(container, host="n1"):
+        over_ssh.experiment(container=container, run="true")
+        failure = over_ssh.run("--json", "-w", host, status=1).runs[0]["failure"]
+        assert (failure["cause"], failure["host"]) == ("environment", host)
+        return failure["message"]
+
+    assert "no container runtime" in message({"image": "job:1", "runtime": "docker"}, "n3")
+    assert "has no ~/gone" in message({"image": "job:1", "mounts": ["~/gone:/data"]})
+    assert "no running container named gone" in message({"name": "gone"})
+    assert "status 125" in message({"image": "job:1", "options": "--gups all"})
+    socket = engines["docker"][0].path("/run/docker.sock")
+    socket.chmod(0o600)
+    try:
+        assert "no permission on Docker's socket" in message("job:1")
+    finally:
+        socket.chmod(0o660)
