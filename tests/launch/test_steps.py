@@ -1,6 +1,7 @@
 """The steps before and after a run."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -72,6 +73,20 @@ def test_once_is_until_it_has_succeeded_for_that_text_and_host(project):
     experiment("b")
     project.run()
     assert sorted(trace(project))[3:] == ["b 0", "b 1"]
+
+
+def test_once_is_again_in_a_folder_that_starts_empty(project):
+    steps = ["touch built", "touch {{ run_dir }}/a", "touch $MUSTER_RUN_DIR/b"]
+    project.experiment(
+        sync=True,
+        before=[{"run": step, "once": True} for step in steps],
+        run="ls built {{ run_dir }}/a {{ run_dir }}/b",
+        repeat=2,
+    )
+    assert project.run().err.count("Running step before-1") == 1
+    assert "Running step before-1" not in project.run("--fresh").err
+    shutil.rmtree(project.out)
+    project.run()
 
 
 def test_a_step_creates_the_environment(project):

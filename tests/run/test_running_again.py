@@ -6,6 +6,7 @@ import random
 import time
 
 from lab.machine import wait_for
+from muster.results.folder import read_folder
 from project import finish
 
 
@@ -74,3 +75,46 @@ def test_kill_9_at_any_moment_loses_nothing(project):
     assert {run["status"] for run in runs} == {"ok"}
     assert all(project.record(name)["attempts"] == attempts for name, attempts in finished.items())
     assert not list(project.out.glob("runs/*/.*tmp")) + list(project.out.glob(".*tmp"))
+
+
+def test_results_of_the_old_code_do_not_count_after_an_interrupt(project):
+    project.write("job.sh", "echo a=1")
+    project.experiment(run="sh job.sh", sweep={"n": [1, 2]}, metrics={"a": r"a=(\S+)"})
+    project.run()
+    project.write("job.sh", "touch up; sleep 60")
+    process = project.start("run", "experiment.yaml")
+    wait_for((project.folder / "up").exists)
+    process.terminate()
+    finish(process, 130)
+    runs = project.muster("status", project.out, "--json", status=1).runs
+    assert [(run["status"], run["metrics"]) for run in runs] == [("cancelled", {}), ("pending", {})]
+    assert [record.status for record in read_folder(project.out).records][1] == "pending"
+
+    project.write("job.sh", "echo a=1")
+    said = project.run().err
+    assert "1 finished run reused" in said
+    assert "goes on with what the old code left" in said
+    assert [record.status for record in read_folder(project.out).records] == ["ok", "ok"]
+
+
+def test_code_in_a_workdir_under_the_home_counts(project, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / "code").mkdir()
+    project.experiment(run="sh job.sh", workdir="~/code")
+    for word in ("old", "new"):
+        (home / "code/job.sh").write_text(f"echo {word}")
+        (run,) = project.run("--json", env={"HOME": str(home)}).runs
+        assert project.log(run["id"]).read_text() == f"{word}\n"
+
+
+def test_a_value_that_is_taken_for_a_secret_gets_a_warning(project):
+    project.experiment(run="true", params={"t": "x"}, env={"PAD_TOKEN": "0", "HF_TOKEN": "{{ t }}"})
+    said = project.run("--dry-run").err
+    assert "PAD_TOKEN is taken for a secret, so finished runs are reused" in said
+    assert "HF_TOKEN is taken for a secret, but parameters are recorded" in said
+
+
+def test_on_finish_runs_when_the_results_cannot_be_written(project):
+    project.experiment(run=f"mkdir {project.out}/report.html", on_finish="echo $MUSTER_STATUS >say")
+    assert "cannot go on" in project.run(status=1).err
+    assert (project.folder / "say").read_text() == "failed\n"

@@ -11,9 +11,14 @@ from muster.results.tables import format_cell, results_table
 from muster.results.verdict import summary
 
 _MOST_MISSES = 50
+_GO_ON = "The same command goes on from here."
+_AFTER_FRESH = (
+    "Without --fresh, the same command goes on from here, and reuses any earlier result that has "
+    "not yet moved to superseded/."
+)
 
 
-def show(result: Result, as_json: bool) -> None:
+def show(result: Result, as_json: bool, fresh: bool = False) -> None:
     if as_json:
         print_json(result.to_json())
     elif result.runs:
@@ -26,7 +31,7 @@ def show(result: Result, as_json: bool) -> None:
             print_table(*means)
             click.echo()
     if result.exit_status == 130:
-        click.echo("Interrupted. The same command goes on from here.", err=True)
+        click.echo(f"Interrupted. {_AFTER_FRESH if fresh else _GO_ON}", err=True)
     else:
         misses = [check for check in result.checks if not check.passed]
         for check in misses[:_MOST_MISSES]:

@@ -49,10 +49,16 @@ def run_here(
     with lock.claim(store):
         requests.forget(store.root)
         try:
-            run_interruptibly(work())
-        except (KeyboardInterrupt, asyncio.CancelledError):
-            cut = True
-        result = write_result(store, order, controller.records, cut)
+            try:
+                run_interruptibly(work())
+            except (KeyboardInterrupt, asyncio.CancelledError):
+                cut = True
+            result = write_result(store, order, controller.records, cut)
+        except OSError:
+            if controller.records:  # whoever waits for word must hear of a full disk too
+                paths = store.root, store.results_csv, store.report
+                notify(order.manifest, Result(controller.records, [], 1, *paths), secrets, observer)
+            raise
         forget_plan(store)
     if result.runs:
         notify(order.manifest, result, secrets, observer)

@@ -53,9 +53,8 @@ class Result:
 
 
 def stored_records(store: Store, manifest: Manifest) -> list[RunRecord]:
-    return [
-        skipped(run) if run.skip else store.load(run.id) or RunRecord(run) for run in manifest.runs
-    ]
+    found = zip(manifest.runs, store.load_current(run.id for run in manifest.runs), strict=True)
+    return [skipped(run) if run.skip else record or RunRecord(run) for run, record in found]
 
 
 def skipped(run: Run) -> RunRecord:

@@ -32,7 +32,7 @@ class CodeReader:
     def read(self, run: Run) -> Code:
         folders = [self._folder]
         # A `workdir` that is here as well holds the code that really runs.
-        workdir = Path(run.workdir)
+        workdir = Path(os.path.expanduser(run.workdir) if run.workdir[:2] == "~/" else run.workdir)
         if run.sync:
             named = (Path(run.sync.root, path) for path in run.sync.paths)
             outside = {

@@ -137,7 +137,12 @@ class Controller(contextlib.AsyncExitStack):
         self._drivers.append(driver)
         try:
             # Read for each run, because people go on editing while a sweep runs.
-            record.code = await asyncio.to_thread(reader.read, record.run)
+            began, record.code = record.code, await asyncio.to_thread(reader.read, record.run)
+            if began and record.run_dir and began.digest != record.code.digest:
+                context.note_once(
+                    "Warning: the code has changed, and an unfinished run goes on with what the "
+                    "old code left in its folder. --fresh starts in empty folders."
+                )
             if plans[record.id] is not Plan.GO_ON and store.folder(record.id).exists():
                 store.set_aside(record.id)
             await driver.run()
@@ -162,7 +167,8 @@ class Controller(contextlib.AsyncExitStack):
         for record in self.records:
             if plans[record.id] is Plan.REUSE:
                 evaluate(self._store, record, manifest.expect)
-        self._store.save_manifest(manifest)
+        kept = (Plan.NEW, Plan.GO_ON, *SETTLED)
+        self._store.save_manifest(manifest, [run for run in plans if plans[run] not in kept])
 
     def _announce(self, plans: Mapping[str, Plan]) -> None:
         note, tally = self._observer.note, Counter(plans.values())

@@ -15,6 +15,7 @@ from muster.launch.build import build_job
 from muster.launch.sites import Placement, Site
 
 MARKS = "~/.cache/muster/once"
+_MARKS_IN_FOLDER = ".muster-once"
 
 
 def step_job(
@@ -46,16 +47,23 @@ def mark_path(run: Run, step: Step, site: Site, active: Environment | None, imag
     declared = [one.conda or one.venv for one in layers if one.conda or one.venv]
     inherited = active if step.activate and not run.container else None
     joined = site.engine and site.engine.container_id
+    uses_run_dir = "\0run_dir" in step.command or "MUSTER_RUN_DIR" in step.command
+    # Muster's own folders start empty again under the same path, so the mark must go with them.
+    folder = MARKS
+    if uses_run_dir or "\0" in run.workdir:
+        folder = join(site.run_dir, _MARKS_IN_FOLDER)
+    elif run.sync and not run.sync.dest and step.on_nodes:
+        folder = join(run.workdir, _MARKS_IN_FOLDER)
     facts = {
         "command": step.command,
         "host": site.host.name,
         "folder": site.run_dir if "\0" in run.workdir else run.workdir,
-        "run": site.run_dir if "\0run_dir" in step.command else None,
+        "run": site.run_dir if uses_run_dir else None,
         "modules": [name for one in layers for name in one.modules],
         "python": declared or (inherited and (inherited.conda or inherited.venv)),
         "container": run.container and [run.container.image, image, joined],
     }
-    return f"{MARKS}/{digest(facts)[:20]}"
+    return f"{folder}/{digest(facts)[:20]}"
 
 
 def _layers(run: Run, step: Step) -> tuple[Environment, ...]:

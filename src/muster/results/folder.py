@@ -22,7 +22,7 @@ def read_folder(path: Path) -> Folder:
     store = Store(path)
     try:
         manifest = store.load_manifest() if path.is_dir() else None
-        records = [store.load(run.id) for run in manifest.runs] if manifest else []
+        records = store.load_current(run.id for run in manifest.runs) if manifest else []
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
     except (TypeError, AttributeError, ValueError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,12 @@ class Store:
     def log(self, run_id: str, attempt: int, rank: int) -> Path:
         return self.folder(run_id) / attempt_name(attempt) / log_name(rank)
 
-    def save_manifest(self, manifest: Manifest) -> None:
-        write_text(self.manifest_file, json.dumps({"format": FORMAT, **to_plain(manifest)}) + "\n")
+    def save_manifest(self, manifest: Manifest, outdated: Iterable[str] = ()) -> None:
+        """`outdated` are the ids of the runs whose stored results no longer count. Those stay in
+        place until their runs start again, so that a command typed in error costs little."""
+        old = {record.id: record.folder for record in map(self.load, outdated) if record}
+        document = {"format": FORMAT, **to_plain(manifest), "outdated": old}
+        write_text(self.manifest_file, json.dumps(document) + "\n")
 
     def load_manifest(self) -> Manifest | None:
         document = _read(self.manifest_file)
@@ -57,6 +62,11 @@ class Store:
             return None if document is None else from_plain(RunRecord, document)
         except (TypeError, AttributeError, ValueError):
             return None
+
+    def load_current(self, run_ids: Iterable[str]) -> list[RunRecord | None]:
+        """As `load`, but None also for a result that the last command found outdated."""
+        old = (_read(self.manifest_file) or {}).get("outdated", {})
+        return [r if r and old.get(r.id) != r.folder else None for r in map(self.load, run_ids)]
 
     def set_aside(self, run_id: str) -> Path:
         """Move a run's folder out of the way, whole."""

@@ -101,6 +101,7 @@ class EnvironmentBuilder:
                     continue
                 value = render_text(text, scope)
                 if is_secret(name, value):
+                    self._warn(name, _secret_warning(name, text))
                     changes.append(self._secret(name, action, value))
                     continue
                 if match := re.search(r"\$\{?[A-Za-z_]\w*\}?", text):
@@ -132,6 +133,16 @@ class EnvironmentBuilder:
 
     def _warn(self, place: Text, message: str) -> None:
         self.warnings[f"{place.where}: {message}"] = None
+
+
+def _secret_warning(name: str, text: str) -> str:
+    """A name such as PAD_TOKEN only looks like a secret's, and its value may decide the result."""
+    if "{{" in text:
+        return f"{name} is taken for a secret, but parameters are recorded. Use pass_env for one."
+    return (
+        f"{name} is taken for a secret, so finished runs are reused even if its value changes. "
+        "Use pass_env for a secret, and `setup: export ...` for what is none."
+    )
 
 
 def _lines(text: Text) -> list[str]:

@@ -77,5 +77,5 @@ def command(
             result = api.run(file, observer=view, **flags)
     except api.Interrupted as interrupt:
         result = interrupt.result
-    summary.show(result, as_json)
+    summary.show(result, as_json, flags["fresh"])
     sys.exit(result.exit_status)
