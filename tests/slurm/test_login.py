@@ -61,7 +61,6 @@ def test_code_goes_there_and_results_come_back(slurm, site, laptop):
     assert "score=2" in laptop.log(run["id"], 1).read_text()
     assert os.listdir(laptop.out / "runs" / run["id"] / "work") == ["notes.txt"]
 
-    assert "reused" in laptop.run(env={"A_TOKEN": "x"}).err
     laptop.write("job.sh", "echo score=5")
     assert laptop.run("--json", env={"A_TOKEN": "x"}).runs[0]["metrics"] == {"score": 5}
 

@@ -12,10 +12,14 @@ FIRST_ATTEMPT_WAITS = """
 """
 
 
-def start(site, **keys):
-    site.experiment(run=FIRST_ATTEMPT_WAITS, nodes=2, **keys)
+def start(site, name, **keys):
+    site.experiment(run=FIRST_ATTEMPT_WAITS, nodes=2, name=name, **keys)
     process = site.start("run", "experiment.yaml", "--json")
-    wait_for(lambda: len(list(site.out.glob("runs/*/work/been-*"))) == 2, 60, "the ranks")
+    wait_for(
+        lambda: len(list(site.folder.glob(f"results/{name}/runs/*/work/been-*"))) == 2,
+        60,
+        "the ranks",
+    )
     return process
 
 
@@ -32,27 +36,23 @@ def test_one_file_gives_the_same_losses_over_ssh_and_on_slurm(slurm, site):
     assert [row["loss"] for row in site.rows("records.csv")] == over_ssh and len(over_ssh) == 5
 
 
-def test_a_node_failure_names_the_node(slurm, site):
-    process = start(site, slurm={"options": ["--no-requeue", "--nodelist=n[1-2]"]})
-    slurm.admin("scontrol update nodename=n2 state=down reason=test")
-    try:
-        (run,) = finish(process, 1).runs
-    finally:
-        slurm.admin("scontrol update nodename=n2 state=resume", check=False)
-    assert (run["failure"]["cause"], run["failure"]["host"]) == ("host-lost", "n2")
-
-
-def test_a_spare_in_the_allocation_replaces_a_node_that_loses_power(slurm, site):
+def test_a_power_loss_names_the_node_and_a_spare_replaces_it(slurm, site):
+    """Two jobs share the node: one has a spare in its allocation, and the other has none."""
     before, victim = slurm.jobs("all").keys(), slurm.lab["n2"]
     slurm.wait_until_idle()
-    process = start(site, spares=1, host_timeout="5s")
+    options = ["--no-requeue", "--nodelist=n[1-2]"]
+    spared = start(site, "spared", spares=1, host_timeout="5s", slurm={"memory": "500M"})
+    bare = start(site, "bare", slurm={"memory": "500M", "options": options})
     slurm.lab.power_off(victim)
     try:
         slurm.admin("scontrol update nodename=n2 state=down reason=test")
-        (run,) = finish(process).runs
+        (saved,), (lost,) = finish(spared).runs, finish(bare, 1).runs
     finally:
         slurm.power_on(victim)
         slurm.admin("scontrol update nodename=n2 state=resume", check=False)
-    assert (run["status"], run["attempts"], run["hosts"]) == ("ok", 2, ["n1", "n3"])
-    assert (site.out / "runs" / run["id"] / "work/been-1").read_text().split() == ["n2", "n3"]
-    assert len(slurm.jobs("all").keys() - before) == 1
+    assert (lost["failure"]["cause"], lost["failure"]["host"]) == ("host-lost", "n2")
+    assert (saved["status"], saved["attempts"], saved["hosts"]) == ("ok", 2, ["n1", "n3"])
+    been = site.folder / "results/spared/runs" / saved["id"] / "work/been-1"
+    assert been.read_text().split() == ["n2", "n3"]
+    assert len(slurm.jobs("all").keys() - before) == 2
+    slurm.wait_until_idle()
