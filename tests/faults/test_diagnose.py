@@ -26,6 +26,16 @@ def late(rank):
     )
 
 
+def summary(code, other=None):
+    """torchrun's, with rank 5 as the root cause."""
+
+    def entry(rank, code):
+        return f"  host      : n3\n  rank      : {rank}\n  exitcode  : {code} (pid: 1)\n"
+
+    others = entry(4, other) if other else ""
+    return f"Failures:\n{others}Root Cause (first observed failure):\n{entry(5, code)}"
+
+
 PEER = "RuntimeError: Connection reset by peer"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 STEPS = "".join(f"step={n} loss=2.5 step_time_ms=9\n" for n in range(5))
@@ -77,6 +87,73 @@ CASES = {
         ("exception", None, 0),
     ),
     "a warning": ("Warning: No module named 'apex'\n" + STEPS, ("unknown", None, None)),
+    "only torchrun's summary": (summary(1, other=-9), ("unknown", "n3", 5)),
+    "the root cause comes last": (summary(-11, other=-9), ("killed", "n3", 5)),
+    "one task's status": (
+        "srun: error: n2: task 3: Exited with exit code 1\n",
+        ("unknown", "n2", 3),
+    ),
+    "many tasks' status": (
+        "srun: error: n2: tasks 0-3: Exited with exit code 1\n",
+        ("unknown", None, None),
+    ),
+    "thrown in C++": (
+        "  what():  CUDA error: misaligned address\n" + late(1) + summary(-6),
+        ("exception", "n3", 5),
+    ),
+    "NCCL's reason comes later": (
+        raised("[rank2]: ", "torch.distributed.DistBackendError: NCCL error in: a.hpp:1")
+        + "[rank2]: Last error:\n[rank2]: Cuda failure 2 'out of memory'\n",
+        ("gpu-out-of-memory", None, 2),
+    ),
+    "a loader's worker": (
+        raised("", "OSError: Caught OSError in DataLoader worker process 0.")
+        + "Original "
+        + raised("", "OSError: [Errno 28] No space left on device"),
+        ("disk-full", None, None),
+    ),
+    "an ignored exception": (
+        "Exception ignored in: <function f>\n"
+        + raised("", "KeyError: 1")
+        + raised("[rank3]: ", OOM),
+        ("gpu-out-of-memory", None, 3),
+    ),
+    "a harmless missing command": (
+        "job.sh: line 2: ml: command not found\n" + late(0),
+        ("hang", None, None),
+    ),
+    "a fatal missing command": (
+        "job.sh: line 2: torchrun: command not found\n"
+        "srun: error: n1: task 0: Exited with exit code 127\n",
+        ("environment", None, None),
+    ),
+    "stuck until the time limit": (
+        raised("[rank3]: ", "KeyError: 1") + CANCEL.format("DUE TO TIME LIMIT "),
+        ("exception", None, 3),
+    ),
+    "cancelled after a hang": (late(0) + CANCEL.format(""), ("hang", None, None)),
+    "swept up after a hang": (late(0) + "srun: error: n2: task 4: Killed\n", ("hang", None, None)),
+    "swept up after scancel": (
+        CANCEL.format("DUE to SIGNAL Terminated ") + "srun: error: n2: task 4: Killed\n",
+        ("killed", None, None),
+    ),
+    "time stamps": (
+        raised("2026-01-01T00:00:00.5Z [rank3]: ", OOM),
+        ("gpu-out-of-memory", None, 3),
+    ),
+    "an unknown prefix": (raised("(worker pid=7) ", "KeyError: 1"), ("exception", None, None)),
+    "--tee": (raised("[rank1]:[rank9]: ", "KeyError: 1"), ("exception", None, 9)),
+    "Open MPI 5": (raised("[prterun-n1-7@1,3]<stderr>: ", "KeyError: 1"), ("exception", None, 3)),
+    "MPICH": (raised("[3] ", "KeyError: 1"), ("exception", None, 3)),
+    "a progress bar": (
+        " 9%|#  | 1/11 [00:01<00:09]" + raised("[rank3]: ", "KeyError: 1"),
+        ("exception", None, 3),
+    ),
+    "tracebacks that overlap": (
+        raised("", "Done") + raised("", PEER) + "KeyError: 1\n" + summary(1),
+        ("exception", "n3", 5),
+    ),
+    "no traceback": ("SyntaxError: invalid syntax\n" + summary(1), ("exception", "n3", 5)),
     "dmesg": ("[ 9.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=1, gone\n", ("gpu-fault", None, None)),
 }
 

@@ -51,6 +51,7 @@ LINES = {
     "missing": "ModuleNotFoundError: No module named 'torch'",
     "arguments": "train.py: error: the following arguments are required: --output_dir",
     "hang-up": "SignalException: Process 90 got signal: 1",
+    "download": "requests.exceptions.ConnectionError: (104, 'Connection reset by peer')",
     "peer-gone": "RuntimeError: Connection closed by peer [192.0.2.2]:4000",
     "peer-late": "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)",
     "firewall": "DistBackendError: NCCL error, unhandled system error",

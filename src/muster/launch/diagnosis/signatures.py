@@ -150,6 +150,9 @@ SIGNATURES = (
               "Correct the command's arguments."),
     Signature("hang-up", "killed", r"got signal: 1\b|Signals\.SIGHUP",
               "Its terminal was closed. `muster run --detach` outlives the terminal."),
+    Signature("download", "exception",
+              r"(requests|urllib3|botocore)\.exceptions\.\w+: .{0,300}Connection reset",
+              "A download broke off. Fetch the data before the job, in a `before` step."),
     # What the healthy ranks say.
     Signature("peer-gone", "network",
               r"Connection (reset|closed) by|Connection was likely closed|Broken pipe"

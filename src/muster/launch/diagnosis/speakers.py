@@ -7,11 +7,16 @@ from dataclasses import dataclass
 
 from muster.core.text import strip_escapes
 
+# A log collector's time stamp, and kubectl's prefix.
+_STAMP = re.compile(
+    r"(?:\[pod/\S{1,300}\] )?(?:\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]{0,20}\]? )?"
+)
 _TASK = re.compile(r" *(\d{1,6}): ?")  # srun --label
 _HOST = re.compile(r"([a-z][\w.-]{0,60}\d[\w.-]{0,60}|\d+\.\d+\.\d+\.\d+): ?(?![\d:])")  # pdsh
-_MPI = re.compile(r"\[\d+,(\d+)\]<std(?:out|err)>:")
-_LOCAL = re.compile(r"\[default(\d+)\]:")  # torchrun --tee
-_RANK = re.compile(r"\[rank(\d+)\]: ?")
+_MPI = re.compile(r"\[(?:[^\[\]\s]{1,80},)?(\d{1,6})\](?:<std(?:out|err)>:| (?!\d))")
+_LOCAL = re.compile(r"\[(?:default|rank(?=\d+\]:\[rank))(\d{1,6})\]:")  # torchrun --tee
+# A progress bar leaves its line open for the first line of a traceback.
+_RANK = re.compile(r"(?:[^%]{0,200}%\|.{0,300}?\])??\[rank(\d{1,6})\]: ?")
 _NCCL = re.compile(r"([\w.-]+):\d+:\d+ \[\d+\] NCCL (?:INFO .*\brank (\d+) nranks (\d+))?")
 _MENTION = re.compile(r"\[(?:PG .{0,60})?Rank (\d+)\]")
 _SUMMARY = re.compile(r"\s+(host|rank)\s+: (\S+)")
@@ -32,6 +37,7 @@ class Speakers:
 
     def __init__(self) -> None:
         self.reported = Speaker()  # whom torchrun's summary is speaking of
+        self.reporting_root_cause = False
         self._root_causes: list[Speaker] = []
         self._in_root_cause = False
         self._hosts: dict[int, str] = {}  # by rank
@@ -42,10 +48,13 @@ class Speakers:
     def split(self, line: str, file: str) -> tuple[Speaker, str]:
         """The speaker, and the line without its prefixes."""
         text, found = strip_escapes(line).rstrip(), []
+        text = _STAMP.sub("", text, count=1)
         for pattern in (_TASK, _HOST, _MPI, _LOCAL, _RANK):
             match = pattern.match(text)
             found.append(match[1] if match else None)
             text = text[match.end() :] if match else text
+            if match and pattern is _MPI and match[0].endswith(":"):  # Open MPI 5 adds a space
+                text = text.removeprefix(" ")
         task, host, mpi, local, rank = found
         if rank is None and "Rank " in text and (mention := _MENTION.search(text)):
             rank = mention[1]
@@ -89,7 +98,7 @@ class Speakers:
                 self._hosts[int(summary[2])] = self.reported.host or ""
                 if self._in_root_cause:
                     self._root_causes.append(self.reported)
-                self._in_root_cause = False
+                self.reporting_root_cause, self._in_root_cause = self._in_root_cause, False
         elif text.startswith("Root Cause"):
             self._in_root_cause = True
         elif ended := re.match(r"srun: error: (\S+): tasks? ([\d,-]{1,200}):", text):
