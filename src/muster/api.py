@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from muster.core.errors import InputError, MusterError
+from muster.core.errors import InputError, disk_error
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.detached import places, starting, submission
@@ -212,10 +212,7 @@ def _disk_errors(store: Store) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MusterError(
-            f"cannot go on: {error.strerror}: {error.filename or store.root}. Finished runs are "
-            "kept; mend that, and run the same command again."
-        ) from error
+        raise disk_error(error, str(store.root)) from error
 
 
 def _joined(names: str | Sequence[str] | None) -> str | None:

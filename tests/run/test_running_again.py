@@ -115,6 +115,18 @@ def test_a_value_that_is_taken_for_a_secret_gets_a_warning(project):
 
 
 def test_on_finish_runs_when_the_results_cannot_be_written(project):
-    project.experiment(run=f"mkdir {project.out}/report.html", on_finish="echo $MUSTER_STATUS >say")
+    project.experiment(
+        run=f"until [ -e go ]; do sleep .02; done; mkdir {project.out}/report.html",
+        on_finish="echo $MUSTER_STATUS >say",
+    )
+    go = project.write("go", "")
     assert "cannot go on" in project.run(status=1).err
     assert (project.folder / "say").read_text() == "failed\n"
+
+    (project.out / "report.html").rmdir()
+    go.unlink()
+    project.run("--fresh", "--detach")
+    go.touch()
+    log = project.out / "controller.log"
+    wait_for(lambda: "cannot go on" in log.read_text())
+    assert "Traceback" not in log.read_text()

@@ -40,3 +40,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word.lower(), known, n=1):
         return f'Did you mean "{near[0]}"?'
     return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+
+
+def disk_error(error: OSError, folder: str) -> MusterError:
+    """For a controller that cannot write in `folder`."""
+    path = error.filename2 or error.filename or folder
+    return MusterError(
+        f"cannot go on: {error.strerror}: {path}. Finished runs are kept; mend that, and run the "
+        "same command again."
+    )

@@ -6,7 +6,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from muster.core.errors import MusterError
+from muster.core.errors import MusterError, disk_error
 
 _ROLES = ("batch", "background", "service")
 
@@ -20,3 +20,5 @@ def main() -> None:
     except MusterError as error:
         print(f"muster: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        sys.exit(f"muster: {disk_error(error, sys.argv[2])}")
