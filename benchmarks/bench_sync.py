@@ -18,7 +18,7 @@ from lab.engines import load_image, start_docker
 from lab.links import Links
 from project import finish
 
-MBIT = 100
+MBIT, ROUNDS = 100, 2
 
 
 def on_each(lab, names, script):
@@ -49,7 +49,7 @@ def large_file(lab):
     (lab.private / "data/big").write_bytes(os.urandom(100_000_000))
     rounds = []
     with shaped(lab):
-        for _ in range(2):
+        for _ in range(ROUNDS):
             peer = seconds(lambda: on_each(lab, ["n1"], f"rsync -a {lab.private}/data/ $host:peer"))
             rounds.append(
                 (seconds(lambda: muster(lab, "sync", "data", "~/ours", "-w", "n[1-8]")), peer)

@@ -51,7 +51,9 @@ def test_up_restart_ps_and_down(engines, site):
         assert wait_for(lambda name=name: starts(name)) == [
             f"{name} {rank}/3 198.18.0.11 hello hush"
         ]
-    assert states(compose("ps")) == [["running"]] * 3  # they have outlasted Muster's agents
+    assert states(compose("ps")) == [["running"]] * 3
+    # Podman would go on calling a container running that had ended with Muster's agent.
+    assert all(engines[name].sh("pgrep -fx 'sleep 600'") for name in HOSTS)
     assert states(compose("restart")) == [["running"]] * 3
     wait_for(lambda: all(len(starts(name)) == 2 for name in HOSTS))
     assert states(compose("down")) == [[]] * 3

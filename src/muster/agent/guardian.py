@@ -45,16 +45,17 @@ def _work(lifeline: int) -> None:
     except Exception:
         traceback.print_exc()
     finally:
-        _finish()
+        _finish(guardian=False)
 
 
-def _finish() -> None:
+def _finish(guardian: bool = True) -> None:
     for number in _ENDING:
         signal.signal(number, lambda *_: None)
     for release in ledger.lifelines:
         release()
     spared = ledger.spared()
     survivors = processes.end(lambda: processes.descendants([os.getpid()], spared), GRACE)
-    if not ledger.settle() and not survivors:
+    # The guardian is the next parent of those that are spared, and learns of them from the note.
+    if not ledger.settle() and not survivors and (guardian or not spared):
         ledger.close_note()
     os._exit(0)

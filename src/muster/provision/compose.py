@@ -104,7 +104,8 @@ class Composer:
         variables: Mapping[str, str],
         secrets: Mapping[str, str],
         on_line: Callable[[str], None],
-    ) -> None:
+    ) -> str:
+        """Returns the end of its output."""
         node, hidden = self.engine.node, list(secrets.values())
         layers = [replace(self.layer, env=self.layer.env + node.host.env)]
         carriers = secret_carriers(layers)
@@ -120,6 +121,7 @@ class Composer:
         if done.status:
             problem = f"failed in `{' '.join(self.program)} {words[0]}` (exit status {done.status})"
             raise HostError(node.name, problem, redact(done.excerpt, hidden), "environment")
+        return redact(done.excerpt, hidden)
 
     async def services(self) -> list[Service]:
         """Asked of the engine, since each Compose prints them in a way of its own."""

@@ -57,10 +57,11 @@ async def compose(
             if composer is composers[0]:  # the others say much the same
                 setting.note(f"  {name}| {line}")
 
+        said = ""
         if order.action != "ps":
             words = [order.action, *["-d"] * (order.action == "up"), *order.more]
-            await composer.run(words, variables, order.secrets, on_line)
-        return _judged(name, order, await composer.services())
+            said = await composer.run(words, variables, order.secrets, on_line)
+        return _judged(name, order, await composer.services(), said)
 
     results = await fan_out(map(act, composers))
     return outcomes | dict(zip((c.engine.name for c in composers), results, strict=True))
@@ -91,7 +92,7 @@ def _first_address(fleet: Fleet, composers: Sequence[Composer]) -> str:
     return found[0] if found else first.address or first.target
 
 
-def _judged(host: str, order: Order, services: list[Service]) -> list[Service]:
+def _judged(host: str, order: Order, services: list[Service], said: str) -> list[Service]:
     """podman-compose exits with 0 after most failures, and no Compose minds a crash at start."""
     named = [service for service in services if service.service in order.more]
     if order.action == "ps":
@@ -103,10 +104,10 @@ def _judged(host: str, order: Order, services: list[Service]) -> list[Service]:
                 raise HostError(host, f"still runs the container {service.name}", advice)
     if order.action in ("up", "restart"):
         if not services:
-            advice = "Start them with `muster compose up`." if order.action == "restart" else ""
+            advice = "Start them with `muster compose up`." if order.action == "restart" else said
             raise HostError(host, "has no containers of this project", advice, "environment")
         for service in named or services:
             if service.state != "running" and (service.exit or service.state != "exited"):
                 problem = f"has the container {service.name}, which is {service.state_text}"
-                raise HostError(host, problem, "Its log on that host says why.", "environment")
+                raise HostError(host, problem, f"Compose did not mind. {said}", "environment")
     return services

@@ -19,7 +19,7 @@ from muster.provision.relay.round import Round
 
 _IN_COMPANY = 8.0  # how long others wait for a node. It gets another turn after them
 _ALONE = 120.0
-_SIGN_OF_LIFE = 10.0
+_SIGN_OF_LIFE = 4.0
 
 
 async def broadcast(
