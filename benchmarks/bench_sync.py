@@ -87,7 +87,7 @@ def image(lab):
         for host in hosts:
             host.sh("docker rmi bench:1")
         ours = seconds(lambda: muster(lab, "image", "copy", "bench:1", "-w", "n[1-4]"))
-    compare("`image copy` of 62 MB to 4 hosts against `docker save | ssh`", ours, peer, 0.5)
+    compare("`image copy` of 62 MB to 4 hosts against `docker save` over ssh", ours, peer, 0.5)
 
 
 def main():
