@@ -60,6 +60,8 @@ def test_a_reference_as_people_save_it_gives_the_same_verdict(compare, reference
         (OURS + "ring,4096,53.1\n", "theirs.csv:5: this row and line 4 have the same key"),
         (OURS.replace("53.1", "53.l"), 'theirs.csv:4: "53.l" under tflops is not a number'),
         (OURS.replace("burst", "a").replace("ring", "b"), "no row of"),
+        ("method;seq;tflops\nburst;4.096;128\n", '"4.096" could be 4096 or 4,096'),
+        ("method,seq,tflops\nburst,4096,128 ± 2\n", '"128 ± 2" under tflops is not a number'),
         ("method,seq\nring,4096\n", "no column of figures"),
         ("method,seq,tflops\n", "at least one row"),
         ("method,seq,seq\na,1,2\n", "two columns are called"),
@@ -68,6 +70,25 @@ def test_a_reference_as_people_save_it_gives_the_same_verdict(compare, reference
 )
 def test_what_cannot_be_compared_is_exit_2(compare, reference, said):
     assert said in compare(OURS, reference, status=2).err
+
+
+def test_points_that_group_need_no_decimal_comma_beside_them(compare):
+    compare("seq,tflops\n4096,128\n1048576,187\n", "seq;tflops\n4.096;128\n1.048.576;187\n")
+    compare("seq,loss\n4096,2.125\n", "seq;loss\n4096;2.125\n")
+
+
+def test_figures_with_units_are_not_passed_over_as_a_remark(compare):
+    ours = "id,repeat,seq,status,loss,step_time_ms\nr1,0,8,ok,2.5,90\n"
+    theirs = "seq,loss,step_time_ms\n8,2.5,12 ms\n"
+    assert '"12 ms" under step_time_ms' in compare(ours, theirs, status=2).err
+    compare(ours, theirs, "--metrics", "loss")
+
+
+def test_verdicts_that_a_name_or_a_status_could_mislead(compare):
+    slow, quick = "m,time_to_accuracy\na,9.5\n", "m,time_to_accuracy\na,3.5\n"
+    assert "higher or lower" in compare(slow, quick, "--direction", "better", status=3).out
+    assert "tolerance 7, absolute" in compare(slow, quick, "--tolerance", "7").out
+    compare("m,status,loss\na,Crashed,1.5\n", "m,loss\na,1.5\n", status=3)
 
 
 def test_duplicates_are_never_a_pass(compare):

@@ -102,6 +102,48 @@ def test_a_nan_loss_is_a_problem_and_a_nan_elsewhere_is_not():
     has(log["summary"], step_time_ms=1070, tflops_per_gpu=88.2, tokens_per_s_per_gpu=950.5)
 
 
+def test_a_nan_loss_that_the_program_hides():
+    lines = [logs.megatron_line(step) for step in range(1, 21)]
+    lines[4] = lines[4].replace("nan iterations:   0", "nan iterations:   1")
+    assert "NaN" in read("".join(lines))["problems"][0]
+    overflow = "{'loss': 2.5, 'grad_norm': nan, 'epoch': 0.1}\n"
+    assert not read(overflow)["problems"]
+    assert "NaN" in read(overflow.replace("2.5", "0.0"))["problems"][0]
+
+
+def test_megatrons_first_release_and_its_test_set():
+    line = " iteration 1/ 1 | elapsed time per iteration (ms): 5.0 | learning rate 1.5E-04 |"
+    log = read(
+        f"{line} lm loss 9.5E+00 | loss scale 8.0 |\n"
+        " validation loss at iteration 1 on validation set | lm loss value: 2.5E+00 |\n"
+        " validation loss at iteration 1 on test set | lm loss value: 3.5E+00 |\n"
+    )
+    has(log["summary"], loss=9.5, loss_scale=8, validation_loss=2.5, test_loss=3.5)
+
+
+def test_hugging_face_tensors_and_rounded_rates():
+    log = read(
+        "{'loss': 2.5, 'grad_norm': tensor(1.5, device='cuda:0'), 'epoch': np.float64(0.5)}\n"
+        "{'train_runtime': 900.0, 'train_steps_per_second': 0.002}\n"
+    )
+    has(log["summary"], grad_norm=1.5, epoch=0.5)
+    assert log["notes"] == ["its step time is only good to within 25%"]
+
+
+def test_tables_that_share_a_summary_are_noted():
+    assert "2 of its tables" in read(logs.nccl("redop") + logs.nccl("root"))["notes"][0]
+    assert not read(logs.nccl() + logs.nccl(name="all_gather"))["notes"]
+
+
+def test_older_rccl_tests():
+    log = read(logs.nccl("redop").replace("Bytes ", "Bytes: "))
+    has(log, format="rccl-tests", cut_off=False)
+
+
+def test_osu_takes_no_row_from_another_program():
+    assert read(logs.osu() + "elapsed 128 3.5\n") == read(logs.osu())
+
+
 def test_neox_units_and_timers():
     first, second, *_ = read(logs.neox())["records"]
     has(first, tflops_per_gpu=0.9125, samples_per_s=64, mfu=40.5, forward_ms=80.25)

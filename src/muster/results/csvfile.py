@@ -123,6 +123,21 @@ def _closed_up(number: re.Match[str]) -> str:
     return re.sub(r"[^-+0-9.,]", "", number[0])
 
 
+def _grouped_by_points(table: list[list[str]], path: Path, lines: Sequence[int]) -> bool:
+    """A file with semicolons may write 4.096 for 4096, and have no decimal comma to show it."""
+    cells = [(cell, line) for row, line in zip(table, lines, strict=True) for cell in row]
+    dotted = [(c, line) for c, line in cells if "." in c and _NUMBER.fullmatch(c.replace(".", ""))]
+    if not dotted or not all(_GROUPED.fullmatch(cell.replace(".", ",")) for cell, _ in dotted):
+        return False
+    if any(cell.count(".") > 1 for cell, _ in dotted):
+        return True
+    if any(len(cell) > 3 and cell.isdigit() for cell, _ in cells):
+        return False
+    cell, line = dotted[0]
+    message = f'"{cell}" could be {cell.replace(".", "")} or {cell.replace(".", ",")}.'
+    raise InputError(f"{message} Drop the point, or add a decimal.", f"{path}:{line}")
+
+
 def _plain_numbers(
     table: list[list[str]], separator: str, path: Path, lines: Sequence[int]
 ) -> tuple[tuple[str, ...], ...]:
@@ -133,6 +148,8 @@ def _plain_numbers(
     cells = [cell for row in table for cell in row]
     commas = any(_DECIMAL_COMMA.fullmatch(c) and not _GROUPED.fullmatch(c) for c in cells)
     points = any(_GROUPED.fullmatch(c) and not _DECIMAL_COMMA.fullmatch(c) for c in cells)
+    if separator == ";" and not commas and not points:
+        commas = _grouped_by_points(table, path, lines)
     points = points or (not commas and any("." in c and _NUMBER.fullmatch(c) for c in cells))
 
     def plain(cell: str, line: int) -> str:

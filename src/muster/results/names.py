@@ -46,6 +46,7 @@ _HIGHER = _words(
     "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
 )
 _NO_SPEED = _words("loss|mem|memory|wrong|error|ppl|perplexity|acc|accuracy")
+_DURATION = _words("time|runtime|latency")
 _LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
 
 
@@ -62,7 +63,9 @@ def reduction(name: str) -> Reduce:
 
 def better(name: str) -> Better | None:
     plain = field_name(name)
-    return "higher" if _HIGHER.search(plain) else "lower" if _LOWER.search(plain) else None
+    if _HIGHER.search(plain):
+        return None if _DURATION.search(plain) else "higher"  # as in `time_to_accuracy`
+    return "lower" if _LOWER.search(plain) else None
 
 
 def is_speed(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
@@ -79,6 +80,12 @@ def _marked(text: str, markers: Sequence[str]) -> bool:
 
 def inspect(sheet: Sheet) -> None:
     """Add the problems that show in the values, whatever the format."""
+    tables = Counter(s.about.get("collective") for s in sheet.sections if s.records)
+    if "size_bytes" in sheet.fields and (most := max(tables.values(), default=0)) > 1:
+        sheet.note(
+            f"{most} of its tables are of one collective, or name none. The summary is that of "
+            "the last with the largest size; `runs` in `muster parse --json` has each one's"
+        )
     checked = [name for name in ("loss", "wrong", "inplace_wrong") if name in sheet.fields]
     once = ({name: [value] for name, value in s.figures.items()} for s in sheet.sections)
     pending = {"loss", "wrong", "inplace_wrong"}

@@ -35,6 +35,10 @@ def align(
     have no figures, and `declared` names those that they will have.
     """
     result, reference = _same_shape(result, reference, matching, declared)
+    # Or a column of `130 ± 2` would count as a remark, and pass without being compared.
+    measured = keys.measured_columns(result, reference, declared)
+    measured = [n for n in measured if not find(n, matching.key)]
+    keys.require_numbers(reference, [n for n in measured if find(n, expect.metrics or measured)])
     if matching.key:
         key = [shapes.column(reference, matching.rename.get(n, n)) for n in matching.key]
     else:

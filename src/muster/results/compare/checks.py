@@ -12,7 +12,10 @@ from muster.results import names
 from muster.results.compare.sides import ALLOWED, Key, Row, figure, find, key_of, label
 from muster.results.stats import Estimate, estimate, within_noise
 
-_UNWELL = ("pending", "queued", "running", "failed", "fail", "error", "timeout", "cancelled")
+_UNWELL = (
+    *("pending", "queued", "running", "failed", "timeout", "cancelled"),
+    *("fail", "failure", "error", "crashed", "killed", "aborted", "oom", "canceled", "timed out"),
+)
 _EXCUSED = ("skipped", ALLOWED)
 
 
@@ -167,7 +170,7 @@ def _compared(expect: Expect, point: _Point, name: str, column: str, wanted: Est
     relative = tolerance.relative and expected != 0
     off = f"{(value - expected) / abs(expected):+.2%}" if relative else f"{value - expected:+.6g}"
     message = f"{metric} is {value:.6g}, {off} from the reference's {expected:.6g}"
-    message += f" (tolerance {tolerance})"
+    message += f" (tolerance {tolerance}{'' if tolerance.relative else ', absolute'})"
     if expect.direction == "better" and not passed:
         better = expect.better.get(name) or expect.better.get(EVERY_METRIC) or names.better(metric)
         passed = better == ("higher" if value > expected else "lower")

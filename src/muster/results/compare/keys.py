@@ -70,6 +70,16 @@ def figure_columns(table: Table, key: Sequence[str]) -> list[str]:
     ]
 
 
+def measured_columns(result: Table, reference: Table, declared: Sequence[str]) -> list[str]:
+    """The reference's columns that the result has, or will have, as figures."""
+    ours = figure_columns(result, ())
+    if result.params is None:
+        ours = [name for name in ours if names.better(name)]
+    else:
+        ours += [name for name in (*declared, *names.COMMON) if name not in result.params]
+    return [name for name in reference.columns if name in ours and name not in RECORD_FIELDS]
+
+
 def require_numbers(table: Table, columns: Sequence[str]) -> None:
     for at, row in enumerate(table.dicts()):
         for name in columns:

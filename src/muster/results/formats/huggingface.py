@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 
 from muster.results import cells
@@ -14,7 +15,8 @@ class HuggingFace(StepLines):
     names = ("hf-trainer",)
     markers = ("{'loss': ", "{'train_runtime': ", "{'eval_")
     step_line = re.compile(r"\{'(?:loss|train_runtime|eval_\w{1,80})': [^{}\n]*\}?")
-    field = re.compile(r"'([^',\n]{1,100})': '?([^,'}\n]*)")  # version 5 quotes the numbers
+    # Version 5 quotes the numbers, and some versions leave one as `tensor(1.5, device='cuda:0')`.
+    field = re.compile(r"'([^',\n]{1,100})': (?:'|tensor\(|np\.float\d\d\()?([^,')}\n]*)")
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,6 +36,10 @@ class HuggingFace(StepLines):
                 self.sheet.begin()
             self._ended = False
             self.sheet.add_steps(batch)
+            # It leaves NaN losses out of the mean that it prints, which is 0 once all are NaN.
+            pairs = zip(batch["loss"], batch.get("grad_norm", ()), strict=False)
+            if 0.0 in batch["loss"] and any(loss == 0 and _is_nan(norm) for loss, norm in pairs):
+                self.sheet.problem("the loss is NaN, which it prints as 0 beside a NaN grad_norm")
         else:
             for record in cells.rows(batch):
                 self._other(record)
@@ -54,6 +60,12 @@ class HuggingFace(StepLines):
                     figures[f"{name}_per_s"] = rate
             if rate := figures.get("train_steps_per_second"):
                 figures["step_time_ms"] = 1000 / rate
+                if 0 < rate < 0.05:  # it is rounded to three decimals
+                    self.sheet.note(f"its step time is only good to within {0.0005 / rate:.0%}")
         elif self.sheet.last.get("epoch") == record.get("epoch"):
             self.sheet.last.update(record)
         self.sheet.add_figures(figures)
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)

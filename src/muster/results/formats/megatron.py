@@ -16,7 +16,10 @@ _EITHER_LINE = re.compile(f"(?:{_RATE})?{_COUNTER}")
 _PLAIN_LINE = re.compile(r"(?:[^|:]*:[^|:]*\|)+")
 _TIMERS = re.compile(r"time \(ms\) \|( .*)")
 _MEMORY = re.compile(r"\| max allocated: (\d{1,12}(?:\.\d*)?)")
-_VALIDATION = re.compile(r"validation (?:loss|results) at [^|\n]{0,80}\| lm.loss value: (\S+)")
+_VALIDATION = re.compile(
+    r"validation (?:loss|results) at ([^|\n]{0,80})\| (?:lm.loss value|LM loss): (\S+)"
+)
+_BARE_FIELD = re.compile(r"\| ([a-zA-Z][\w ]{0,40}) ([-\d][\w.+-]{0,30}|NAN|INF|nan|inf) (?=\|)")
 _TIME = "elapsed time per iteration"
 # Each fork has its own words for these two.
 _RATE_PER_GPU = re.compile(r"tflop|tok(?:ens)?_(?:per_)?(?:gpu_(?:per_)?)?s(?:ec|econd)?(?:_|$)")
@@ -41,6 +44,7 @@ class Megatron(StepLines):
         "number_of_nan_iterations": ("nan_iterations",),
     }
     factors = {"elapsed_time_per_iteration_s": 1000}
+    _nan = False
 
     def read(self, text: str) -> None:
         super().read(text)
@@ -48,15 +52,19 @@ class Megatron(StepLines):
             self.sheet.format = "megatron-deepspeed"
         if "| max allocated: " in text and (peaks := _MEMORY.findall(text)):
             self.sheet.add_figures({"memory_gib": max(map(float, peaks)) / 1024})
-        for printed in _VALIDATION.findall(text) if "loss value: " in text else ():
+        for when, printed in _VALIDATION.findall(text) if "validation " in text else ():
             if (loss := cells.leading_number(printed)) is not None:
-                self.sheet.add_figures({"validation_loss": loss})
+                self.sheet.add_figures({"test_loss" if "test" in when else "validation_loss": loss})
 
     def finish(self) -> None:
         super().finish()
+        if self._nan:
+            self.sheet.problem("the loss is NaN in some iterations, which it skipped")
+
+    def store(self, batch: Batch) -> None:
         # With a NaN loss it prints no loss, and only counts the iteration.
-        if self.sheet.last.get("nan_iterations"):
-            self.sheet.problem("the loss is NaN in its last iterations")
+        self._nan |= any(cells.numbers(batch.get("nan_iterations", ())))
+        super().store(batch)
 
     def lines(self, text: str, held: list[str]) -> list[str]:
         pattern = self.step_line
@@ -81,6 +89,8 @@ class Megatron(StepLines):
             text = text.replace("\niteration ", "\niteration:")
             return text.replace("| iteration ", "| iteration:") if "samples/" in lines[0] else text
 
+        if "| learning rate " in lines[0]:  # the first release put no colon after most labels
+            lines = [_BARE_FIELD.sub(r"| \1: \2 ", line) for line in lines]
         text = labelled("\n" + "\n".join(lines))
         if len(lines) > 1 and _PLAIN_LINE.fullmatch(labelled("\n" + lines[0]).rstrip()):
             return text.replace(":", "|").split("|")[:-1]

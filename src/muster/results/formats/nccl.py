@@ -12,13 +12,19 @@ _STARTING = re.compile(r"Collective test starting: *(\S{1,200})")
 _RANK = re.compile(r"Rank +\d+ (?:Group +\d+ )?(?:Pid +\d+ )?on +(\S+) device")
 _FOOTER = re.compile(r"(Out of bounds values|Avg bus bandwidth) *: *(\S+)( +FAILED)?")
 _FAILURE = re.compile(r"(?:Test (?:NCCL |CUDA |HIP |RCCL )?failure|Test timeout).{0,200}")
-_RCCL = re.compile(r"rccl-tests|RCCL version|AMD Instinct")
+_RCCL = re.compile(r"rccl-tests|RCCL version|AMD Instinct|Radeon| maxBytes: ")
 _STAGES = {"named": 0, "set up": 1, "header": 2, "rows": 3, "ended": 4}
 
 
 class NcclTests(Reader):
     names = ("nccl-tests", "rccl-tests")
-    markers = ("algbw ", " maxBytes ", "Collective test starting", "Avg bus bandwidth")
+    markers = (
+        "algbw ",
+        " maxBytes ",
+        " maxBytes: ",
+        "Collective test starting",
+        "Avg bus bandwidth",
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,7 +99,7 @@ class NcclTests(Reader):
             self._reach("named")
             program = match[1].rpartition("/")[2]
             self.sheet.section.about |= {"collective": collective_name(program), "program": program}
-        elif " maxBytes " in line and " minBytes " in line:
+        elif " maxBytes" in line and " minBytes" in line:
             self._reach("set up")
         elif (match := _RANK.search(line)) and self._stage != "ended":
             about = self.sheet.section.about

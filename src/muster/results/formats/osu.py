@@ -32,10 +32,7 @@ class Osu(Reader):
         super().read(whole)
         if not open_end.strip():
             return
-        # Figures have a fixed number of decimals, which tells a whole last row from a part.
-        last, before = open_end.split()[-1], self._shape
-        alike = not before or len(last.partition(".")[2]) == len(before.partition(".")[2])
-        if self._names and _FIGURE.match(last) and not (alike and self._row(open_end)):
+        if self._names and _FIGURE.match(open_end.split()[-1]) and not self._row(open_end):
             self.cut_off("in the middle of a row, which is left out")
 
     def line(self, line: str) -> None:
@@ -45,11 +42,11 @@ class Osu(Reader):
             about = self.sheet.begin().about
             about["title"] = match[1].strip()
             subject = _SUBJECT.match(match[1])
-            if subject and subject[1] not in ("Latency", "Multi", "Multi-threaded"):
+            if subject and subject[1] not in ("Latency", "Multi", "Multi-threaded", "Sided"):
                 about["collective"] = collective_name(subject[1])
         elif "#" in line and self.sheet.sections and (match := _HEADER.search(line)):
             labels = [label.strip() for label in _LABEL.findall(match[1].rstrip())]
-            self.sheet.section.about["columns"] = labels
+            self.sheet.section.about["columns"], self._shape = labels, ""
             self._names = ["size_bytes" if x == "Size" else cells.field_name(x) for x in labels]
         elif self._names and "." in line:
             self._row(line)
@@ -70,7 +67,13 @@ class Osu(Reader):
             return False
         if sized and len(words) > 1 and words[1].isdigit():
             return False
-        self._shape = words[-1]
+        if (
+            self._shape
+            and words[-1][0].isdigit()
+            and _decimals(words[-1]) != _decimals(self._shape)
+        ):
+            return False  # some other program's line, or a part of a row
+        self._shape = words[-1] if words[-1][0].isdigit() else self._shape
         record: Record = {}
         if name := self.sheet.section.about.get("collective"):
             record["collective"] = name
@@ -84,3 +87,8 @@ class Osu(Reader):
                 record["algbw_gb_s"] = record["busbw_gb_s"] = cells.scaled(float(word), 1e-3)
         self.sheet.add(record)
         return True
+
+
+def _decimals(word: str) -> int:
+    """A column has a fixed number of them."""
+    return len(word.partition(".")[2])
