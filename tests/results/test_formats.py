@@ -121,6 +121,11 @@ def test_megatrons_first_release_and_its_test_set():
     has(log["summary"], loss=9.5, loss_scale=8, validation_loss=2.5, test_loss=3.5)
 
 
+def test_megatron_bridge_gives_memory_in_gigabytes():
+    line = "[Rank 0] memory (GB) | mem-max-allocated-gigabytes: 53.687\n"
+    assert read(line)["summary"]["memory_gib"] == pytest.approx(50, rel=1e-4)
+
+
 def test_hugging_face_tensors_and_rounded_rates():
     log = read(
         "{'loss': 2.5, 'grad_norm': tensor(1.5, device='cuda:0'), 'epoch': np.float64(0.5)}\n"

@@ -16,6 +16,7 @@ _EITHER_LINE = re.compile(f"(?:{_RATE})?{_COUNTER}")
 _PLAIN_LINE = re.compile(r"(?:[^|:]*:[^|:]*\|)+")
 _TIMERS = re.compile(r"time \(ms\) \|( .*)")
 _MEMORY = re.compile(r"\| max allocated: (\d{1,12}(?:\.\d*)?)")
+_BRIDGE_MEMORY = re.compile(r"\| mem-max-allocated-gigabytes: (\d{1,12}(?:\.\d*)?)")
 _VALIDATION = re.compile(
     r"validation (?:loss|results) at ([^|\n]{0,80})\| (?:lm.loss value|LM loss): (\S+)"
 )
@@ -28,7 +29,7 @@ _DEEPSPEED_FIELDS = {"tflops", "samples_per_second", "consumed_tokens", "actual_
 
 class Megatron(StepLines):
     names = ("megatron-lm", "megatron-deepspeed", "gpt-neox")
-    markers = (_TIME, "memory (MB) | allocated", "DeepSpeed info: version")
+    markers = (_TIME, "memory (MB) | allocated", "memory (GB) | mem-", "DeepSpeed info: version")
     step_line = re.compile(_COUNTER)
     field = re.compile(r"(?<![^|\n])([^|:\n]*):([^|\n]*)")
     renamed = {
@@ -52,6 +53,8 @@ class Megatron(StepLines):
             self.sheet.format = "megatron-deepspeed"
         if "| max allocated: " in text and (peaks := _MEMORY.findall(text)):
             self.sheet.add_figures({"memory_gib": max(map(float, peaks)) / 1024})
+        if "memory (GB) | " in text and (peaks := _BRIDGE_MEMORY.findall(text)):
+            self.sheet.add_figures({"memory_gib": max(map(float, peaks)) * 1e9 / 2**30})
         for when, printed in _VALIDATION.findall(text) if "validation " in text else ():
             if (loss := cells.leading_number(printed)) is not None:
                 self.sheet.add_figures({"test_loss" if "test" in when else "validation_loss": loss})
