@@ -41,19 +41,18 @@ def test_a_short_break_harms_nothing_and_loses_no_line(new_lab):
     assert numbers == [str(n) for n in range(1, len(numbers) + 1)]
 
 
-@pytest.mark.parametrize("chain", ["input", "output"])
-def test_a_cut_off_node_has_stopped_before_its_spare_starts(own, new_lab, chain):
-    own.experiment(
-        cluster={"hosts": "n[1-3]"},
-        spares=1,
-        host_timeout="3s",
-        run="""
-            trap '' TERM
-            touch up-$RANK
-            while [ $MUSTER_ATTEMPT = 0 ]; do echo 0 >>writes; sleep .02 || true; done
-            echo 1 >>writes; sleep 1
-        """,
-    )
+@pytest.mark.parametrize(
+    ("chain", "in_step"), [("input", False), ("output", False), ("output", True)]
+)
+def test_a_cut_off_node_has_stopped_before_its_spare_starts(own, new_lab, chain, in_step):
+    script = """
+        trap '' TERM
+        touch up-$NODE_RANK
+        while [ $MUSTER_ATTEMPT = 0 ]; do echo 0 >>writes; sleep .02 || true; done
+        echo 1 >>writes; sleep 1
+    """
+    keys = {"before": [{"run": script, "on": "each"}], "run": ":"} if in_step else {"run": script}
+    own.experiment(cluster={"hosts": "n[1-3]"}, spares=1, host_timeout="3s", **keys)
     process = own.start("run", "experiment.yaml", "--json")
     wait_for(lambda: len(list(own.folder.glob("up-*"))) == 2)
     cut(new_lab["n1"], chain)

@@ -100,7 +100,7 @@ class AttemptRunner:
         await asyncio.gather(asyncio.to_thread(context.store.save, record), inquiry.begin())
         context.observer.started(record)
 
-        stage = Stage(self._run, self.nodes, placement, layout.logs_in_place)
+        stage = Stage(self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost)
         await self._steps.run(self._ahead, stage)
         outcome = await self._supervise(job, layout, placement, inquiry)
         self._attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}

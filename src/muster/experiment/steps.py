@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +49,7 @@ class Stage:
     nodes: Sequence[Node]
     placement: Placement
     logs_in_place: bool
+    on_lost: Callable[[Node], None] = lambda node: None
 
 
 class Steps:
@@ -139,7 +140,7 @@ class Steps:
             context.secrets,
             lambda rank, lines: context.observer.output(self._record, rank - wanted[0], lines),
             logs.grew if logs else lambda node, sizes: None,
-            lambda node: None,
+            stage.on_lost,
         ).run(step.timeout)
         outcome.host_errors += outcome.unkillable
         if logs and not outcome.cancelled:
