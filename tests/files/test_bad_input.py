@@ -11,6 +11,7 @@ AXIS = f"[{', '.join(map(str, range(100)))}]"
 CASES = {
     "unknown key": ("run: x\nswep: {a: [1]}", 2, 'Did you mean "sweep"?'),
     "unknown inner key": ("run: x\ncluster:\n  hosts: a\n  ssh: {usr: me}", 4, '"user"'),
+    "the cluster's key": ("run: x\nhosts: n[1-2]", 2, "under `cluster:`"),
     "duplicate key": ("run: x\nnodes: 1\nrun: y", 3, "first on line 1"),
     "duplicate inner key": ("run: x\nenv:\n  A: 1\n  A: 2", 4, 'duplicate key "A"'),
     "no run": ("nodes: 1", 1, '"run" is missing'),

@@ -43,4 +43,11 @@ def _prepare_process() -> None:
 )
 @click.version_option(VERSION, prog_name="muster")
 def main() -> None:
-    """From a list of machines to a reproduced multi-node training result."""
+    """From a list of machines to a reproduced multi-node training result.
+
+    \b
+    Example:
+      muster init -w 'gpu[01-08]'
+      muster check
+      muster run experiment.yaml
+    """

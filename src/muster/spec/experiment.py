@@ -13,7 +13,7 @@ from muster.core.environment import redact
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
 from muster.spec import yamlfile
-from muster.spec.cluster import HostChoice, LoadedCluster, load_cluster
+from muster.spec.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.spec.environment import EnvironmentBuilder, active_environment
 from muster.spec.fields import validate, where_is
 from muster.spec.keys import ExperimentKeys
@@ -40,6 +40,10 @@ class Experiment:
         tree = yamlfile.load_file(path, "experiment file")
         self._top = next((key.where for key in tree), str(path))
         self._tree = tree
+        for key in tree:
+            if key in ClusterKeys.model_fields and key not in ExperimentKeys.model_fields:
+                advice = "Put it under `cluster:`, or in a cluster file that -c names."
+                raise InputError(f'"{key}" is a key of the cluster. {advice}', key.where)
         trees, self._new_params = split_variants(tree, settings)
         declared: list[Any] = []
         for name, one in trees.items():
