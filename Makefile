@@ -8,7 +8,7 @@ demo: .venv/.installed
 	@$(ACTIVE) muster run examples/demo/experiment.yaml
 
 test: lint lab
-	$(ACTIVE) pytest $(ARGS)
+	$(ACTIVE) pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed
 	$(ACTIVE) ruff check .

@@ -18,11 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
+    """One worker takes all the lab's tests, one after another. The rest go to either, by file."""
     for item in items:
-        if "lab_available" in item.fixturenames:
+        in_lab = "lab_available" in item.fixturenames
+        if in_lab:
             item.add_marker(pytest.mark.lab)
-    items.sort(key=lambda item: item.get_closest_marker("lab") is not None)
+        item.add_marker(pytest.mark.xdist_group("lab" if in_lab else item.path.stem))
 
 
 @pytest.fixture(scope="session")
