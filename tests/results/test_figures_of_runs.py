@@ -186,3 +186,13 @@ def test_a_failed_run_misses_unless_the_reference_failed_too(tmp_path):
     part, *_ = filled(tmp_path, output, sweep=LIBRARIES["sweep"])
     assert "did not end well" in muster("compare", part.root, whole.root, status=3).out
     muster("compare", part.root, part.root)
+
+
+def test_a_saved_reference_has_only_the_chosen_metrics(tmp_path):
+    store, *_ = filled(tmp_path, lambda **_: "step=1 loss=2.5 step_time_ms=9", **LIBRARIES)
+    (tmp_path / "plain.csv").write_text("library,loss,step_time_ms\na,2.5,9.5\nb,2.4,8.5\n")
+    saved = tmp_path / "saved.csv"
+    for result in (store.root, tmp_path / "plain.csv"):
+        muster("compare", result, "--metrics", "loss", "--save", saved)
+        header = saved.read_text().split()[0].split(",")
+        assert set(header) - {"repeat", "status"} == {"library", "loss"}

@@ -138,6 +138,7 @@ def command(
     )
     if not (reference or save or expect.checks_figures):
         raise InputError("name a reference to compare with, or give --min, --max or --save.")
+    chosen = expect.metrics  # before a reference adds its own
     check_output(junit, inputs=[result, reference, save])
     check_output(save, inputs=[result])
     axis, _, metric = (given["wide"] or "").partition("=")
@@ -147,7 +148,7 @@ def command(
     status = 0 if all(check.passed for check in done.checks) else 3
     if junit:
         write_junit(junit, "compare", check_cases(done.checks, "compare"))
-    saved = save_reference(result, save) if save else 0
+    saved = save_reference(result, save, chosen) if save else 0
     compared.show(done, expect, status, as_json)
     if save:
         compared.show_saved(save, saved)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,12 +46,16 @@ def compare_paths(
     return done, expect
 
 
-def save_reference(result: Path, target: Path) -> int:
+def save_reference(result: Path, target: Path, metrics: Sequence[str] = ()) -> int:
     """Every repeat is kept, so that a later comparison knows the noise. Returns the rows."""
     table = read_side(result, "result")
     columns, rows = list(table.columns), table.dicts()
-    if table.params is not None:
-        figures = keys.figure_columns(table, ())
+    wanted = [shapes.column(table, name) for name in metrics]
+    if table.params is None and wanted:
+        others = set(keys.figure_columns(table, keys.infer_key(table, table))) - set(wanted)
+        columns = [name for name in columns if name not in others]
+    elif table.params is not None:
+        figures = wanted or keys.figure_columns(table, ())
         if not figures or not any(row["status"] == "ok" for row in rows):
             raise InputError(f"no run in {result} ended well with a figure, so nothing is saved.")
         columns = ["repeat", *table.swept, "status", *figures]

@@ -1,0 +1,35 @@
+"""Results folders as released versions wrote them. Add a folder for each format, and change none."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from project import Project
+
+FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def old(request, tmp_path):
+    return Project(shutil.copytree(request.param, tmp_path / "old"))
+
+
+def test_it_opens_whole(old):
+    good, flaky, large = old.muster("status", "results/stored", "--json").runs
+    assert (good["status"], good["hosts"]) == ("ok", ["local0", "local1"])
+    assert good["metrics"] == {"step": 3, "loss": 3, "step_time_ms": 12.5, "score": 0.5}
+    assert (flaky["params"], flaky["attempts"]) == ({"method": "flaky", "size": 2}, 2)
+    assert (large["failure"]["cause"], large["failure"]["rank"]) == ("gpu-out-of-memory", 1)
+    assert "score=0.5" in old.muster("logs", "results/stored", "--run", flaky["id"]).out
+    old.muster("compare", "results/stored", "paper.csv", "--partial")
+    old.muster("report", "results/stored")
+    page = (old.folder / "results/stored/report.html").read_text()
+    assert "2 checks met what was expected" in page and "CUDA out of memory" in page
+
+
+def test_its_finished_runs_are_reused(old):
+    table = old.folder / "results/stored/results.csv"
+    before = table.read_text()
+    assert "2 finished runs reused" in old.run().err
+    assert table.read_text() == before
