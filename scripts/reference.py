@@ -37,7 +37,9 @@ PAGES = {
 
 
 def commands(group: click.Group = main, above: click.Context | None = None) -> list[click.Context]:
-    above = above or click.Context(main, info_name="muster", terminal_width=100)
+    above = above or click.Context(
+        main, None, "muster", terminal_width=100, **main.context_settings
+    )
     found = []
     for name in group.list_commands(above):
         command = group.get_command(above, name)

@@ -1,4 +1,4 @@
-"""Results folders as released versions wrote them. Add a folder for each format, and change none."""
+"""Results folders as released versions wrote them. Add one for each format, and change none."""
 
 import shutil
 from pathlib import Path
