@@ -25,7 +25,7 @@ JOB = """
 """
 GIGABYTE = 10**9
 FLOODS = {
-    "lines": "yes 'step=1 loss=2.5 and some more words to fill the line' || true",
+    "lines with 2.5 million steps": f"seq -f 'step=%.0f loss=2.5\n{'word ' * 75}' 3e6 || true",
     "binary bytes": "cat /dev/urandom || true",
     "one endless line": "tr '\\0' x </dev/zero || true",
 }

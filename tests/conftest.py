@@ -17,6 +17,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Their lab tests come first, since they leave the processors to the other worker.
+MOSTLY_WAITING = ("images", "prepare", "slurm", "sync")
+
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
@@ -26,6 +29,7 @@ def pytest_collection_modifyitems(items):
         if in_lab:
             item.add_marker(pytest.mark.lab)
         item.add_marker(pytest.mark.xdist_group("lab" if in_lab else item.path.stem))
+    items.sort(key=lambda item: item.path.parent.name not in MOSTLY_WAITING)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,5 @@
 # The three baselines, on a PyTorch of their time. The built-in trainer needs only a stock image.
-FROM nvcr.io/nvidia/pytorch:24.07-py3
+FROM registry.example.org/nvidia/pytorch:24.07-py3
 
 # Give commits here to keep a result reproducible.
 ARG MEGATRON=core_r0.9.0

@@ -38,7 +38,7 @@ params:
 
 variants:
   built-in:
-    container: {image: "nvcr.io/nvidia/pytorch:25.08-py3", mounts: ["/data:/data:ro"]}
+    container: {image: "registry.example.org/nvidia/pytorch:25.08-py3", mounts: ["/data:/data:ro"]}
   megatron:
     params: {method: ring, ablation: none}
     env: {CUDA_DEVICE_MAX_CONNECTIONS: 1}

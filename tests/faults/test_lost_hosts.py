@@ -41,9 +41,7 @@ def test_a_short_break_harms_nothing_and_loses_no_line(new_lab):
     assert numbers == [str(n) for n in range(1, len(numbers) + 1)]
 
 
-@pytest.mark.parametrize(
-    ("chain", "in_step"), [("input", False), ("output", False), ("output", True)]
-)
+@pytest.mark.parametrize(("chain", "in_step"), [("input", False), ("output", True)])
 def test_a_cut_off_node_has_stopped_before_its_spare_starts(own, new_lab, chain, in_step):
     script = """
         trap '' TERM

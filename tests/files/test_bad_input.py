@@ -77,3 +77,8 @@ def test_the_command_exits_2_and_leaves_nothing(project):
     assert [path.name for path in project.folder.iterdir()] == ["experiment.yaml"]
     assert "nosuch.yaml does not exist" in project.muster("run", "nosuch.yaml", status=2).err
     assert 'Did you mean "run"?' in project.muster("rum", status=2).err
+
+
+def test_a_placeholder_in_on_finish_gets_a_warning(project):
+    project.experiment(run="true", on_finish="echo {{ name }}")
+    assert "`on_finish` has no placeholders" in project.run("--dry-run").err

@@ -65,6 +65,9 @@ class Experiment:
             raise InputError(message, self._where("sweep" if "sweep" in tree else "repeat"))
 
         self._keys = self._variants[0].keys  # for what holds for all variants
+        if (hook := self._keys.on_finish) and "{{" in hook:
+            message = "`on_finish` has no placeholders. Use the MUSTER_ variables."
+            self._builder.warnings[f"{hook.where}: {message}"] = None
         columns = [column for variant in self._variants for column in variant.columns]
         self._swept = tuple(dict.fromkeys(columns if "" in trees else ["variant", *columns]))
 

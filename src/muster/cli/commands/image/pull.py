@@ -23,7 +23,7 @@ def command(tag: str, once: bool, on: str | None, as_json: bool, **choice: Any) 
 
     \b
     Example:
-      muster image pull nvcr.io/nvidia/pytorch:24.07-py3 --once
+      muster image pull registry.example.org/nvidia/pytorch:24.07-py3 --once
     """
     from muster.provision.images.engine import full_tag
 
