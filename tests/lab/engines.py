@@ -52,7 +52,7 @@ def start_docker(*hosts):
     for host in hosts:
         hide(host, "podman")
         _mount_cgroups(host)
-        host.sh("mount -t tmpfs tmpfs /opt; mount --make-rshared /")
+        _own_folder(host, "/opt")
         host.popen(["sh", "-c", f"exec {_DOCKERD} >/run/dockerd.log 2>&1"])
     for host in hosts:
         log = host.path("/run/dockerd.log")
@@ -64,7 +64,7 @@ def start_podman(*hosts):
     for host in hosts:
         hide(host, "docker")
         _mount_cgroups(host)
-        host.sh("mount -t tmpfs -o mode=1777 tmpfs /var/tmp; mount --make-rshared /")
+        _own_folder(host, "/var/tmp")
         for name in ("subuid", "subgid"):
             host.path(f"/etc/{name}").write_text(f"{USER}:200000:65536\n")
         host.path("/etc/containers/containers.conf").write_text(_CONTAINERS_CONF)
@@ -156,6 +156,16 @@ def _tar(members):
                 info.size = len(content)
             archive.addfile(info, io.BytesIO(content) if info.isfile() else None)
     return buffer.getvalue()
+
+
+def _own_folder(host, folder):
+    """Empty `folder` for an engine to write to, but for the checkout or Python, if in it."""
+    kept = {REPOSITORY, Path(sys.base_prefix).resolve()}
+    kept = list(enumerate(path for path in kept if path.is_relative_to(folder)))
+    steps = [f"mkdir -p /run/kept{n}; mount --rbind '{path}' /run/kept{n}" for n, path in kept]
+    steps += [f"mount -t tmpfs -o mode=1777 tmpfs {folder}"]
+    steps += [f"mkdir -p '{path}'; mount --rbind /run/kept{n} '{path}'" for n, path in kept]
+    host.sh("; ".join([*steps, "mount --make-rshared /"]))
 
 
 def _own_copy(host, folder):
