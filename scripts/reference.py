@@ -1,5 +1,6 @@
 """Writes docs/commands.md and docs/keys.md from the code, so that the two cannot differ."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -95,5 +96,6 @@ def keys_page() -> str:
 
 
 if __name__ == "__main__":
-    (DOCS / "commands.md").write_text(commands_page())
-    (DOCS / "keys.md").write_text(keys_page())
+    folder = Path(sys.argv[1]) if sys.argv[1:] else DOCS
+    (folder / "commands.md").write_text(commands_page())
+    (folder / "keys.md").write_text(keys_page())

@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -22,10 +24,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("name", ["commands", "keys"])
-def test_the_reference_is_current(name):
-    page = (DOCS / f"{name}.md").read_text()
-    assert page == REFERENCE[f"{name}_page"](), "run `python scripts/reference.py`"
+def test_the_reference_is_current(tmp_path):
+    # In a process of its own, since click remembers how other tests have called a command.
+    subprocess.run([sys.executable, REPOSITORY / "scripts/reference.py", tmp_path], check=True)
+    for name in ("commands.md", "keys.md"):
+        assert (DOCS / name).read_text() == (tmp_path / name).read_text(), (
+            "run scripts/reference.py"
+        )
 
 
 def test_every_key_is_explained_on_its_page():
