@@ -15,7 +15,7 @@ import click
 from muster.cli.hosts import note, note_errors
 from muster.cli.output import print_json
 from muster.core.errors import HostError, InputError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.text import printable
 
 if TYPE_CHECKING:
@@ -128,10 +128,7 @@ def conclude(
 
 
 def _folded(lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    hosts: dict[str, list[str]] = {}
-    for host, line in lines:
-        hosts.setdefault(line, []).append(host)
-    return [(fold(names), line) for line, names in hosts.items()]
+    return [(fold(names), line) for line, names in by_value(lines).items()]
 
 
 def node_path(text: str) -> str:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T", bound=Hashable)
 
 MAX_HOSTS = 100_000
 
@@ -63,3 +66,11 @@ def _span(text: str, item: str) -> tuple[range, int]:
     if int(last) < int(first):
         raise ValueError(f'the range {text} in "{item}" runs backwards. Write {last}-{first}.')
     return range(int(first), int(last) + 1, int(step)), len(first)
+
+
+def by_value(pairs: Iterable[tuple[str, T]]) -> dict[T, list[str]]:
+    """The names that have each value, both in the order of `pairs`."""
+    groups: dict[T, list[str]] = {}
+    for name, value in pairs:
+        groups.setdefault(value, []).append(name)
+    return groups

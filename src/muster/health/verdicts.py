@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from muster.core.checks import Verdict
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.text import screen_lines
 from muster.fleet.node import Ran
 
@@ -62,10 +62,7 @@ def usual(values: Iterable[T]) -> T | None:
 
 def folded(values: Mapping[str, object]) -> str:
     """`n[1-63]: 550.54, n64: 535.104`."""
-    groups: dict[object, list[str]] = {}
-    for host, value in values.items():
-        groups.setdefault(value, []).append(host)
-    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
+    ordered = sorted(by_value(values.items()).items(), key=lambda group: -len(group[1]))
     more = f", and {len(ordered) - 8} more values" if len(ordered) > 8 else ""
     return ", ".join(f"{fold(hosts)}: {value}" for value, hosts in ordered[:8]) + more
 

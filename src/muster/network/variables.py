@@ -6,6 +6,7 @@ import ipaddress
 from collections.abc import Sequence
 
 from muster.core.cluster import Network
+from muster.core.hostlist import by_value
 from muster.fleet.node import Facts
 from muster.network.adapters import Choice
 from muster.network.fabric import Fabric
@@ -119,7 +120,5 @@ def _adapters(choice: Choice) -> Settings:
 
 
 def _left_out(choice: Choice) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in choice.left_out.items():
-        by_reason.setdefault(reason, []).append(name)
+    by_reason = by_value(choice.left_out.items())
     return "".join(f"; not {', '.join(names)}: {why}" for why, names in by_reason.items())

@@ -11,7 +11,7 @@ from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
 from muster.cli.options import host_options, json_option
 from muster.cli.output import print_json
 from muster.core.errors import HostError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.text import count
 
 if TYPE_CHECKING:
@@ -77,10 +77,7 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
 
 
 def _lines(results: dict[str, Reload | HostError], unload: str, load: str) -> list[str]:
-    alike: dict[Reload, list[str]] = {}
-    for name, plan in results.items():
-        if not isinstance(plan, HostError):
-            alike.setdefault(plan, []).append(name)
+    alike = by_value((n, plan) for n, plan in results.items() if not isinstance(plan, HostError))
     return [
         f"{fold(names)}: {unload} {', '.join(plan.unload) or 'nothing'} "
         f"and {load} {', '.join(plan.load)}"
