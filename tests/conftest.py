@@ -1,4 +1,3 @@
-import os
 import tempfile
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lab import Lab, why_no_lab
+from lab.software import lacking
 from project import Project
 
 settings.register_profile(
@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
 def lab_available():
     """Any fixture that starts a Lab asks for this first."""
     if reason := why_no_lab():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        lacking(reason)
 
 
 @pytest.fixture(scope="session")

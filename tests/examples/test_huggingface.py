@@ -1,8 +1,5 @@
-import os
-
-import pytest
-
 from lab.machine import REPOSITORY
+from lab.software import lacking
 
 ENVIRONMENT = REPOSITORY / ".lab/huggingface"
 
@@ -16,7 +13,7 @@ def test_the_real_one_needs_no_cluster_for_a_dry_run(project):
 
 def test_the_trainer_runs_unmodified_on_two_hosts(shared):
     if not ENVIRONMENT.exists():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run `make lab`")
+        lacking("run `make lab`")
     for file in (REPOSITORY / "examples/huggingface").iterdir():
         if file.is_file():
             shared.write(file.name, file.read_bytes())

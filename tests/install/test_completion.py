@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from lab.software import lacking
+
 BASH = """
 eval "$(muster completion bash)"
 COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
@@ -32,7 +34,7 @@ SHELLS = {
 
 def offered(shell, line, folder):
     if not shutil.which(shell):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"there is no {shell}")
+        lacking(f"there is no {shell}")
     env = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}
     argv = [shell, *SHELLS[shell], *line.split()]
     done = subprocess.run(argv, env=env, cwd=folder, capture_output=True, text=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from lab.machine import REPOSITORY
+from lab.software import lacking
 
 pytestmark = [pytest.mark.lab, pytest.mark.timeout(900)]  # `make lab` fetches the interpreters
 
@@ -80,7 +81,7 @@ def install(folder, interpreter, installer, package):
 def installs(tmp_path_factory):
     if not all((REPOSITORY / f".lab/{interpreter}").exists() for interpreter, _, _ in WAYS):
         reason = "the interpreters are missing; `make lab` installs them with micromamba or conda"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        lacking(reason)
     folder = tmp_path_factory.mktemp("installs")
     packages = publish(folder)
     with ThreadPoolExecutor(len(WAYS)) as pool:

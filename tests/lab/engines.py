@@ -13,6 +13,7 @@ import tarfile
 from pathlib import Path
 
 from lab.machine import HOME, PATH, REPOSITORY, USER, wait_for
+from lab.software import lacking
 
 COMPOSE = REPOSITORY / ".lab/compose/bin/docker-compose"
 PODMAN_COMPOSE = REPOSITORY / ".lab/podman-compose/bin/podman-compose"
@@ -40,10 +41,8 @@ def why_no_engines():
 
 def need_engines():
     """For a fixture: skip without the engines, or fail in CI."""
-    import pytest
-
     if reason := why_no_engines():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        lacking(reason)
 
 
 def start_docker(*hosts):

@@ -6,6 +6,7 @@ import subprocess
 
 from lab.cluster import VENV
 from lab.machine import PATH, wait_for
+from lab.software import lacking
 
 _TOOLS = ("slurmctld", "slurmd", "sbatch", "munged")
 _CONF = """
@@ -43,10 +44,8 @@ def why_no_slurm():
 
 def need_slurm():
     """For a fixture: skip without Slurm, or fail in CI."""
-    import pytest
-
     if reason := why_no_slurm():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        lacking(reason)
 
 
 class Slurm:

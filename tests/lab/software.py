@@ -13,8 +13,12 @@ APPTAINER = REPOSITORY / ".lab/apptainer"
 LMOD = Path("/usr/share/lmod/lmod")
 
 
+def lacking(reason):
+    """Skip the test for what this machine lacks, or fail it in CI."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
 def need(*paths):
     """Skip without these files, or fail in CI."""
     if missing := [str(path) for path in paths if not os.path.exists(path)]:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"this needs {', '.join(missing)}; run `make lab`")
+        lacking(f"this needs {', '.join(missing)}; run `make lab`")

@@ -1,12 +1,12 @@
 """The page, in headless Chromium with no network."""
 
-import os
 import shutil
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from lab.software import lacking
 from muster.core.record import Failure, RunRecord
 from muster.results.folder import read_folder
 from results import logs
@@ -21,7 +21,7 @@ FULL = Failure("gpu-out-of-memory", f"rank 1 {ODD}", "Use less.", "gpu0", 1, (OD
 def browser():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
     if program is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is missing")
+        lacking("chromium is missing")
     with sync_playwright() as playwright:
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
         yield playwright.chromium.launch(executable_path=program, args=flags)
