@@ -1,3 +1,4 @@
+import compileall
 import tempfile
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lab import Lab, why_no_lab
+from lab.machine import REPOSITORY
 from lab.software import lacking
 from project import Project
 
@@ -19,6 +21,11 @@ settings.load_profile("seeded")
 
 # Their lab tests come first, since they leave the processors to the other worker.
 MOSTLY_WAITING = ("images", "prepare", "slurm", "sync")
+
+
+def pytest_sessionstart():
+    """As an install does. The lab's checkout is read-only, so each command would compile it all."""
+    compileall.compile_dir(REPOSITORY / "src", quiet=1)
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
