@@ -122,7 +122,7 @@ class _Node:
 
     async def _hear(self, header):
         if "call" not in header:
-            self._send({"event": "alive"})
+            self._send({"event": "alive", "since": header["since"]})
         elif isinstance(result := await self._answer(header["call"], header["arguments"]), bytes):
             self._send({"id": header["id"]}, result)
         else:

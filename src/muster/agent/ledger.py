@@ -160,8 +160,7 @@ def may_signal(pid: int) -> bool:
 
 
 def _same(pid: str, started: str) -> bool:
-    found = processes.entry(int(pid))
-    return found is not None and found.alive and found.started == started
+    return processes.is_running(int(pid), started)
 
 
 def _system() -> str:

@@ -35,6 +35,11 @@ def entry(pid: int) -> Optional[Entry]:
     return Entry(int(fields[1]), fields[19], fields[0] not in "ZX" or int(fields[17]) > 1)
 
 
+def is_running(pid: int, started: str) -> bool:
+    found = entry(pid)
+    return found is not None and found.alive and found.started == started
+
+
 def table() -> Dict[int, Entry]:
     entries = {int(name): entry(int(name)) for name in os.listdir("/proc") if name.isdigit()}
     return {pid: found for pid, found in entries.items() if found}
@@ -95,8 +100,8 @@ def end_agent(pid: int, started: str) -> List[int]:
     """End another agent and all below it, if it is still there. Returns the pids that won't die."""
 
     def find() -> Set[int]:
-        found = entry(pid)
-        return {pid} if found and found.alive and found.started == started else set()
+        return {pid} if is_running(pid, started) else set()
 
     send(find(), signal.SIGTERM)
+    send(find(), signal.SIGCONT)
     return sorted(wait_gone(find, _KILL_PATIENCE + 5))

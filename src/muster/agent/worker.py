@@ -5,11 +5,10 @@ import os
 import select
 import signal
 import threading
-import time
 import traceback
-from typing import Iterable, Optional
+from typing import Iterable
 
-from . import children, ledger, outbox, processes, wire
+from . import children, lease, ledger, outbox, processes, wire
 
 
 def serve(lifeline: int, ending: Iterable[int]) -> None:
@@ -21,31 +20,31 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
     for number in ending:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
     outbox.deliver_to(sink)
-    outbox.event("hello", unkillable=ledger.clear_remains(), agent=processes.identity())
+    unkillable = ledger.clear_remains()
+    outbox.event("hello", unkillable=unkillable, agent=processes.identity(), door=lease.door)
 
     decoder = wire.Decoder()
-    lease: Optional[float] = None
-    heard = time.monotonic()
     try:
         while True:
             # The timeout is short because a signal may go to another thread and not wake this one.
-            ready = select.select([source, lifeline, signalled], [], [], 0.25)[0]
-            if lease is not None and time.monotonic() - heard > lease:
+            ready = select.select([source, lifeline, signalled, lease.stamps], [], [], 0.25)[0]
+            if lease.is_over():
                 return
+            if lease.stamps in ready:
+                lease.take_stamps()
+                continue
             if not ready:
                 continue
             data = os.read(source, 1 << 20) if ready == [source] else b""
             if not data:
                 return
             for header, payload in decoder.feed(data):
-                # The lease counts from our last message that the controller has seen. So it knows
-                # when the lease ends, also if only one direction is cut or a renewal comes late.
-                heard = header.get("seen") or time.monotonic()
+                lease.renew(header.get("seen"))
                 if "call" in header:
                     threading.Thread(target=_answer, args=(header, payload), daemon=True).start()
                 else:
-                    lease = header["lease"]
-                    outbox.event("alive")
+                    lease.grant(header["lease"])
+                    outbox.event("alive", since=header["since"])
     finally:
         children.forbid_more()
 

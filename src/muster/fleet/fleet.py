@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import resource
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
+from muster.fleet.detour import Detour
 from muster.fleet.local import LocalTransport
 from muster.fleet.node import Node
 from muster.fleet.srun import SrunTransport
@@ -68,9 +70,11 @@ class Fleet:
         async with self._logins:
             transport = self._local if host.local else self._remote
             node = self._nodes[host.name] = await transport.open(host)
-        if pids := (node.hello.result() or {}).get("unkillable"):
+        if pids := node.greeting.get("unkillable"):
             await node.close()
             raise unkillable(host.name, pids)
+        if isinstance(transport, SshTransport | SrunTransport):
+            node.on_lag = lambda: Detour(node, functools.partial(transport.knock, host)).take()
         await node.begin(self._lease)
         return node
 

@@ -6,7 +6,7 @@ import asyncio
 import errno
 import itertools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from muster.core.codec import from_plain
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.text import screen_lines
+from muster.fleet.lease import Lease
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,11 @@ class Node:
         self.facts = Facts()
         self.lost: HostError | None = None
         self.silent = False  # lost by silence: its ranks may run until their own lease ends
+        self.fenced = False  # another agent has seen this one end
+        self.lease = Lease()
+        self.silence = 0.0
+        # What to do when renewals go unanswered. The node is not given up while that lasts.
+        self.on_lag: Callable[[], Awaitable[None]] | None = None
         # Gets each event of the agent's, and {"event": "lost"} at the end.
         self.on_event: Callable[[wire.Header, bytes], None] = lambda header, payload: None
         self.decoder = wire.Decoder()
@@ -90,39 +96,49 @@ class Node:
         self.hello: asyncio.Future[wire.Header | None] = self._loop.create_future()
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._ids = itertools.count()
-        self._silence = 0.0
-        self._lease = 0.0
-        self._heard = time.monotonic()
+        self._born = self._heard = time.monotonic()
         self._stamp: float | None = None  # the node's clock on its latest message
+        # Time is counted in renewals and not by the clock, so that a controller that was itself
+        # held up does not blame its hosts. `_counted` is when the stamp came that the lease has.
+        self._now = self._stamped = self._counted = 0.0
         self._timer: asyncio.TimerHandle | None = None
+        self._detour: asyncio.Future[None] | None = None
+
+    @property
+    def greeting(self) -> wire.Header:
+        return self.hello.result() or {}
 
     @property
     def agent(self) -> dict[str, Any]:
         """What names this agent's process on its node."""
-        return dict((self.hello.result() or {})["agent"])
+        return dict(self.greeting["agent"])
 
     @property
     def overdue(self) -> bool:
-        return self._silence > 2 * self._interval
+        return self.silence > 2 * self.lease.interval
+
+    @property
+    def lag(self) -> float:
+        """The age of the agent's lease, as far as this connection has confirmed it."""
+        return self._now - self._counted
 
     @property
     def lease_over_by(self) -> float:
         """When the agent must have ended its ranks if it has not heard from us, by our clock."""
-        return self._heard + self._allowance + guardian.GRACE + 1
+        return 0 if self.fenced else self._heard + self.lease.allowance + guardian.GRACE + 1
 
-    @property
-    def _interval(self) -> float:
-        return min(2.0, self._lease / 8)
+    def note_renewal(self) -> None:
+        """The lease is about to be renewed by another way."""
+        self._heard = time.monotonic()
 
-    @property
-    def _allowance(self) -> float:
-        """The agent's lease. It counts from a message that it sent up to two renewals ago."""
-        return self._lease + 2 * self._interval
+    def hold(self, lease: float) -> None:
+        """After the hello: start the lease."""
+        self.lease = Lease(lease, self._heard - self._born)
+        self._renew()
 
     async def begin(self, lease: float) -> None:
         """After the hello: start the lease and learn the node's facts."""
-        self._lease = lease
-        self._renew()
+        self.hold(lease)
         self.facts = from_plain(Facts, await self.call("facts.gather"))
 
     async def call(self, function: str, data: bytes | None = None, **arguments: Any) -> Any:
@@ -157,20 +173,25 @@ class Node:
             detail = f" ({said[-1]})" if said else ""
             advice = "Check that the host is up, and that nothing there ended Muster's agent."
             self.lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
-        self._silence = 0
+        self.silence = 0
         for header, payload in self.decoder.feed(data):
             if not self.lost:
                 self._heard, self._stamp = time.monotonic(), header.get("at", self._stamp)
+                self._stamped = self._now
             if "event" not in header:
                 self._settle(header, payload)
             elif header["event"] == "hello" and not self.hello.done():
                 self.hello.set_result(header)
-            elif header["event"] != "alive" and not self.lost:
+            elif header["event"] == "alive":
+                self._counted = header["since"]
+            elif not self.lost:
                 self.on_event(header, payload)
 
     async def close(self, patience: float = 5.0) -> int:
         """End the agent, which ends whatever it still runs. Returns the link's exit status."""
         self.lose(HostError(self.name, "is no longer connected"))
+        if self._detour:
+            await asyncio.wait([self._detour])
         return await self.link.finish(0 if self.silent else patience)
 
     def _send(self, header: wire.Header, payload: bytes = b"") -> None:
@@ -186,17 +207,27 @@ class Node:
             reply.set_result(header.get("result", payload))
 
     def _renew(self) -> None:
-        # Silence is counted in renewals that went unanswered and not by the clock, so that a
-        # controller that was itself held up does not blame its hosts.
-        lease = self._lease
-        if self._silence >= lease:
+        lease = self.lease
+        self._now += lease.interval
+        if not self._on_detour() and self.silence >= lease.timeout:
             self.silent = True
+            problem = f"was silent for {format_duration(lease.timeout)}"
             advice = "Check the host and the network. `host_timeout` sets how long Muster waits."
-            self.lose(HostError(self.name, f"was silent for {format_duration(lease)}", advice))
+            self.lose(HostError(self.name, problem, advice))
             return
-        self._silence += self._interval
-        self._send({"lease": self._allowance})
-        self._timer = self._loop.call_later(self._interval, self._renew)
+        self.silence += lease.interval
+        self._send({"lease": lease.allowance, "since": self._stamped})
+        self._timer = self._loop.call_later(lease.interval, self._renew)
+
+    def _on_detour(self) -> bool:
+        """Take one while the lease lags, also if only the way to the node is still blocked."""
+        if self.lag < self.lease.knocks[0]:
+            if self._detour:
+                self._detour.cancel()
+            self._detour = None
+        elif self.on_lag and not self._detour:
+            self._detour = asyncio.ensure_future(self.on_lag())
+        return bool(self._detour and not self._detour.done())
 
     def lose(self, error: HostError) -> None:
         if self.lost:
@@ -204,6 +235,8 @@ class Node:
         self.lost = error
         if self._timer:
             self._timer.cancel()
+        if self._detour:
+            self._detour.cancel()
         if not self.hello.done():
             self.hello.set_result(None)
         for reply in self._calls.values():

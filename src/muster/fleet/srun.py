@@ -37,7 +37,7 @@ class SrunTransport:
         while True:
             task = self._task_for(host)
             await asyncio.wait([task.node.hello], timeout=_HELLO_TIMEOUT)
-            if task.node.hello.done() and task.node.hello.result():
+            if task.greeted:
                 self._suspects.discard(host.target)
                 return task.node
             await task.node.close(0)
@@ -48,6 +48,19 @@ class SrunTransport:
             if host == self._cluster.hosts[0]:
                 self._note(f"Slurm's controller does not answer. Trying again in {pause}s.")
             await asyncio.sleep(pause)
+
+    async def knock(self, host: Host, seconds: float) -> Node:
+        """One more agent, in a step of its own. Raises HostError."""
+        step = self._start([host])
+        task = step.tasks[host.target]
+        try:
+            await asyncio.wait([task.node.hello], timeout=seconds)
+        finally:
+            if not task.greeted:
+                await step.close(0)
+        if not task.greeted:
+            raise self._explain(host, NoHello(None, task.errors.decode(errors="replace")))
+        return task.node
 
     def outdated(self, node: Node) -> bool:
         """srun gives up a step some time after one of its nodes has died. So once any is lost, the
@@ -66,15 +79,18 @@ class SrunTransport:
         if not (step and task) or task in self._taken or task.node.lost or _damaged(step):
             alone = host.target in self._suspects
             others = (h for h in self._cluster.hosts if h.target not in self._suspects)
-            agent = bundle.command(self._cluster.ssh.python)
-            step = Step(str(self._cluster.allocation), [host] if alone else list(others), agent)
-            self._steps.append(step)
+            step = self._start([host] if alone else list(others))
             if not alone:
                 self._retire(tasks)
                 self._current = step
             task = step.tasks[host.target]
         self._taken.add(task)
         return task
+
+    def _start(self, hosts: list[Host]) -> Step:
+        agent = bundle.command(self._cluster.ssh.python)
+        self._steps.append(Step(str(self._cluster.allocation), hosts, agent))
+        return self._steps[-1]
 
     def _retire(self, tasks: dict[str, Task]) -> None:
         for task in set(tasks.values()) - self._taken:

@@ -48,6 +48,10 @@ class Task:
         self.node = Node(host)
         self.node.link = self
 
+    @property
+    def greeted(self) -> bool:
+        return self.node.hello.done() and bool(self.node.greeting)
+
     def write(self, data: bytes) -> None:
         if not self.ended.is_set():
             self.step.send(self.node.host.target, data)
@@ -106,16 +110,15 @@ class Step:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.setdefault(name, bytearray()).extend(data)
 
-    async def close(self) -> None:
-        silent = any(task.node.silent for task in self.tasks.values())
-        await self._srun.finish(0.5 if silent else 5)  # srun would wait for a dead node
+    async def close(self, patience: float = 5.0) -> None:
+        if any(task.node.silent for task in self.tasks.values()):
+            patience = min(patience, 0.5)  # srun would wait for a dead node
+        await self._srun.finish(patience)
         for task in self.tasks.values():
             task.end()
 
     def _flush(self) -> None:
-        groups: dict[bytes, list[str]] = {}
-        for name, data in self._unsent.items():
-            groups.setdefault(bytes(data), []).append(name)
+        groups = hostlist.by_value((name, bytes(data)) for name, data in self._unsent.items())
         self._unsent = {}
         if groups:
             self._broadcast(groups)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
 import os
 import random
 import re
@@ -18,6 +19,7 @@ from typing import TypeVar
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
 from muster.fleet import bundle
+from muster.fleet.detour import LONGEST_TCP_PAUSE
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
 from muster.fleet.ssh_errors import explain, was_dropped
@@ -55,18 +57,24 @@ class SshTransport:
         self._ssh = ssh
         self._lease = lease
         self._note = note
+        self._agent = "exec " + shlex.join(bundle.command(ssh.python))
         self._routes: dict[Host, Route] = {}
         self._gates: dict[str, Gate] = defaultdict(Gate)  # one for each jump host
 
     async def open(self, host: Host) -> Node:
-        command = "exec " + shlex.join(bundle.command(self._ssh.python))
-
         async def attempt(route: Route, deadline: float) -> Node:
-            node = await start_agent(host, route.argv(command), deadline)
+            node = await start_agent(host, route.argv(self._agent), deadline)
             self.note_first_contact(host, node.link.errors)
             return node
 
         return await self.log_in(host, attempt)
+
+    async def knock(self, host: Host, seconds: float) -> Node:
+        """One more agent, on a connection of its own. Raises HostError."""
+        own = ("ControlPath=none", f"ConnectTimeout={math.ceil(seconds / 2)}")
+        return await self._log_in_afresh(
+            host, lambda route, _: start_agent(host, route.argv(self._agent, *own), seconds)
+        )
 
     async def log_in(self, host: Host, attempt: Callable[[Route, float], Awaitable[T]]) -> T:
         """Await `attempt(route, seconds)`, again where its NoHello may pass. Raises HostError."""
@@ -79,6 +87,12 @@ class SshTransport:
                 if silence.status not in (None, 255):
                     raise silence.on_node(host.name, self._ssh.python) from None
                 await self.retire(host)
+        return await self._log_in_afresh(host, attempt)
+
+    async def _log_in_afresh(
+        self, host: Host, attempt: Callable[[Route, float], Awaitable[T]]
+    ) -> T:
+        route = await self.route(host)
         given = route.settings.get("connecttimeout", "")
         deadline = (int(given) if given.isdigit() else CONNECT_TIMEOUT) + _LOGIN_TIMEOUT
         jump = route.settings.get("proxyjump") or route.settings.get("proxycommand")
@@ -125,7 +139,7 @@ class SshTransport:
 
         # ssh takes the first value that it finds for each option.
         # Keepalives must outlast the lease, or ssh would end a job that is only briefly cut off.
-        patience = max(10, int(self._lease / _KEEPALIVE) + 3)
+        patience = max(10, int((self._lease + LONGEST_TCP_PAUSE) / _KEEPALIVE) + 4)
         extra = [f"ServerAliveInterval={_KEEPALIVE}", f"ServerAliveCountMax={patience}"]
         if "remotecommand" in settings:
             extra.append("RemoteCommand=none")
