@@ -1,10 +1,11 @@
 """Breaks in the network, lost hosts and their spares, and a full disk on the controller."""
 
 import os
-import time
+import signal
 
 import pytest
 
+from breaks import survives_a_break
 from lab.machine import REPOSITORY, UID, wait_for
 from project import Project, finish
 
@@ -20,25 +21,22 @@ def cut(machine, chain="input"):
     machine.sh(f"nft add table inet t; nft add chain inet t c {hook}")
 
 
-def test_a_short_break_harms_nothing_and_loses_no_line(new_lab):
-    project = Project(new_lab.private, new_lab)
-    project.experiment(
-        cluster={"hosts": "n[1-2]"},
-        workdir=str(new_lab.shared),
-        run="touch up-$RANK; n=0; until [ -e go ]; do echo $((n += 1)); sleep .01; done; echo end",
-        host_timeout="12s",
-        hang_timeout="3s",
+def test_a_break_just_short_of_the_timeout_harms_nothing_and_loses_no_line(unshared):
+    survives_a_break(unshared, "ctl", "n2", cluster={"hosts": "n[1-2]"})
+
+
+def test_a_stuck_agent_on_a_sound_host_is_ended_with_its_ranks(shared, lab):
+    shared.experiment(
+        cluster={"hosts": "n[1-2]"}, host_timeout="2s", run="touch up-$RANK; sleep 60"
     )
-    process = project.start("run", "experiment.yaml", "--json")
-    wait_for(lambda: len(list(new_lab.shared.glob("up-*"))) == 2)
-    cut(new_lab.controller)
-    time.sleep(5)
-    new_lab.controller.sh("nft delete table inet t")
-    (new_lab.shared / "go").touch()
-    (run,) = finish(process).runs
-    *numbers, last = project.log(run["id"], rank=1).read_text().split()
-    assert (run["attempts"], last) == (1, "end")
-    assert numbers == [str(n) for n in range(1, len(numbers) + 1)]
+    process = shared.start("run", "experiment.yaml", "--json")
+    wait_for(lambda: len(list(shared.folder.glob("up-*"))) == 2)
+    for pid, line in lab.job_processes(lab["n2"]).items():
+        if "muster-agent" in line:
+            os.kill(pid, signal.SIGSTOP)
+    failure = finish(process, 1).runs[0]["failure"]
+    assert (failure["cause"], failure["host"]) == ("host-lost", "n2")
+    assert "sleep 60" not in lab.job_processes().values()
 
 
 @pytest.mark.parametrize(("chain", "in_step"), [("input", False), ("output", True)])

@@ -4,6 +4,7 @@ import pytest
 
 from lab.engines import load_image, write_context
 from lab.machine import HOME, wait_for
+from project import finish
 
 HOSTS = ("n1", "n2", "n3")
 FILE = """
@@ -57,6 +58,20 @@ def test_up_restart_ps_and_down(engines, site):
     assert states(compose("restart")) == [["running"]] * 3
     wait_for(lambda: all(len(starts(name)) == 2 for name in HOSTS))
     assert states(compose("down")) == [[]] * 3
+
+
+def test_a_stalled_host_holds_up_no_other(engines, site):
+    site.write("cluster.yaml", "hosts: n[1-2]\nssh: {options: [ConnectTimeout=120]}")
+    site.write("late/compose.yaml", FILE.replace("${MASTER_ADDR}", ""))
+    site.write("late/notes/.keep", "")
+    starts = [engines[name].path(f"{HOME}/muster/compose/late/notes/starts") for name in HOSTS[:2]]
+    engines.end_user_processes()
+    with engines.stalled(engines["n1"]):
+        process = site.start("compose", "up", "-f", "late")
+        wait_for(starts[1].exists, 60, "the container on n2")
+    finish(process)
+    wait_for(lambda: starts[0].exists() and starts[0].read_text() == "n1 0/2\n")
+    site.muster("compose", "down", "-f", "late")
 
 
 def test_a_build_and_its_failure(engines, site):

@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from lab.engines import image_archive, load_image, python_mounts, write_context
@@ -84,6 +86,33 @@ def test_a_tag_that_differs_is_listed_stops_a_run_and_is_mended(engines, site):
     (run,) = site.run("-w", "n[1-3]", "--json").runs  # n2 gets its copy now
     assert site.record(run["id"])["image_id"] == good
     assert [site.log(run["id"], rank).read_text() for rank in range(3)] == ["good"] * 3
+
+
+def test_a_stalled_host_holds_up_no_other_and_gets_the_same_image(engines, site):
+    site.write("cluster.yaml", "hosts: n[1-2]\nssh: {options: [ConnectTimeout=120]}")
+    write_context(site, steps="RUN cat /proc/sys/kernel/random/uuid > /once\n")
+    engines.end_user_processes()
+    with engines.stalled(engines["n1"]):
+        process = site.start("image", "build", "image", "-t", "late:1", "--no-cache", "--json")
+        wait_for(lambda: engines["n2"].sh("docker images -q late:1"), 60, "the image on n2")
+    done = finish(process)
+    assert hows(done) == {"n1": "copied from n2", "n2": "copied from this machine"}
+    assert len({one["id"] for one in done.json["hosts"].values()}) == 1
+
+
+def test_an_image_that_a_late_host_has_is_used_and_never_replaced_unasked(engines, site):
+    site.write("cluster.yaml", "hosts: n[1-2]\nssh: {options: [ConnectTimeout=120]}")
+    give(engines, "n1", "theirs:1", {"v": "n1's"})
+    give(engines, "n2", "theirs:1", {"v": "n2's"})
+    give(engines, "n1", "only:1", {"v": "n1's"})
+    engines.end_user_processes()
+    with engines.stalled(engines["n1"]):
+        both, only = (site.start("image", "copy", tag, "--json") for tag in ("theirs:1", "only:1"))
+        time.sleep(5)  # nothing shows that they have gone on; the outcome is no worse if not
+    assert hows(finish(only)) == {"n1": "unchanged", "n2": "copied from n1"}
+    assert both.wait(60) in (1, 2)
+    assert re.search("differs|does not agree", "".join(both.communicate()))
+    assert read_in(engines, "n1", "theirs:1", "/v") == "n1's"
 
 
 def test_a_finished_run_counts_until_its_image_changes(engines, site):

@@ -154,6 +154,15 @@ class Lab:
         """Pull the cable ("down") or put it back ("up")."""
         self.switch.sh(f"ip link set {machine.name}-eth0 {state}")
 
+    @contextlib.contextmanager
+    def stalled(self, machine):
+        """Its sshd takes connections, and answers them only after the block."""
+        os.kill(machine.sshd.inner, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(machine.sshd.inner, signal.SIGCONT)
+
     def power_off(self, machine):
         self.set_link(machine, "down")
         machine.shut_down()

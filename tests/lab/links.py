@@ -6,6 +6,7 @@ controller's ssh connections stay fast.
 
 import contextlib
 import itertools
+import time
 
 # Large enough that a late timer on a busy machine loses no tokens, small beside any transfer.
 _BURST = "burst 64k"
@@ -66,6 +67,23 @@ class Links:
                 f"nft add rule {table} in ip saddr {self._lab[peer].address} {how}"
             )
             self._undo.callback(machine.sh, f"nft delete table {table}")
+
+    def interrupt(self, one, other, seconds):
+        """Lose all packets between the two for so long. TCP then tries again after 3, 9 and 21
+        seconds, so that a short break shows what a long one does to a connection."""
+        ends = self._lab[one], self._lab[other]
+        for machine, peer in (ends, ends[::-1]):
+            machine.sh(f"ip route add {peer.address} dev eth0 rto_min 3s")
+            self._undo.callback(machine.sh, f"ip route del {peer.address}")
+        time.sleep(1)  # a connection takes that up with its next answer
+        # The kernel ends the break, and so on time however busy the machine is.
+        rules = f"""table inet interrupt {{
+            set peer {{ type ipv4_addr; flags timeout;
+                elements = {{ {ends[1].address} timeout {round(seconds * 1000)}ms }} }}
+            chain in {{ type filter hook input priority 0; ip saddr @peer drop; }}
+        }}"""
+        ends[0].sh('nft -f - <<<"$RULES"', env={"RULES": rules})
+        self._undo.callback(ends[0].sh, "nft delete table inet interrupt")
 
     def _limit(self, machine, device, mbit):
         machine.sh(f"tc qdisc replace dev {device} root tbf rate {mbit}mbit {_BURST} latency 50ms")

@@ -105,6 +105,28 @@ def test_a_held_device_or_a_stuck_module_leaves_the_driver_whole(admin, cards):
     assert loaded(nvidia) == set(STACKS["nvidia"])
 
 
+def test_a_stalled_host_holds_up_no_reload_and_is_not_covered_by_the_yes(admin, cards):
+    admin.write("cluster.yaml", "hosts: n[1-2]\nssh: {options: [ConnectTimeout=120]}")
+    with admin.write("answer", "y\n").open() as file, admin.lab.stalled(cards[0]):
+        process = admin.start("driver", "reload", stdin=file)
+        wait_for(lambda: "modprobe amdgpu" in log(cards[1]), 60)
+    assert "n1 answered late, and was not reloaded" in finish(process, 1).err
+    assert log(cards[0]) == []
+
+
+def test_a_reload_outlasts_the_command(admin, cards):
+    host = cards[1]
+    waits = "#!/bin/sh\ntouch /run/modules/began; until [ -e /run/modules/go ]; do sleep .05; done"
+    bare.put(host, "/usr/local/sbin/modprobe", waits + KMOD.removeprefix("#!/bin/sh"), 0o755)
+    process = admin.start("driver", "reload", "--yes", "-w", "n2")
+    wait_for(host.path("/run/modules/began").exists)
+    os.kill(process.inner, signal.SIGINT)
+    finish(process, 130)
+    wait_for(lambda: not any("muster-agent" in line for line in host.processes().values()), 5)
+    bare.put(host, "/run/modules/go", "")
+    wait_for(lambda: loaded(host) == {"amdgpu"})
+
+
 @pytest.fixture
 def fabric(hosts):
     """n1, with a /sys/class that tests can fill. Its real one is at /run/sys/class."""

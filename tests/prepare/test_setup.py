@@ -1,13 +1,16 @@
 """`muster setup`: first contact, trust and the kernel's settings, which are fakes here."""
 
+import asyncio
 import os
 import pty
 import select
+from functools import partial
 
 import pytest
 
 from lab import HOME, bare
-from lab.machine import UID
+from lab.machine import UID, wait_for
+from muster.provision import passwords
 from muster.provision.setup import kernel
 from project import finish
 
@@ -158,6 +161,60 @@ def test_a_dead_host_fails_alone(admin, hosts):
     assert (found.pop(("n1", "ssh")), found.pop(("n1", "hugepages"))) == ("failed", "skipped")
     assert set(found.values()) == {"changed"}
     assert int(hosts[2].path(PAGES).read_text()) > 0
+
+
+def test_a_stalled_host_holds_up_no_other_and_joins_them_when_it_answers(admin, hosts):
+    bare.forget_each_other(admin.lab)
+    for host in hosts:
+        bare.allow_sudo(host, "password")
+    admin.write("data/shard", "1")
+    admin.write(
+        "cluster.yaml",
+        """
+        hosts: n[1-3]
+        ssh: {options: [ConnectTimeout=120]}
+        prepare: {hugepages: 64, sync: [{src: data, dest: ~/data}]}
+        """,
+    )
+
+    def ready(host):
+        files = (host.home / name for name in ("data/shard", ".ssh/muster/config"))
+        return all(file.exists() for file in files) and host.path(PAGES).read_text() == "64\n"
+
+    with admin.lab.stalled(hosts[0]):
+        process = admin.start("setup", "--json", env=WITH_PASSWORD)
+        wait_for(lambda: all(map(ready, hosts[1:])), 60, "the others to be ready")
+    names = ("ssh", "hugepages", "sync")
+    assert statuses(finish(process)) == everywhere("changed", names)
+    assert ready(hosts[0])
+    admin.muster("exec", "for n in n1 n2 n3; do ssh -oBatchMode=yes $n true || exit; done")
+    assert statuses(admin.muster("setup", "--json")) == everywhere("unchanged", names)
+
+
+def test_a_host_that_stalls_over_the_password_lets_one_other_try(monkeypatch):
+    monkeypatch.setattr(passwords, "_STALLED", 0.01)
+
+    async def work(typed):
+        tried, woken = [], asyncio.Event()
+
+        async def ask(prompt):
+            return typed
+
+        async def accepts(host, value):
+            tried.append(host)
+            if host == 0:
+                await woken.wait()
+            return value == "right"
+
+        password = passwords.Password(ask)
+        uses = [asyncio.ensure_future(password.use("", partial(accepts, n))) for n in range(4)]
+        await asyncio.wait(uses[1:] if typed == "right" else uses[1:2])
+        woken.set()
+        results = await asyncio.gather(*uses, return_exceptions=True)
+        return tried, results.count("right")
+
+    assert asyncio.run(work("right")) == ([0, 1, 2, 3], 4)
+    assert asyncio.run(work("wrong")) == ([0, 1], 0)
 
 
 def test_what_the_kernel_refuses_is_undone_and_not_made_to_last(admin, hosts):

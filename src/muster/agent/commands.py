@@ -8,7 +8,7 @@ import subprocess
 import time
 from typing import Any, Dict, List, Optional
 
-from . import children, native
+from . import children, ledger, native
 
 _KEEP = 8 << 20  # of each stream, the end
 NOT_FOUND, NOT_PERMITTED = 127, 126
@@ -20,9 +20,11 @@ def run(
     env: Optional[Dict[str, str]] = None,
     cwd: str = "~",
     data: bytes = b"",
+    lasting: bool = False,
 ) -> Dict[str, Any]:
     """`status`, `out` and `errors`, with `data` as standard input. After `timeout` the command is
-    killed and not waited for, since it may be stuck in the kernel, and `status` is None."""
+    killed and not waited for, since it may be stuck in the kernel, and `status` is None.
+    A `lasting` command goes on if the agent ends."""
     variables = native.login_environment()
     variables.update({native.raw(name): native.raw(text) for name, text in (env or {}).items()})
     folder = native.path(cwd)
@@ -35,6 +37,8 @@ def run(
         status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_PERMITTED
         name = native.cooked(folder) if not os.path.isdir(folder) else argv[0]
         return {"status": status, "out": "", "errors": f"{name}: {os.strerror(error.errno or 0)}"}
+    if lasting:
+        ledger.let_go()
     deadline = None if timeout is None else time.monotonic() + timeout
     process = child.popen
     assert process.stdin and process.stdout and process.stderr

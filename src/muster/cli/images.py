@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from muster.cli.hosts import load_hosts, note_errors, on_fleet
@@ -63,47 +63,58 @@ class Hosts:
 @dataclasses.dataclass(frozen=True)
 class Spreading:
     fleet: Fleet
-    engines: list[Engine]
+    engines: list[Engine]  # of this wave
     spread: Spread
     setting: Setting
     prelude: str
+    arrivals: Mapping[Host, Awaitable[Engine]]
 
     async def engine_on(self, host: Host) -> Engine:
         """Raises HostError."""
         from muster.provision.images.engine import find_engine
 
-        known = [engine for engine in self.engines if engine.node.host == host]
-        prelude = self.prelude if host in self.fleet.cluster.hosts or not host.local else ""
-        return known[0] if known else await find_engine(await self.fleet.connect(host), prelude)
+        if host not in self.arrivals:
+            return await find_engine(
+                await self.fleet.connect(host), self.prelude * (not host.local)
+            )
+        engine = await self.arrivals[host]
+        self.spread.add([engine])
+        return engine
 
 
 def spread_image(
     hosts: Hosts, name: str, as_json: bool, work: Callable[[Spreading], Awaitable[None]]
 ) -> None:
-    """Await `work` for the hosts that have an engine, and report on all."""
-    from muster.provision.images.engine import find_engines
+    """Await `work` for each wave of the hosts that have an engine, and report on all."""
+    import asyncio
+
+    from muster.provision.images.engine import find_answering_engine
     from muster.provision.images.spread import Spread
+    from muster.provision.relay.patience import waves
 
     prelude = hosts.prelude
 
     async def on_all(fleet: Fleet) -> Outcomes:
-        nodes, unreached = await fleet.connect_all()
-        engines, errors = await find_engines(nodes, prelude)
-        outcomes: Outcomes = {error.host: error for error in (*unreached, *errors.values())}
-        spread = Spread(engines, setting)
+        async def arrive(host: Host) -> Engine:
+            return await find_answering_engine(await fleet.connect(host), prelude)
+
+        arrivals = {host: asyncio.ensure_future(arrive(host)) for host in fleet.cluster.hosts}
+        spread, unfit = Spread([], setting), dict[str, HostError]()
         try:
-            if engines:
-                await work(Spreading(fleet, engines, spread, setting, prelude))
+            async for wave in waves(arrivals.values()):
+                unfit.update({error.host: error for error in wave if isinstance(error, HostError)})
+                if engines := [engine for engine in wave if not isinstance(engine, HostError)]:
+                    spread.add(engines)
+                    await work(Spreading(fleet, engines, spread, setting, prelude, arrivals))
         except MusterError as error:
             if as_json and not isinstance(error, InputError):
                 why = f"did not get {name}: {str(error).rstrip('.')}"
-                return (
-                    {e.name: HostError(e.name, why) for e in engines} | spread.outcomes | outcomes
-                )
+                failed = {host.name: HostError(host.name, why) for host in arrivals}
+                return {**failed, **spread.outcomes, **unfit}
             blamed = error.host if isinstance(error, HostError) else None
-            note_errors({host: error for host, error in outcomes.items() if host != blamed})
+            note_errors({host: error for host, error in unfit.items() if host != blamed})
             raise
-        return outcomes | spread.outcomes
+        return {**unfit, **spread.outcomes}
 
     with transfer_view(hosts.cluster) as setting:
         outcomes = on_fleet(hosts.cluster, on_all)

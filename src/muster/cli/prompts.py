@@ -13,6 +13,7 @@ from muster.core.errors import InputError, MusterError
 from muster.provision.passwords import Ask
 
 _PIPE_PATIENCE = 2.0  # an input that is open but has nothing to give must not hold us for ever
+_one_question = asyncio.Lock()
 
 
 def password_asker() -> Ask:
@@ -22,18 +23,20 @@ def password_asker() -> Ask:
     async def ask(prompt: str) -> str | None:
         if given:
             return given
-        if not (sys.stdin and sys.stdin.isatty()) and (piped := await _piped_line()):
-            return piped
-        return await _typed_line(prompt) or None
+        async with _one_question:
+            if not (sys.stdin and sys.stdin.isatty()) and (piped := await _piped_line()):
+                return piped
+            return await _typed_line(prompt) or None
 
     return ask
 
 
 async def confirm(question: str) -> None:
     """Return if the answer is yes."""
-    click.echo(f"{question} [y/N] ", err=True, nl=False)
     terminal = bool(sys.stdin and sys.stdin.isatty())
-    answer = await (_line(sys.stdin.fileno()) if terminal else _piped_line())
+    async with _one_question:
+        click.echo(f"{question} [y/N] ", err=True, nl=False)
+        answer = await (_line(sys.stdin.fileno()) if terminal else _piped_line())
     if not (answer or terminal):
         click.echo(err=True)
         raise InputError("there is nobody to ask, so nothing was changed. Add --yes to go ahead.")

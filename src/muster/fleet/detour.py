@@ -32,7 +32,8 @@ class Detour:
         while side := await self._reach():
             try:
                 with contextlib.suppress(HostError, asyncio.TimeoutError):  # another break
-                    return await self._carry(side)
+                    await self._carry(side)
+                    return
             finally:
                 await side.close(0)
 

@@ -88,15 +88,15 @@ def unkillable(host: str, pids: Iterable[int]) -> HostError:
     )
 
 
+async def guarded(call: Awaitable[T]) -> T | HostError:
+    try:
+        return await call
+    except HostError as error:
+        return error
+
+
 async def fan_out(calls: Iterable[Awaitable[T]]) -> list[T | HostError]:
     """Await all of `calls` at once. One host's error is its result, and disturbs no other."""
-
-    async def guarded(call: Awaitable[T]) -> T | HostError:
-        try:
-            return await call
-        except HostError as error:
-            return error
-
     return await asyncio.gather(*map(guarded, calls))
 
 

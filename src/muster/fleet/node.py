@@ -161,10 +161,11 @@ class Node:
         env: Mapping[str, str] | None = None,
         cwd: str = "~",
         data: bytes | None = None,
+        lasting: bool = False,
     ) -> Ran:
         """Run a short command on the node, with `data` as its input. Raises HostError."""
         arguments = {"argv": list(argv), "timeout": timeout, "env": dict(env or {}), "cwd": cwd}
-        return Ran(**await self.call("commands.run", data, **arguments))
+        return Ran(**await self.call("commands.run", data, lasting=lasting, **arguments))
 
     def receive(self, data: bytes) -> None:
         """Bytes from the agent; none means that the link has ended."""

@@ -15,6 +15,7 @@ from muster.fleet.node import Node
 from muster.launch.prelude import build_prelude, host_prelude, secret_carriers
 from muster.provision.images.engine import Engine, find_engine
 from muster.provision.programs import after_prelude, follow
+from muster.provision.relay.patience import within
 from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.selection import Selection, looks_like_code
 
@@ -37,10 +38,19 @@ class Project:
 
     def listing(self, everything: bool) -> Listing:
         """Compose needs its files of variables, which git usually ignores."""
-        patterns = (".env", ".env.*", "*.env")
-        variables = [p.name for one in patterns for p in self.folder.glob(one) if p.is_file()]
         selection = Selection(self.folder, not everything and looks_like_code(self.folder))
-        return Listing(self.folder, selection, [".", *self.files, *variables])
+        return Listing(self.folder, selection, [".", *self.files, *self._variable_files()])
+
+    def may_use(self, variable: str) -> bool:
+        """Files that these draw in are not read, and so may."""
+        paths = (self.folder / name for name in (*self.files, *self._variable_files()))
+        texts = (path.read_bytes() for path in paths if os.access(path, os.R_OK))
+        words = (variable.encode(), b"include", b"extends", b"env_file")
+        return any(word in text for text in texts for word in words)
+
+    def _variable_files(self) -> list[str]:
+        patterns = (".env", ".env.*", "*.env")
+        return [p.name for one in patterns for p in self.folder.glob(one) if p.is_file()]
 
 
 def find_project(named: Sequence[Path]) -> Project:
@@ -158,5 +168,5 @@ async def find_composer(
         advice = "Install it with `muster setup compose`." if engine.runtime == "docker" else ""
         raise HostError(node.name, f"has no Compose: neither {names} runs", advice, "environment")
     choices = [dest] if dest else [str(project.folder), f"{_FALLBACK}/{project.folder.name}"]
-    folder = await node.call("tree_places.choose", paths=choices)
+    folder = await within(node, node.call("tree_places.choose", paths=choices), _PATIENCE)
     return Composer(engine, program, project, folder, layer)

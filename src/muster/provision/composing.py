@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from muster.core.cluster import Host
 from muster.core.environment import Environment
 from muster.core.errors import HostError
-from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.fleet import Fleet, fan_out, guarded
 from muster.network.rendezvous import candidates
 from muster.provision.compose import Composer, Project, Service, find_composer
 from muster.provision.relay.cargo import Setting
+from muster.provision.relay.patience import Errands, waves
 from muster.provision.sync.copy import Options, copy_listing
 
 
@@ -39,22 +40,18 @@ async def compose(
         )
 
     hosts = fleet.cluster.hosts
-    found = await fan_out(map(reach, hosts))
-    outcomes: dict[str, list[Service] | HostError] = {
-        error.host: error for error in found if isinstance(error, HostError)
-    }
-    composers = [composer for composer in found if isinstance(composer, Composer)]
-    outcomes.update(await _send_project(composers, order, setting))
-    composers = [composer for composer in composers if composer.engine.name not in outcomes]
     ranks = {host.name: rank for rank, host in enumerate(hosts)}
-    common = {"NNODES": str(len(hosts)), "MASTER_ADDR": _first_address(fleet, composers)}
+    arrivals = [asyncio.ensure_future(guarded(reach(host))) for host in hosts]
+    outcomes: dict[str, list[Service] | HostError] = {}
+    common: dict[str, str] = {}
+    speaker = ""  # the others say much the same
 
     async def act(composer: Composer) -> list[Service]:
         name = composer.engine.name
         variables = common | {"MUSTER_HOST": name, "NODE_RANK": str(ranks[name])}
 
         def on_line(line: str) -> None:
-            if composer is composers[0]:  # the others say much the same
+            if name == speaker:
                 setting.note(f"  {name}| {line}")
 
         said = ""
@@ -63,8 +60,27 @@ async def compose(
             said = await composer.run(words, variables, order.secrets, on_line)
         return _judged(name, order, await composer.services(), said)
 
-    results = await fan_out(map(act, composers))
-    return outcomes | dict(zip((c.engine.name for c in composers), results, strict=True))
+    async def conclude(composer: Composer) -> None:
+        outcomes[composer.engine.name] = await guarded(act(composer))
+
+    async with Errands() as errands:
+        async for wave in waves(arrivals):
+            outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
+            composers = [composer for composer in wave if isinstance(composer, Composer)]
+            outcomes.update(await _send_project(composers, order, setting))
+            composers = [one for one in composers if one.engine.name not in outcomes]
+            if composers and not common:
+                # Only the first host knows its address, so a project that needs it must wait.
+                needed = order.action in ("up", "restart") and order.project.may_use("MASTER_ADDR")
+                first = await arrivals[0] if needed or arrivals[0].done() else None
+                common = {
+                    "NNODES": str(len(hosts)),
+                    "MASTER_ADDR": _address(fleet, first, composers),
+                }
+                speaker = composers[0].engine.name
+            for composer in composers:
+                errands.start(conclude(composer))
+    return outcomes
 
 
 async def _send_project(
@@ -86,10 +102,12 @@ async def _send_project(
     return errors
 
 
-def _first_address(fleet: Fleet, composers: Sequence[Composer]) -> str:
-    first, nodes = fleet.cluster.hosts[0], [composer.engine.node for composer in composers]
-    found = candidates(nodes, fleet.cluster.network) if nodes and nodes[0].host == first else []
-    return found[0] if found else first.address or first.target
+def _address(fleet: Fleet, first: object, composers: Sequence[Composer]) -> str:
+    host, found = fleet.cluster.hosts[0], []
+    if isinstance(first, Composer):
+        nodes = dict.fromkeys(composer.engine.node for composer in (first, *composers))
+        found = candidates(list(nodes), fleet.cluster.network)
+    return found[0] if found else host.address or host.target
 
 
 def _judged(host: str, order: Order, services: list[Service], said: str) -> list[Service]:

@@ -117,7 +117,7 @@ async def reload(node: Node, root: Root) -> Reload:
     """Raises HostError. It looks again first, since a job may have begun since the question."""
     plan = await survey(node, root)
     unload, load = (" ".join(map(quote, modules)) for modules in (plan.unload, plan.load))
-    await root.run(node, _RELOAD.format(unload=unload, load=load), _PATIENCE)
+    await root.run(node, _RELOAD.format(unload=unload, load=load), _PATIENCE, lasting=True)
     loaded = await _loaded(node)
     if missing := [module for module in plan.load if module not in loaded]:
         raise HostError(node.name, f"has no {', '.join(missing)} after the reload", "See dmesg.")

@@ -36,7 +36,9 @@ class Root:
         self._password = password
         self._ways: dict[str, tuple[tuple[str, ...], bytes] | HostError] = {}
 
-    async def run(self, node: Node, script: str, timeout: float = _PATIENCE) -> str:
+    async def run(
+        self, node: Node, script: str, timeout: float = _PATIENCE, lasting: bool = False
+    ) -> str:
         """What `script` prints, under `sh -e`. Raises NoRoot, and HostError if it fails."""
         if node.name not in self._ways:
             try:
@@ -46,7 +48,7 @@ class Root:
         if isinstance(way := self._ways[node.name], HostError):
             raise way
         argv = [*way[0], "sh", "-ec", _PRELUDE + script]
-        ran = await node.run(argv, timeout, _ENGLISH, "/", way[1])
+        ran = await node.run(argv, timeout, _ENGLISH, "/", way[1], lasting)
         if ran.status is None:
             raise HostError(node.name, f"did not finish in {format_duration(timeout)}")
         if ran.status:

@@ -10,11 +10,12 @@ import click
 from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
 from muster.cli.options import host_options, json_option
 from muster.cli.output import print_json
-from muster.core.errors import HostError
+from muster.core.errors import HostError, MusterError
 from muster.core.hostlist import by_value, fold
 from muster.core.text import count
 
 if TYPE_CHECKING:
+    from muster.core.cluster import Host
     from muster.fleet.fleet import Fleet
     from muster.provision.driver import Reload
 
@@ -48,6 +49,7 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
     from muster.cli.prompts import confirm, password_asker
     from muster.provision import driver
     from muster.provision.passwords import Password
+    from muster.provision.relay.patience import Errands, waves
     from muster.provision.root import Root
 
     cluster = load_hosts(**where, changes=True).cluster
@@ -56,15 +58,37 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
     async def work(fleet: Fleet) -> dict[str, Reload | HostError]:
         if yes and not dry_run:
             return await each_node(fleet, lambda node: driver.reload(node, root))
-        plans = await each_node(fleet, lambda node: driver.survey(node, root))
-        ready = [host for host in cluster.hosts if not isinstance(plans[host.name], HostError)]
-        if dry_run or not ready:
-            return plans
-        for line in _lines(plans, "would unload", "load"):
-            note(line)
-        note_errors(plans)
-        await confirm(f"Reload the driver on {count(len(ready), 'host')}?")
-        return plans | await each_node(fleet, lambda node: driver.reload(node, root), ready)
+        if dry_run:
+            return await each_node(fleet, lambda node: driver.survey(node, root))
+        results: dict[str, Reload | HostError] = {}
+        agreed = False
+
+        async def survey(host: Host) -> tuple[Host, Reload]:
+            return host, await driver.survey(await fleet.connect(host), root)
+
+        async def carry_out(hosts: list[Host]) -> None:
+            results.update(await each_node(fleet, lambda node: driver.reload(node, root), hosts))
+
+        # A host that answers late gets a question of its own.
+        async with Errands() as errands:
+            async for wave in waves(map(survey, cluster.hosts)):
+                results.update({e.host: e for e in wave if isinstance(e, HostError)})
+                if not (plans := dict(one for one in wave if not isinstance(one, HostError))):
+                    continue
+                for line in _lines({h.name: p for h, p in plans.items()}, "would unload", "load"):
+                    note(line)
+                note_errors({} if agreed else results)
+                try:
+                    await confirm(f"Reload the driver on {count(len(plans), 'host')}?")
+                except MusterError:
+                    if not agreed:
+                        raise
+                    problem = "answered late, and was not reloaded"
+                    results.update({host.name: HostError(host.name, problem) for host in plans})
+                else:
+                    agreed = True
+                    errands.start(carry_out(list(plans)))
+        return {host.name: results[host.name] for host in cluster.hosts}
 
     results = on_fleet(cluster, work)
     if as_json:

@@ -12,7 +12,6 @@ from muster.core.codec import digest
 from muster.core.container import ENGINES, Runtime
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
-from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node, Ran
 from muster.launch.containers.detect import detect_runtime, last_words
 from muster.provision.programs import after_prelude
@@ -143,9 +142,8 @@ async def find_engine(
     return Engine(node, await detect_runtime(node, candidates, prelude), prelude)
 
 
-async def find_engines(
-    nodes: Sequence[Node], prelude: str = "", candidates: Sequence[Runtime] = ENGINES
-) -> tuple[list[Engine], dict[str, HostError]]:
-    found = await fan_out(find_engine(node, prelude, candidates) for node in nodes)
-    errors = {error.host: error for error in found if isinstance(error, HostError)}
-    return [engine for engine in found if isinstance(engine, Engine)], errors
+async def find_answering_engine(node: Node, prelude: str = "") -> Engine:
+    """An engine that is stuck may still tell its version, so it is asked for an image too."""
+    engine = await find_engine(node, prelude)
+    await engine.image("muster-no-such-image")
+    return engine

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.agent import digests
+from muster.core.cluster import Host
 from muster.core.errors import HostError, InputError, MusterError
-from muster.fleet.fleet import fan_out
+from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
 from muster.provision.images.engine import Image
 from muster.provision.images.spread import UNCHANGED, Outcomes, Placed
 from muster.provision.relay.cargo import Setting
-from muster.provision.relay.patience import aside, within
+from muster.provision.relay.patience import aside, waves, within
 from muster.provision.sync.copy import Options, copy_listing
 from muster.provision.sync.listing import list_source
 from muster.provision.sync.survey import PATIENCE
@@ -48,6 +49,22 @@ async def own_file_image(source: Path) -> Image:
         return Image(f"sha256:{digest}", source.expanduser().stat().st_size)
     except OSError as error:
         raise MusterError(f"cannot read the image {source}: {error.strerror}.") from None
+
+
+async def copy_file_to_fleet(fleet: Fleet, source: Path, dest: str, setting: Setting) -> Outcomes:
+    """A host that is slow to answer, or to look at `dest`, gets its copy after the others."""
+
+    async def arrive(host: Host) -> Node:
+        node = await fleet.connect(host)
+        await within(node, node.call("digests.identity", path=dest), PATIENCE)
+        return node
+
+    outcomes: Outcomes = {}
+    async for wave in waves(map(arrive, fleet.cluster.hosts)):
+        outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
+        if nodes := [node for node in wave if isinstance(node, Node)]:
+            outcomes.update(await copy_file(nodes, source, dest, setting))
+    return outcomes
 
 
 async def copy_file(nodes: Sequence[Node], source: Path, dest: str, setting: Setting) -> Outcomes:

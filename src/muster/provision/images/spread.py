@@ -23,6 +23,7 @@ from muster.provision.images.engine import (
 from muster.provision.programs import follow
 from muster.provision.relay.broadcast import broadcast
 from muster.provision.relay.cargo import Remote, Setting
+from muster.provision.relay.patience import waves
 
 UNCHANGED = "unchanged"
 
@@ -53,12 +54,26 @@ async def own_engine() -> AsyncIterator[Engine | HostError]:
 
 
 class Spread:
-    """Each way of spreading leaves an entry for every engine in `outcomes`."""
+    """Each way of spreading leaves an entry for every engine in `outcomes`. After `add`, the same
+    call gives the newcomers the image that the others have."""
 
     def __init__(self, engines: Sequence[Engine], setting: Setting) -> None:
         self.outcomes: Outcomes = {}
         self._engines = {engine.name: engine for engine in engines}
         self._setting = setting
+        self._pulling: set[str] = set()
+
+    @property
+    def holder(self) -> Engine | None:
+        """An engine that has the image by now."""
+        placed = (name for name, one in self.outcomes.items() if isinstance(one, Placed))
+        return next((self._engines[name] for name in placed if self._image_of(name).id), None)
+
+    def add(self, engines: Sequence[Engine]) -> None:
+        new = {engine.name: engine for engine in engines if engine.name not in self._engines}
+        if new and not self.holder:  # they may have what the others could not get
+            self.outcomes.clear()
+        self._engines.update(new)
 
     async def copy(self, tag: str, origin: Engine) -> None:
         """Raises HostError if `origin` lacks the image."""
@@ -78,6 +93,9 @@ class Spread:
         """From this machine, or else from the hosts if they agree. Raises MusterError."""
         if await self._copy_from_here(tag):
             return
+        if self.holder:
+            await self.ensure(tag)
+            return
         groups = group_by_image(await self._look(tag))
         if len(groups) > 1:
             raise InputError(f"{tag} differs: {describe_groups(groups)}. Choose one with --from.")
@@ -87,22 +105,35 @@ class Spread:
 
     async def pull(self, tag: str, once: bool = False) -> None:
         """Those that cannot pull get a copy from one that can, be it this machine."""
+        if await self.pass_on(tag):
+            return
         before = await self._look(tag)
         engines = self._waiting()[:1] if once else self._waiting()
         if not engines:
             return
         self._setting.note(f"Pulling {tag} on {fold(engine.name for engine in engines)}.")
-        results = await fan_out(_pull(engine, tag) for engine in engines)
-        refusals = {error.host: error for error in results if isinstance(error, HostError)}
-        pulled = {e.name: i for e, i in zip(engines, results, strict=True) if isinstance(i, Image)}
-        if groups := group_by_image(pulled):
-            image, hosts = groups[0]
-            for name in hosts:
+        self._pulling = {engine.name for engine in engines}
+        refusals: dict[str, HostError] = {}
+
+        async def pull(engine: Engine) -> tuple[str, Image]:
+            return engine.name, await _pull(engine, tag)
+
+        async for wave in waves(map(pull, engines)):
+            refusals.update({error.host: error for error in wave if isinstance(error, HostError)})
+            pulled = dict(one for one in wave if not isinstance(one, HostError))
+            self._pulling -= {*refusals, *pulled}
+            if not (self.holder or pulled):
+                continue
+            image = (
+                self._image_of(self.holder.name) if self.holder else group_by_image(pulled)[0][0]
+            )
+            for name in (name for name in pulled if image.same_as(pulled[name])):
                 how = UNCHANGED if image.same_as(before[name]) else "pulled"
                 self.outcomes[name] = Placed(pulled[name], how)
             if self._waiting() and "@" not in tag:
-                await self._pass_on(tag, self._engines[hosts[0]], refusals)
-        elif "@" not in tag and not engines[0].node.host.local:
+                self._tell_of(refusals)
+                await self.pass_on(tag)
+        if not self.holder and "@" not in tag and not engines[0].node.host.local:
             async with own_engine() as here:
                 if isinstance(here, Engine):
                     with contextlib.suppress(HostError):  # the hosts' own reasons say more
@@ -112,21 +143,32 @@ class Spread:
 
     async def pull_on(self, tag: str, engine: Engine) -> None:
         """Raises HostError if that engine cannot pull."""
+        if await self.pass_on(tag):
+            return
         self._setting.note(f"Pulling {tag} on {engine.name}.")
         before, image = await engine.image(tag), await _pull(engine, tag)
         if engine.name in self._engines and not image.same_as(before):
             self.outcomes[engine.name] = Placed(image, "pulled")
         await self.copy(tag, engine)
 
+    async def pass_on(self, tag: str) -> bool:
+        """To those that came late. False if no engine has an image yet that it could pass on."""
+        if not (holder := self.holder) or "@" in tag:
+            return False
+        await self.copy(tag, holder)
+        return True
+
     async def ensure(self, tag: str, dry_run: bool = False) -> None:
         """An image that is there is never replaced, so a tag that differs is an error."""
+        holder = self.holder
+        settled = {holder.name: self._image_of(holder.name)} if holder else {}
         images = await self._look(tag)
-        groups = group_by_image(images)
+        groups = group_by_image({**settled, **images})
+        groups.sort(key=lambda group: not settled.keys() & set(group[1]))
         for rank, (_, hosts) in enumerate(groups):
             for name in hosts:
-                image = images[name]
-                assert image
-                self.outcomes[name] = differing(name, tag, groups) if rank else Placed(image)
+                if image := images.get(name):
+                    self.outcomes[name] = differing(name, tag, groups) if rank else Placed(image)
         if not self._waiting():
             return
         if len(groups) > 1:
@@ -139,8 +181,13 @@ class Spread:
         elif "@" in tag or not await self._copy_from_here(tag):
             await self.pull(tag)
 
+    def _image_of(self, name: str) -> Image:
+        outcome = self.outcomes[name]
+        return outcome.image if isinstance(outcome, Placed) else Image("")
+
     def _waiting(self) -> list[Engine]:
-        return [engine for name, engine in self._engines.items() if name not in self.outcomes]
+        taken = self.outcomes.keys() | self._pulling
+        return [engine for name, engine in self._engines.items() if name not in taken]
 
     async def _look(self, tag: str) -> dict[str, Image | None]:
         engines, images = self._waiting(), {}
@@ -160,11 +207,10 @@ class Spread:
             await self.copy(tag, here)
         return True
 
-    async def _pass_on(self, tag: str, origin: Engine, refusals: Mapping[str, HostError]) -> None:
-        if refusals:
-            first = next(iter(refusals.values()))
-            self._setting.note(f"{first.host} {first.problem}. Passing it on to {fold(refusals)}.")
-        await self.copy(tag, origin)
+    def _tell_of(self, refusals: Mapping[str, HostError]) -> None:
+        if names := [name for name in refusals if name not in self.outcomes]:
+            problem = refusals[names[0]].problem
+            self._setting.note(f"{names[0]} {problem}. Passing it on to {fold(names)}.")
 
     async def _deliver(self, wanted: Mapping[str, Image], source: Source | Remote, of: str) -> None:
         engines = self._waiting()

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
+from muster.fleet.fleet import guarded
 from muster.fleet.node import Node
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ async def within(node: Node, call: Awaitable[T], seconds: float) -> T:
 async def waves(calls: Iterable[Awaitable[T]]) -> AsyncIterator[list[T | HostError]]:
     """The results of `calls`, in their order: normally all at once, but stragglers come in a later
     wave, so that the work for the others can begin."""
-    tasks = [asyncio.ensure_future(_guarded(call)) for call in calls]
+    tasks = [asyncio.ensure_future(guarded(call)) for call in calls]
     began = time.monotonic()
     try:
         while tasks:
@@ -48,6 +49,27 @@ async def waves(calls: Iterable[Awaitable[T]]) -> AsyncIterator[list[T | HostErr
             yield ready
     finally:
         await cancel(tasks)
+
+
+class Errands:
+    """Work that goes on side by side. Leaving the `async with` block waits for all of it, and for
+    what it has started in turn; an error or Ctrl-C cancels the rest."""
+
+    def __init__(self) -> None:
+        self._tasks: list[asyncio.Future[Any]] = []
+
+    def start(self, work: Awaitable[Any]) -> None:
+        self._tasks.append(asyncio.ensure_future(work))
+
+    async def __aenter__(self) -> Errands:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        try:
+            for task in () if kind else self._tasks:  # the list grows meanwhile
+                await task
+        finally:
+            await cancel(self._tasks)
 
 
 def aside(work: Callable[[], T]) -> asyncio.Future[T]:
@@ -70,10 +92,3 @@ async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def _guarded(call: Awaitable[T]) -> T | HostError:
-    try:
-        return await call
-    except HostError as error:
-        return error

@@ -8,16 +8,16 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError, MusterError
-from muster.fleet.fleet import fan_out
 from muster.fleet.pipes import capture
 from muster.fleet.ssh import Route, SshTransport
 from muster.fleet.transport import NoHello
 from muster.provision.passwords import HOW_TO_GIVE, NoPassword, Password, WrongPassword
+from muster.provision.relay.patience import waves
 from muster.provision.setup import keys
 from muster.provision.setup.outcome import Outcome
 
@@ -60,31 +60,38 @@ class Contact:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._user_keys: dict[tuple[str, ...], str] = {}
 
-    async def make(self, hosts: Sequence[Host]) -> dict[str, Outcome]:
-        """Every host's key is shown before the password is asked for."""
-        outcomes = {}
-        for host, result in zip(hosts, await fan_out(map(self._knock, hosts)), strict=True):
-            outcomes[host.name] = (
-                Outcome.failure(result) if isinstance(result, HostError) else result
-            )
-        locked = [host for host in hosts if host.name in self.locked]
+    async def make(self, hosts: Sequence[Host]) -> AsyncIterator[dict[str, Outcome]]:
+        """The hosts' outcomes, in waves. A wave's host keys are shown before it gets a password."""
         installed = Outcome.of("your public key added to ~/.ssh/authorized_keys")
-        if self._dry_run or not locked:
-            return outcomes | {host.name: outcomes[host.name].then(installed) for host in locked}
-        for host in locked:
+        async for wave in waves(map(self._knock, hosts)):
+            outcomes = {e.host: Outcome.failure(e) for e in wave if isinstance(e, HostError)}
+            outcomes.update(one for one in wave if not isinstance(one, HostError))
+            locked = [host for host in hosts if host.name in outcomes and host.name in self.locked]
+            before = {host.name: outcomes.pop(host.name) for host in locked}
+            if self._dry_run or not locked:
+                yield outcomes | {name: so_far.then(installed) for name, so_far in before.items()}
+                continue
+            # The others wait for the first of these, whose password may be sudo's too.
+            async for results in self._unlock_all(locked):
+                for result in results:
+                    name = result.host if isinstance(result, HostError) else result.name
+                    end = Outcome.failure(result) if isinstance(result, HostError) else installed
+                    outcomes[name] = before[name].then(end)
+                yield outcomes
+                outcomes = {}
+
+    async def _unlock_all(self, hosts: Sequence[Host]) -> AsyncIterator[list[Host | HostError]]:
+        for host in hosts:
             if (route := await self._ssh.route(host)).identities not in self._user_keys:
                 self._user_keys[route.identities] = await keys.user_key(route, self._note)
         with tempfile.TemporaryDirectory(dir=_where_programs_run()) as folder:
             askpass = Path(folder, "askpass")
             askpass.write_text(_ASKPASS)
             askpass.chmod(0o700)
-            errors = await fan_out(self._unlock(host, askpass) for host in locked)
-        for host, error in zip(locked, errors, strict=True):
-            result = Outcome.failure(error) if error else installed
-            outcomes[host.name] = outcomes[host.name].then(result)
-        return outcomes
+            async for wave in waves(self._unlock(host, askpass) for host in hosts):
+                yield wave
 
-    async def _knock(self, host: Host) -> Outcome:
+    async def _knock(self, host: Host) -> tuple[str, Outcome]:
         async with self._slots:
             route = await self._ssh.route(host)
             before = await keys.recorded_keys(route)
@@ -94,9 +101,9 @@ class Contact:
             new = [] if before else await keys.recorded_keys(route)
         if (before or new) and (new or host.name in self.locked):
             self._note(f"{host.name}: host key {keys.fingerprint((new or before)[0])}")
-        return Outcome.of(*["host key recorded in known_hosts"] * bool(new))
+        return host.name, Outcome.of(*["host key recorded in known_hosts"] * bool(new))
 
-    async def _unlock(self, host: Host, askpass: Path) -> None:
+    async def _unlock(self, host: Host, askpass: Path) -> Host:
         route = await self._ssh.route(host)
         script = f"{{ key={shlex.quote(self._user_keys[route.identities])}{_INSTALL}}}\n"
 
@@ -128,6 +135,7 @@ class Contact:
                     "and its PubkeyAuthentication and AuthorizedKeysFile.",
                 )
         self.locked.remove(host.name)
+        return host
 
     async def _log_in(
         self, host: Host, command: str, env: dict[str, str] | None = None, data: bytes = b""

@@ -3,50 +3,99 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from pathlib import Path
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Protocol
 
 from muster.core.errors import HostError
 from muster.core.prepare import Folder
 from muster.core.text import count
 from muster.fleet.node import Node
-from muster.provision.images.engine import find_engines, full_tag
+from muster.provision.images.engine import find_answering_engine, full_tag
 from muster.provision.images.spread import Placed, Spread
 from muster.provision.relay.cargo import Setting
+from muster.provision.relay.patience import aside, waves
 from muster.provision.setup.outcome import Outcome
 from muster.provision.sync.copy import Options, Synced, copy_listing
-from muster.provision.sync.listing import list_source
+from muster.provision.sync.listing import Listing, list_source
 
 
-async def bring_folder(
-    nodes: Sequence[Node], folder: Folder, setting: Setting, dry_run: bool
-) -> dict[str, Outcome]:
-    listing = await asyncio.to_thread(list_source, Path(folder.src))
-    if left_out := listing.left_out:
-        setting.note(
-            f"Left out of {folder.src}: {count(len(left_out), 'path')}, such as {left_out[0]}. "
-            "`muster sync --all` copies everything."
-        )
-
-    def outcome(result: Synced | HostError) -> Outcome:
-        if isinstance(result, HostError):
-            return Outcome.failure(result)
-        what = count(result.files, "file") if result.files else "folders, links or modes"
-        return Outcome.of(f"{folder.dest}: {what}") if result.changed else Outcome.of()
-
-    results = await copy_listing(nodes, listing, folder.dest, Options(dry_run=dry_run), setting)
-    return {name: outcome(result) for name, result in results.items()}
+class Report(Protocol):
+    def __call__(self, step: str, outcomes: Mapping[str, Outcome], part: str = "") -> None:
+        """How hosts fared in one part of a step. It replaces what was said of that part before."""
 
 
-async def bring_image(
-    nodes: Sequence[Node], tag: str, setting: Setting, dry_run: bool
-) -> dict[str, Outcome]:
-    def outcome(result: Placed | HostError) -> Outcome:
-        if isinstance(result, HostError):
-            return Outcome.failure(result)
-        return Outcome.of(f"{tag} {result.how}") if result.changed else Outcome.of()
+class Content:
+    """Folders and images travel side by side, so a host that stalls on one delays no other."""
 
-    engines, errors = await find_engines(nodes)
-    spread = Spread(engines, setting)
-    await spread.ensure(full_tag(tag), dry_run)
-    return {name: outcome(result) for name, result in {**spread.outcomes, **errors}.items()}
+    def __init__(
+        self,
+        folders: Sequence[Folder],
+        tags: Sequence[str],
+        setting: Setting,
+        dry_run: bool,
+        report: Report,
+    ) -> None:
+        self._folders = folders
+        self._setting, self._dry_run, self._report = setting, dry_run, report
+        self._listings: dict[str, Listing] = {}
+        self._spreads = {tag: Spread([], self._share("images")) for tag in tags}
+        self._turns: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._progress: dict[object, tuple[int, int]] = {}
+
+    async def bring_folder(self, nodes: Sequence[Node], folder: Folder) -> None:
+        def outcome(result: Synced | HostError) -> Outcome:
+            if isinstance(result, HostError):
+                return Outcome.failure(result)
+            what = count(result.files, "file") if result.files else "folders, links or modes"
+            return Outcome.of(f"{folder.dest}: {what}") if result.changed else Outcome.of()
+
+        # Folders that go into one another take turns, in the order written.
+        dests = (PurePosixPath(other.dest) for other in self._folders)
+        top = min(dest for dest in dests if PurePosixPath(folder.dest).is_relative_to(dest))
+        async with self._turns[top]:
+            listing, options = await self._listing(folder.src), Options(dry_run=self._dry_run)
+            results = await copy_listing(nodes, listing, folder.dest, options, self._share(top))
+        fared = {name: outcome(result) for name, result in results.items()}
+        self._report("sync", fared, f"{folder.src} {folder.dest}")
+
+    async def bring_images(self, nodes: Sequence[Node]) -> None:
+        """One after another, since an engine stages a whole image on its disk."""
+
+        def outcome(tag: str, result: Placed | HostError) -> Outcome:
+            if isinstance(result, HostError):
+                return Outcome.failure(result)
+            return Outcome.of(f"{tag} {result.how}") if result.changed else Outcome.of()
+
+        async for wave in waves(map(find_answering_engine, nodes)):
+            errors = {error.host: error for error in wave if isinstance(error, HostError)}
+            self._report("images", {name: Outcome.failure(e) for name, e in errors.items()})
+            engines = [engine for engine in wave if not isinstance(engine, HostError)]
+            async with self._turns["images"]:
+                for tag, spread in self._spreads.items() if engines else ():
+                    spread.add(engines)
+                    await spread.ensure(full_tag(tag), self._dry_run)
+                    fared = {name: outcome(tag, one) for name, one in spread.outcomes.items()}
+                    self._report("images", fared, tag)
+
+    async def _listing(self, src: str) -> Listing:
+        if src not in self._listings:
+            listing = self._listings[src] = await aside(functools.partial(list_source, Path(src)))
+            if left_out := listing.left_out:
+                self._setting.note(
+                    f"Left out of {src}: {count(len(left_out), 'path')}, such as {left_out[0]}. "
+                    "`muster sync --all` copies everything."
+                )
+        return self._listings[src]
+
+    def _share(self, key: object) -> Setting:
+        """One bar shows the sum of all the copies."""
+
+        def progress(done: int, total: int) -> None:
+            self._progress[key] = done, total
+            self._setting.progress(*map(sum, zip(*self._progress.values(), strict=True)))
+
+        return dataclasses.replace(self._setting, progress=progress)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError
@@ -17,11 +16,12 @@ from muster.fleet.node import Node
 from muster.fleet.ssh import SshTransport
 from muster.provision.passwords import Ask, Password
 from muster.provision.relay.cargo import Setting
+from muster.provision.relay.patience import Errands, waves
 from muster.provision.root import Root
 from muster.provision.setup import kernel, limits, packages
 from muster.provision.setup.changes import Plan, converge
 from muster.provision.setup.contact import Contact
-from muster.provision.setup.content import bring_folder, bring_image
+from muster.provision.setup.content import Content
 from muster.provision.setup.outcome import Outcome
 from muster.provision.setup.trust import Trust
 
@@ -39,16 +39,27 @@ class Setup:
         ask: Ask,
         setting: Setting,
     ) -> None:
-        self.outcomes: dict[str, dict[str, Outcome]] = {step: {} for step in steps}  # then by host
+        # By step, host and part of the step.
+        self._parts: dict[str, dict[str, dict[str, Outcome]]] = {step: {} for step in steps}
         self._cluster = cluster
         self._prepare = prepare
         self._dry_run = dry_run
-        self._setting = setting
+        self._content = Content(prepare.sync, prepare.images, setting, dry_run, self._report)
         self._note = note = setting.note
         self._login = Password(ask)
-        self._root = Root(Password(ask, hint=self._login))
+        self._login.hint = Password(ask, hint=self._login)  # a straggler may log in after a sudo
+        self._root = Root(self._login.hint)
         self._ssh = SshTransport(cluster.ssh, _LEASE, note)
-        self._by_ssh = [] if cluster.allocation else [h for h in cluster.hosts if not h.local]
+        remote = (host for host in cluster.hosts if not (host.local or cluster.allocation))
+        self._by_ssh = dict.fromkeys(remote)
+
+    @property
+    def outcomes(self) -> dict[str, dict[str, Outcome]]:
+        """By step, and then by host."""
+        return {
+            step: {host: functools.reduce(Outcome.then, one.values()) for host, one in by.items()}
+            for step, by in self._parts.items()
+        }
 
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -57,16 +68,29 @@ class Setup:
             # A shared connection keeps the groups and limits of the time when it was made.
             stack.push_async_callback(lambda: fan_out(map(self._ssh.retire, self._by_ssh)))
             fleet = await stack.enter_async_context(Fleet(self._cluster, _LEASE, self._note))
-            hosts = await self._contact() if "ssh" in self.outcomes else self._cluster.hosts
-            results = await asyncio.gather(*(self._on_host(fleet, host) for host in hosts))
-            nodes = [node for node in results if node]
-            if "ssh" in self.outcomes and self._prepare.trust:
-                trust = Trust(self._ssh, self._cluster.network.interface, self._dry_run)
-                by_ssh = set(self._by_ssh)
-                peers = [node for node in nodes if node.host in by_ssh]
-                self._add_all("ssh", await trust.establish(peers))
-            if nodes:
-                await self._bring_content(nodes)
+            trust = Trust(self._ssh, self._cluster.network.interface, self._dry_run)
+            errands = await stack.enter_async_context(Errands())
+            async for hosts in self._contact():
+                errands.start(self._serve(fleet, hosts, trust, errands))
+
+    async def _serve(
+        self, fleet: Fleet, hosts: Sequence[Host], trust: Trust, errands: Errands
+    ) -> None:
+        """What takes hosts together begins without the stragglers, which join later."""
+
+        async def join(nodes: Sequence[Node]) -> None:
+            async for outcomes in trust.extend(nodes):
+                self._report("ssh", outcomes, "trust")
+
+        async for wave in waves(self._on_host(fleet, host) for host in hosts):
+            if not (nodes := [node for node in wave if isinstance(node, Node)]):
+                continue
+            if "ssh" in self._parts and self._prepare.trust:
+                errands.start(join([node for node in nodes if node.host in self._by_ssh]))
+            for folder in self._prepare.sync if "sync" in self._parts else ():
+                errands.start(self._content.bring_folder(nodes, folder))
+            if "images" in self._parts:
+                errands.start(self._content.bring_images(nodes))
 
     async def _record_keys_in(self, folder: str) -> None:
         """Keep a dry run from adding to known_hosts. ssh writes only to the first file named."""
@@ -78,30 +102,37 @@ class Setup:
         self._cluster = dataclasses.replace(self._cluster, ssh=ssh)
         self._ssh = SshTransport(ssh, _LEASE, self._note)
 
-    async def _contact(self) -> list[Host]:
-        """The hosts that can now be logged in to."""
+    async def _contact(self) -> AsyncIterator[Sequence[Host]]:
+        """The hosts that can now be logged in to, in waves."""
+        if "ssh" not in self._parts:
+            yield self._cluster.hosts
+            return
+        others = [host for host in self._cluster.hosts if host not in self._by_ssh]
+        self._report("ssh", {h.name: Outcome("skipped", "is not reached by SSH.") for h in others})
         contact = Contact(self._ssh, self._login, self._dry_run, self._note)
-        outcomes, usable = await contact.make(self._by_ssh), []
-        for host in self._cluster.hosts:
-            outcome = outcomes.get(host.name, Outcome("skipped", "is not reached by SSH."))
-            self._add("ssh", host.name, outcome)
-            if outcome.status == "failed":
-                self._skip_the_rest(host, "was not reached.")
-            elif host.name in contact.locked:
-                self._skip_the_rest(host, "cannot be read until it has your key.")
-            else:
-                usable.append(host)
-        return usable
+        async for outcomes in contact.make(list(self._by_ssh)):
+            self._report("ssh", outcomes)
+            usable = []
+            for host in (host for host in self._cluster.hosts if host.name in outcomes):
+                if outcomes[host.name].status == "failed":
+                    self._skip_the_rest(host, "was not reached.")
+                elif host.name in contact.locked:
+                    self._skip_the_rest(host, "cannot be read until it has your key.")
+                else:
+                    usable.append(host)
+            yield [*others, *usable]
+            others = []
+        yield others
 
     async def _on_host(self, fleet: Fleet, host: Host) -> Node | None:
         try:
             node = await fleet.connect(host)
         except HostError as error:
-            self._add(next(iter(self.outcomes)), host.name, Outcome.failure(error))
+            self._report(next(iter(self._parts)), {host.name: Outcome.failure(error)}, "agent")
             self._skip_the_rest(host, "was not reached.")
             return None
         for step, plan in self._plans(node).items():
-            if step in self.outcomes:
+            if step in self._parts:
                 outcome = await converge(node, self._root, plan, self._dry_run)
                 written = outcome.status == "unchanged" or (outcome.changes and not self._dry_run)
                 if step in _LIMITS and written and host in self._by_ssh:
@@ -109,12 +140,12 @@ class Setup:
                     outcome = await limits.confirm(
                         self._ssh, node, self._root, _LIMITS[step], value, outcome
                     )
-                self._add(step, host.name, outcome)
+                self._report(step, {host.name: outcome})
         return node
 
     def _plans(self, node: Node) -> dict[str, Callable[[], Awaitable[Plan]]]:
         wanted, root = self._prepare, self._root
-        to_come = wanted.sysctl if self._dry_run and "sysctl" in self.outcomes else {}
+        to_come = wanted.sysctl if self._dry_run and "sysctl" in self._parts else {}
         limit = functools.partial(limits.plan_limit, node, sysctl=to_come)
         return {
             "hugepages": lambda: kernel.plan_hugepages(node, root, wanted.hugepages),
@@ -125,20 +156,10 @@ class Setup:
             "compose": lambda: packages.plan_compose(node),
         }
 
-    async def _bring_content(self, nodes: list[Node]) -> None:
-        for folder in self._prepare.sync if "sync" in self.outcomes else ():
-            self._add_all("sync", await bring_folder(nodes, folder, self._setting, self._dry_run))
-        for tag in self._prepare.images if "images" in self.outcomes else ():
-            self._add_all("images", await bring_image(nodes, tag, self._setting, self._dry_run))
-
-    def _add_all(self, step: str, outcomes: Mapping[str, Outcome]) -> None:
+    def _report(self, step: str, outcomes: Mapping[str, Outcome], part: str = "") -> None:
         for host, outcome in outcomes.items():
-            self._add(step, host, outcome)
-
-    def _add(self, step: str, host: str, outcome: Outcome) -> None:
-        before = self.outcomes[step].get(host)
-        self.outcomes[step][host] = before.then(outcome) if before else outcome
+            self._parts[step].setdefault(host, {})[part] = outcome
 
     def _skip_the_rest(self, host: Host, why: str) -> None:
-        for by_host in self.outcomes.values():
-            by_host.setdefault(host.name, Outcome("skipped", why))
+        for by_host in self._parts.values():
+            by_host.setdefault(host.name, {"": Outcome("skipped", why)})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from muster.agent.commands import NOT_FOUND
@@ -12,6 +13,7 @@ from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node
 from muster.fleet.ssh import SshTransport
+from muster.provision.relay.patience import waves
 from muster.provision.root import last_words
 from muster.provision.setup import trust_files
 from muster.provision.setup.keys import recorded_keys
@@ -27,43 +29,60 @@ class Trust:
         self._ssh = ssh
         self._interface = interface
         self._dry_run = dry_run
-        self._outcomes: dict[str, Outcome] = {}
+        self._members: list[Node] = []
+        self._untried: set[Node] = set()
         self._peers: dict[str, Peer] = {}
         self._files: dict[str, dict[str, str]] = {}
+        self._written: dict[str, dict[str, None]] = defaultdict(dict)
+        self._errors: dict[str, HostError] = {}
+        self._turn = asyncio.Lock()
 
-    async def establish(self, nodes: Sequence[Node]) -> dict[str, Outcome]:
-        nodes = self._survivors(nodes, await fan_out(map(self._look, nodes)))
-        if len(nodes) < 2:
-            return self._outcomes
+    async def extend(self, nodes: Sequence[Node]) -> AsyncIterator[dict[str, Outcome]]:
+        """Let `nodes` join those before them. Gives every host's outcome after each wave."""
+        async for wave in waves(map(self._look, nodes)):
+            async with self._turn:
+                self._errors.update({e.host: e for e in wave if isinstance(e, HostError)})
+                newcomers = [node for node in wave if isinstance(node, Node)]
+                self._members += newcomers
+                self._untried.update(newcomers)
+                if newcomers and len(self._members) > 1:
+                    await self._write_all()
+            if not self._dry_run and len(ring := self._members) > 1:
+                pairs = zip(ring, [*ring[1:], ring[0]], strict=True)
+                trials = [self._try(*pair) for pair in pairs if self._untried.intersection(pair)]
+                self._untried.clear()
+                self._errors.update({e.host: e for e in await fan_out(trials) if e})
+            yield {name: self._outcome(name) for name in (*self._written, *self._errors)}
+
+    def _outcome(self, name: str) -> Outcome:
+        paths, error = self._written.get(name), self._errors.get(name)
+        outcome = Outcome.of(f"trust between hosts: {', '.join(paths)}") if paths else Outcome.of()
+        return outcome.then(Outcome.failure(error)) if error else outcome
+
+    async def _write_all(self) -> None:
+        nodes = self._members
         peers = [self._peers[node.name] for node in nodes]
         lists = trust_files.entries(peers, await _resolvable(nodes, peers))
-        holders = [files for files in self._files.values() if trust_files.has_key(files)]
+        holders = filter(trust_files.has_key, (self._files[node.name] for node in nodes))
         pairs = sorted({(files[KEY], files[PUBLIC_KEY]) for files in holders}) or [_new_pair()]
         public_keys = [public for _, public in pairs]
 
         async def write(node: Node) -> None:
-            edits = trust_files.edits(self._files[node.name], lists, pairs[0], public_keys)
+            files = self._files[node.name]
+            edits = trust_files.edits(files, lists, pairs[0], public_keys)
             if paths := [path for path in (*edits.replace, *edits.append) if path != PUBLIC_KEY]:
                 if not self._dry_run:
                     await _call(node, "account.update", replace=edits.replace, append=edits.append)
-                self._outcomes[node.name] = Outcome.of(f"trust between hosts: {', '.join(paths)}")
+                self._written[node.name].update(dict.fromkeys(paths))
+                files.update(edits.replace)
+                files.update({path: f"{files[path]}\n{new}" for path, new in edits.append.items()})
 
         # One goes first, so that hosts with a home folder in common find the work done.
-        written = await fan_out(map(write, nodes[:1])) + await fan_out(map(write, nodes[1:]))
-        nodes = self._survivors(nodes, written)
-        if not self._dry_run and len(nodes) > 1:
-            trials = map(self._try, nodes, [*nodes[1:], nodes[0]])
-            self._survivors(nodes, await fan_out(trials))
-        return self._outcomes
+        results = await fan_out(map(write, nodes[:1])) + await fan_out(map(write, nodes[1:]))
+        self._errors.update({error.host: error for error in results if error})
+        self._members = [node for node, error in zip(nodes, results, strict=True) if not error]
 
-    def _survivors(self, nodes: Sequence[Node], results: Sequence[HostError | None]) -> list[Node]:
-        for node, error in zip(nodes, results, strict=True):
-            if error:
-                so_far = self._outcomes.get(node.name, Outcome.of())
-                self._outcomes[node.name] = so_far.then(Outcome.failure(error))
-        return [node for node, error in zip(nodes, results, strict=True) if not error]
-
-    async def _look(self, node: Node) -> None:
+    async def _look(self, node: Node) -> Node:
         account = await _call(node, "account.look", paths=trust_files.ALL)
         keys = await recorded_keys(await self._ssh.route(node.host))
         if not keys:  # it is known by a certificate, or this user records no keys
@@ -85,6 +104,7 @@ class Trust:
             account["user"],
             tuple(keys),
         )
+        return node
 
     async def _try(self, node: Node, other: Node) -> None:
         ran = await node.run([*_TRIAL, self._peers[other.name].alias, "exit 0"], _PATIENCE)

@@ -63,6 +63,8 @@ def command(
     builder = hosts.one(on) if on else None
 
     async def work(on_hosts: Spreading) -> None:
+        if await on_hosts.spread.pass_on(build.tag):
+            return
         async with contextlib.AsyncExitStack() as stack:
             if builder:
                 engine = await on_hosts.engine_on(builder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,10 +13,6 @@ from muster.cli.images import Hosts, Spreading, report, spread_image
 from muster.cli.options import host_options, json_option
 from muster.cli.transfers import node_path, transfer_view
 from muster.core.errors import InputError
-
-if TYPE_CHECKING:
-    from muster.fleet.fleet import Fleet
-    from muster.provision.images.spread import Outcomes
 
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
 
@@ -86,7 +82,7 @@ def _is_archive(name: str) -> bool:
 
 
 def _copy_file(source: Path, dest: str | None, as_json: bool, choice: dict[str, Any]) -> None:
-    from muster.provision.images.files import SUFFIXES, copy_file
+    from muster.provision.images.files import SUFFIXES, copy_file_to_fleet
     from muster.provision.sync.listing import check_source
 
     check_source(source)
@@ -95,10 +91,6 @@ def _copy_file(source: Path, dest: str | None, as_json: bool, choice: dict[str, 
         target = f"{target.removesuffix('/')}/{source.name}"
     hosts = Hosts(choice)
 
-    async def work(fleet: Fleet) -> Outcomes:
-        nodes, errors = await fleet.connect_all()
-        return await copy_file(nodes, source, target, setting) | {e.host: e for e in errors}
-
     with transfer_view(hosts.cluster) as setting:
-        outcomes = on_fleet(hosts.cluster, work)
+        outcomes = on_fleet(hosts.cluster, lambda f: copy_file_to_fleet(f, source, target, setting))
     report(hosts, target, outcomes, as_json)
