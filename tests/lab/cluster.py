@@ -161,7 +161,8 @@ class Lab:
         try:
             yield
         finally:
-            os.kill(machine.sshd.inner, signal.SIGCONT)
+            for pid in (machine.sshd.inner, machine.sshd.pid):  # nsenter stops with its child
+                os.kill(pid, signal.SIGCONT)
 
     def power_off(self, machine):
         self.set_link(machine, "down")
