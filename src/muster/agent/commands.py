@@ -25,8 +25,7 @@ def run(
     """`status`, `out` and `errors`, with `data` as standard input. After `timeout` the command is
     killed and not waited for, since it may be stuck in the kernel, and `status` is None.
     A `lasting` command goes on if the agent ends."""
-    variables = native.login_environment()
-    variables.update({native.raw(name): native.raw(text) for name, text in (env or {}).items()})
+    variables = native.environment(env or {})
     folder = native.path(cwd)
     if cwd == "~" and not os.path.isdir(folder):
         folder = b"/"

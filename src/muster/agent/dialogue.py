@@ -20,8 +20,7 @@ class _Program:
         self.package.write(package)
         self.package.flush()
         env = dict(env, MUSTER_PACKAGE=f"/proc/{os.getpid()}/fd/{self.package.fileno()}")
-        variables = native.login_environment()
-        variables.update({native.raw(name): native.raw(text) for name, text in env.items()})
+        variables = native.environment(env)
         pipe = subprocess.PIPE
         self.child = children.Child(
             argv, variables, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT

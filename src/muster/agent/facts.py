@@ -14,7 +14,7 @@ VISIBLE_DEVICES = {
     "amd": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
     "gaudi": ("HABANA_VISIBLE_MODULES",),
 }
-_HABANA_PCI_VENDOR = "0x1da3"
+HABANA = "0x1da3"  # as a PCI vendor
 NETWORK_VARIABLE = re.compile(
     r"NCCL_(SOCKET_|IB_|NET|CROSS_)|(GLOO|HCCL)_SOCKET_|UCX_(NET|IB)_|FI_|RDMAV_|HYDRA_IFACE"
     r"|OMPI_MCA_\w+_if_"
@@ -32,7 +32,6 @@ def gather() -> Dict[str, Any]:
     granted = os.environ.get("SLURM_GPUS_ON_NODE", "")  # Slurm knows kinds that we don't
     system = re.search(r'^PRETTY_NAME="?([^"\n]*)', native.read("/etc/os-release"), re.M)
     driver = {"nvidia": "nvidia", "amd": "amdgpu", "gaudi": "habanalabs"}.get(vendor)
-    connection = os.environ.get("SSH_CONNECTION", "").split()
     return {
         "hostname": os.uname().nodename,
         "home": native.cooked(native.path("~")),
@@ -43,7 +42,7 @@ def gather() -> Dict[str, Any]:
         "accelerators": int(granted) if not vendor and granted.isdigit() else len(devices),
         "driver": native.read(f"/sys/module/{driver}/version") if driver else "",
         "addresses": net.addresses(),
-        "ssh_address": connection[2] if len(connection) == 4 else "",
+        "ssh_address": native.ssh_connection()[2],
         "bash": bool(which("bash")),
         "rdma": bool(glob.glob("/sys/class/infiniband/*") or glob.glob("/sys/class/cxi/*")),
         "settings": _network_settings(),
@@ -93,7 +92,7 @@ def accelerators(root: str = "") -> Tuple[str, List[str]]:
             for name in glob.glob(root + "/sys/class/kfd/kfd/topology/nodes/*/properties")
         ),
         "gaudi": sum(
-            native.read(name) == _HABANA_PCI_VENDOR
+            native.read(name) == HABANA
             for name in glob.glob(root + "/sys/class/accel/accel[0-9]*/device/vendor")
         ),
     }

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from typing import Dict, List
+from typing import Dict, List, Optional
 
 from . import native
 
@@ -20,11 +20,21 @@ def write(path: str, data: bytes, keep: bool = False) -> None:
     if keep and os.path.exists(target):
         return
     os.makedirs(os.path.dirname(target), exist_ok=True)
+    replace(target, data)
+
+
+def replace(target: bytes, data: bytes, mode: Optional[int] = None) -> None:
+    """With a `mode` it is a file that matters, as authorized_keys does, and is synced first."""
     # Nodes that share the folder may write the same file at once.
     scratch = target + native.raw(f".{os.urandom(6).hex()}.muster-tmp")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        with open(scratch, "wb") as file:
+        with open(os.open(scratch, flags, 0o666 if mode is None else 0o600), "wb") as file:
             file.write(data)
+            if mode is not None:
+                file.flush()
+                os.fchmod(file.fileno(), mode)
+                os.fsync(file.fileno())
         os.replace(scratch, target)
     except OSError:
         with contextlib.suppress(OSError):

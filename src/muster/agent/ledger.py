@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import stat
 import subprocess
 import threading
 from typing import Any, Callable, Dict, List, Optional, Set
@@ -170,11 +169,4 @@ def _system() -> str:
 
 def _folder() -> Optional[str]:
     """A folder that only this user can write to: its notes say what to kill."""
-    folder = f"/tmp/muster-agent-{os.getuid()}"
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
-        status = os.lstat(folder)
-    except OSError:
-        return None
-    private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
-    return folder if private and status.st_uid == os.getuid() else None
+    return native.private_folder("agent")

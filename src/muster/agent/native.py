@@ -5,7 +5,8 @@ arguments as ASCII. The agent therefore hands it bytes.
 """
 
 import os
-from typing import Dict
+import stat
+from typing import Dict, List, Optional
 
 
 def raw(text: str) -> bytes:
@@ -28,6 +29,33 @@ def read(name: str) -> str:
             return cooked(file.read()).strip()
     except OSError:
         return ""
+
+
+def private_folder(name: str) -> Optional[str]:
+    """A folder in /tmp that only this user can enter, or None where another has taken the name."""
+    folder = f"/tmp/muster-{name}-{os.getuid()}"
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.lstat(folder)
+    except OSError:
+        return None
+    private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
+    return folder if private and status.st_uid == os.getuid() else None
+
+
+def ssh_connection() -> List[str]:
+    """The client's address and port, and ours. All are empty if we did not come in by SSH."""
+    words = os.environ.get("SSH_CONNECTION", "").split()
+    return words if len(words) == 4 else [""] * 4
+
+
+def variables(texts: Dict[str, str]) -> Dict[bytes, bytes]:
+    return {raw(name): raw(text) for name, text in texts.items()}
+
+
+def environment(changes: Dict[str, str]) -> Dict[bytes, bytes]:
+    """For a child."""
+    return {**login_environment(), **variables(changes)}
 
 
 def login_environment() -> Dict[bytes, bytes]:

@@ -5,8 +5,8 @@ import os
 from typing import Any, Dict, List, Set
 
 from . import native
+from .facts import HABANA
 
-_HABANA = "0x1da3"
 _NET, _IFF_UP = "/sys/class/net/", 1
 
 
@@ -28,14 +28,14 @@ def carriers(interfaces: List[str]) -> List[str]:
 
 def client() -> str:
     """The address that the SSH connection comes from."""
-    return "".join(os.environ.get("SSH_CONNECTION", "").split()[:1])
+    return native.ssh_connection()[0]
 
 
 def _gaudi() -> List[Dict[str, Any]]:
     cards = {
         os.path.realpath(folder + "/device"): os.path.basename(folder)
         for folder in glob.glob("/sys/class/accel/accel[0-9]*")
-        if native.read(folder + "/device/vendor") == _HABANA
+        if native.read(folder + "/device/vendor") == HABANA
     }
     ports = []
     for device, card in cards.items():
@@ -45,7 +45,7 @@ def _gaudi() -> List[Dict[str, Any]]:
     for folder in glob.glob(_NET + "*"):
         device = os.path.realpath(folder + "/device")
         driver = os.path.basename(os.path.realpath(device + "/driver"))
-        if native.read(device + "/vendor") == _HABANA or driver.startswith("habanalabs"):
+        if native.read(device + "/vendor") == HABANA or driver.startswith("habanalabs"):
             card = cards.get(device) or cards.get(os.path.dirname(device), "")
             enabled = int(native.read(folder + "/flags") or "0", 16) & _IFF_UP
             up = native.read(folder + "/operstate") == "up"
@@ -60,7 +60,7 @@ def _infiniband() -> List[Dict[str, Any]]:
     ports = []
     for folder in glob.glob("/sys/class/infiniband/*/ports/*"):
         adapter = os.path.dirname(os.path.dirname(folder))
-        if native.read(adapter + "/device/vendor") == _HABANA:
+        if native.read(adapter + "/device/vendor") == HABANA:
             continue  # the same ports again, as habanalabs_ib shows them
         # As in "4: ACTIVE" and "2: Polling".
         state, physical = (

@@ -17,8 +17,7 @@ _KEEP = 1 << 20  # of what it says, the end
 
 class _Program:
     def __init__(self, argv: List[str], env: Dict[str, str], cwd: str, **pipes: Any) -> None:
-        variables = native.login_environment()
-        variables.update({native.raw(name): native.raw(text) for name, text in env.items()})
+        variables = native.environment(env)
         said, says = os.pipe()
         try:
             pipes.setdefault("stdout", says)

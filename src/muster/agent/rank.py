@@ -75,9 +75,7 @@ class Started(Rank):
     """One that this agent starts itself."""
 
     def __init__(self, spec: Dict[str, Any], follow: bool) -> None:
-        env = _encode(spec["defaults"])
-        env.update(native.login_environment())
-        env.update(_encode(spec["env"]))
+        env = {**native.variables(spec["defaults"]), **native.environment(spec["env"])}
         env[b"PWD"] = cwd = native.path(spec["cwd"])
         stdin = subprocess.DEVNULL if spec.get("input") is None else subprocess.PIPE
         source, sink = os.pipe()
@@ -89,7 +87,3 @@ class Started(Rank):
         finally:
             os.close(sink)
         self.pid = self.child.popen.pid
-
-
-def _encode(variables: Dict[str, str]) -> Dict[bytes, bytes]:
-    return {native.raw(name): native.raw(value) for name, value in variables.items()}

@@ -8,7 +8,7 @@ import shutil
 import signal
 import threading
 import time
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, Iterable, List
 
 from . import commands, job, native, processes
 
@@ -25,11 +25,7 @@ def look(tops: List[List[int]]) -> List[Rank]:
         time.sleep(0.1 if waiting else 0)
         for rank in waiting:
             rank["state"] = _state(rank["pid"])
-    threads = [threading.Thread(target=_spy, args=(rank,)) for rank in ranks if rank["python"]]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    _side_by_side(_spy, [rank for rank in ranks if rank["python"]])
     return ranks
 
 
@@ -48,12 +44,16 @@ def abort(logs: List[List[Any]]) -> List[str]:
             if log == path:
                 dumps[index] = _dump(pid, native.path(log))
 
-    threads = [threading.Thread(target=dump_all, args=(path,)) for path in {p for _, p in logs}]
+    _side_by_side(dump_all, {path for _, path in logs})
+    return dumps
+
+
+def _side_by_side(work: Callable[[Any], None], items: Iterable[Any]) -> None:
+    threads = [threading.Thread(target=work, args=(item,)) for item in items]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    return dumps
 
 
 def _dump(pid: int, log: bytes) -> str:

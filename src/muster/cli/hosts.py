@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from muster.core.errors import HostError, InputError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.text import printable
 
 if TYPE_CHECKING:
@@ -105,10 +105,8 @@ async def each_node(
 
 def note_errors(results: Mapping[str, object]) -> bool:
     """Show the HostErrors among `results`, equal ones together. True if there are any."""
-    alike: dict[str, list[str]] = {}
-    for name, result in results.items():
-        if isinstance(result, HostError):
-            alike.setdefault(f"{result.problem}. {result.advice}".rstrip(), []).append(name)
+    errors = ((name, one) for name, one in results.items() if isinstance(one, HostError))
+    alike = by_value((name, error.account) for name, error in errors)
     for trouble, names in alike.items():
         note(f"muster: {fold(names)} {trouble}")
     return bool(alike)

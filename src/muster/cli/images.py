@@ -88,6 +88,7 @@ def spread_image(
     """Await `work` for each wave of the hosts that have an engine, and report on all."""
     import asyncio
 
+    from muster.fleet.fleet import sort_out
     from muster.provision.images.engine import find_answering_engine
     from muster.provision.images.spread import Spread
     from muster.provision.relay.patience import waves
@@ -102,8 +103,9 @@ def spread_image(
         spread, unfit = Spread([], setting), dict[str, HostError]()
         try:
             async for wave in waves(arrivals.values()):
-                unfit.update({error.host: error for error in wave if isinstance(error, HostError)})
-                if engines := [engine for engine in wave if not isinstance(engine, HostError)]:
+                engines, errors = sort_out(wave)
+                unfit.update(errors)
+                if engines:
                     spread.add(engines)
                     await work(Spreading(fleet, engines, spread, setting, prelude, arrivals))
         except MusterError as error:

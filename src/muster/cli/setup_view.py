@@ -9,7 +9,7 @@ import click
 
 from muster.cli.output import print_json, print_table
 from muster.core.codec import to_plain
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.provision.setup.outcome import Outcome
 
 
@@ -31,10 +31,9 @@ def show(
         return
     if not results:
         return
-    alike: dict[tuple[str, Outcome], list[str]] = defaultdict(list)
+    alike = by_value((host, (step, outcome)) for step, host, outcome in results)
     left: dict[str, list[str]] = defaultdict(list)
-    for step, host, outcome in results:
-        alike[step, outcome].append(host)
+    for _, host, outcome in results:
         left[host] += outcome.commands
     rows = []
     for (step, outcome), names in alike.items():
@@ -49,9 +48,7 @@ def show(
 
 
 def _show_what_is_left(commands: Mapping[str, list[str]]) -> None:
-    scripts = defaultdict(list)
-    for host, lines in commands.items():
-        if lines:
-            scripts["".join(f"\n  {line}" for line in lines)].append(host)
-    for script, names in scripts.items():
+    scripts = by_value((host, tuple(lines)) for host, lines in commands.items() if lines)
+    for lines, names in scripts.items():
+        script = "".join(f"\n  {line}" for line in lines)
         click.echo(f"\nLeft for root to run on {fold(names)}:{script}")

@@ -8,6 +8,7 @@ from typing import Literal
 Runtime = Literal["docker", "podman", "apptainer", "singularity", "pyxis"]
 ENGINES: tuple[Runtime, ...] = ("docker", "podman")  # they keep images, and know them by id
 APPTAINERS: tuple[Runtime, ...] = ("apptainer", "singularity")
+IMAGE_FILES = (".sif", ".simg", ".sqsh", ".squashfs")
 
 
 @dataclass(frozen=True)

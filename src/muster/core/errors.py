@@ -25,7 +25,8 @@ class HostError(MusterError):
     """A host cannot be used."""
 
     def __init__(self, host: str, problem: str, advice: str = "", cause: str = "host-lost") -> None:
-        super().__init__(f"{host} {problem}. {advice}".rstrip())
+        self.account = f"{problem}. {advice}".rstrip()  # all but the host's name
+        super().__init__(f"{host} {self.account}")
         self.host = host
         self.problem = problem
         self.advice = advice

@@ -63,5 +63,11 @@ def screen_lines(data: bytes, width: int = 2000) -> list[str]:
     return [line if len(line) <= width else line[:width] + " [...]" for line in shown]
 
 
+def last_words(text: str, most: int = 3) -> str:
+    """The end of what a program said, as part of a sentence."""
+    lines = [line.strip() for line in screen_lines(text.encode(errors="replace"), 300)]
+    return " / ".join([line for line in lines if line][-most:]).rstrip(".")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from muster.core.cluster import Cluster
 from muster.core.errors import HostError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.manifest import Run
 from muster.core.text import count
 from muster.fleet.fleet import fan_out
@@ -157,10 +157,7 @@ class Admission:
 
     def chosen(self, nodes: Sequence[Node], run: Run) -> None:
         self._tries = 0
-        hosts: dict[str, list[str]] = {}
-        for node in nodes:
-            for warning in self._warnings.get(node, ()):
-                hosts.setdefault(warning, []).append(node.name)
+        hosts = by_value((n.name, text) for n in nodes for text in self._warnings.get(n, ()))
         for warning, names in hosts.items():
             self._note(f"Warning: {fold(names)}: {warning}")
         drivers = {node.name: node.facts.driver for node in nodes if node.facts.driver}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from muster.core.manifest import Manifest
@@ -22,9 +23,7 @@ class Context:
     observer: Observer
     step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
     shipping: Shipping = field(default_factory=Shipping)
-    _told: set[str] = field(default_factory=set)
 
-    def note_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            self.observer.note(message)
+    @functools.cached_property
+    def note_once(self) -> Callable[[str], None]:
+        return functools.cache(self.observer.note)

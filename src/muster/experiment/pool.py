@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,7 +13,7 @@ from muster.core.errors import HostError
 from muster.core.manifest import Manifest, Run
 from muster.experiment.admission import Admission, find_cut_off
 from muster.experiment.fence import Fence
-from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.fleet import Fleet, fan_out, sort_out
 from muster.fleet.node import Node
 from muster.network.plan import NetworkPlanner
 from muster.pathfinder.order import arrange
@@ -31,11 +32,11 @@ class Shortage(Exception):
 class Pool:
     def __init__(self, fleet: Fleet, manifest: Manifest, note: Callable[[str], None]) -> None:
         self.fleet = fleet
+        self._once = functools.cache(note)  # which says each thing once
         self.network = NetworkPlanner(fleet.cluster.network, self._once)
         self.fence = Fence(self._connect)
         self._admission = Admission(fleet.cluster, self._once, manifest.name, manifest.wait)
         self._note = note
-        self._told: set[str] = set()
         self._down: dict[str, tuple[float, HostError]] = {}  # and until when
         self._aside: set[str] = set()
         self._busy: set[str] = set()
@@ -151,11 +152,9 @@ class Pool:
         errors: list[HostError] = []
         while waiting and (missing := wanted - len(nodes)):
             batch, waiting = waiting[:missing], waiting[missing:]
-            for result in await fan_out(map(attempt, batch)):
-                if isinstance(result, HostError):
-                    errors.append(result)
-                else:
-                    nodes.append(result)
+            found, refused = sort_out(await fan_out(map(attempt, batch)))
+            nodes += found
+            errors += refused.values()
         errors += [self._down[host.name][1] for host in waiting if host.name in self._down]
         return nodes, errors
 
@@ -178,8 +177,3 @@ class Pool:
     async def _next_change(self) -> None:
         self._freed.clear()
         await self._freed.wait()
-
-    def _once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            self._note(message)

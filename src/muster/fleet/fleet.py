@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import resource
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from muster.core.cluster import Cluster, Host
@@ -57,9 +57,8 @@ class Fleet:
 
     async def connect_all(self) -> tuple[list[Node], list[HostError]]:
         """The nodes that could be reached, in the cluster's order, and why the others could not."""
-        results = await fan_out(map(self.connect, self.cluster.hosts))
-        nodes = [result for result in results if isinstance(result, Node)]
-        return nodes, [result for result in results if isinstance(result, HostError)]
+        nodes, errors = sort_out(await fan_out(map(self.connect, self.cluster.hosts)))
+        return nodes, list(errors.values())
 
     async def connect(self, host: Host) -> Node:
         """The host's node, with a new agent if the last one was lost. Raises HostError."""
@@ -98,6 +97,12 @@ async def guarded(call: Awaitable[T]) -> T | HostError:
 async def fan_out(calls: Iterable[Awaitable[T]]) -> list[T | HostError]:
     """Await all of `calls` at once. One host's error is its result, and disturbs no other."""
     return await asyncio.gather(*map(guarded, calls))
+
+
+def sort_out(results: Sequence[T | HostError]) -> tuple[list[T], dict[str, HostError]]:
+    """What went well, and the errors by host."""
+    errors = {result.host: result for result in results if isinstance(result, HostError)}
+    return [result for result in results if not isinstance(result, HostError)], errors
 
 
 async def on_all(calls: Iterable[Awaitable[T]]) -> list[T]:

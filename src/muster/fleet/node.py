@@ -15,7 +15,7 @@ from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
-from muster.core.text import screen_lines
+from muster.core.text import last_words
 from muster.fleet.lease import Lease
 
 
@@ -53,6 +53,10 @@ class Ran:
     status: int | None  # None after the timeout, 127 for a missing program, minus N for signal N
     out: str
     errors: str
+
+    @property
+    def last_words(self) -> str:
+        return last_words(self.errors or self.out) or f"exit status {self.status or 0}"
 
 
 class Link(Protocol):
@@ -170,8 +174,8 @@ class Node:
     def receive(self, data: bytes) -> None:
         """Bytes from the agent; none means that the link has ended."""
         if not data:
-            said = [line for line in screen_lines(self.link.errors, 200) if line.strip()]
-            detail = f" ({said[-1]})" if said else ""
+            said = last_words(self.link.errors.decode(errors="replace"), 1)
+            detail = f" ({said})" if said else ""
             advice = "Check that the host is up, and that nothing there ended Muster's agent."
             self.lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
         self.silence = 0

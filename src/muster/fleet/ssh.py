@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import math
-import os
 import random
 import re
 import shlex
-import stat
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from muster.agent.native import private_folder
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
 from muster.fleet import bundle
@@ -149,9 +148,10 @@ class SshTransport:
             extra.append("StrictHostKeyChecking=accept-new")  # a changed key is still refused
         socket = None
         # The user's own shared connection may hold a login that took a second factor.
-        if "controlpath" not in settings and (folder := _socket_folder()):
-            # Named by all the settings, because ssh's own %C leaves out the jump host.
-            socket = folder / hashlib.sha256(f"{text}{extra}".encode()).hexdigest()[:24]
+        if "controlpath" not in settings and (folder := private_folder("ssh")):
+            # Named by all the settings, because ssh's own %C leaves out the jump host. In /tmp,
+            # because a socket's path is limited, and a home folder may be on NFS.
+            socket = Path(folder, hashlib.sha256(f"{text}{extra}".encode()).hexdigest()[:24])
             extra += ["ControlMaster=auto", f"ControlPath={socket}", "ControlPersist=10m"]
         options = (*(f"-o{o}" for o in _FIXED), *chosen, *(f"-o{o}" for o in extra))
         identities = tuple(re.findall(r"^identityfile (.*)", text, re.M))
@@ -167,15 +167,3 @@ class SshTransport:
         }
         words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
         return words + [f"-o{option}" for option in ssh.options]
-
-
-def _socket_folder() -> Path | None:
-    """Short, because a socket's path is limited, and not in a home folder, which may be on NFS."""
-    folder = Path(f"/tmp/muster-ssh-{os.getuid()}")
-    try:
-        folder.mkdir(0o700, exist_ok=True)
-        status = folder.lstat()
-    except OSError:
-        return None
-    private = stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o077
-    return folder if private and status.st_uid == os.getuid() else None

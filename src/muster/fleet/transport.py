@@ -8,7 +8,7 @@ from typing import Protocol
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError
-from muster.core.text import screen_lines
+from muster.core.text import last_words
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.pipes import Piped
@@ -29,8 +29,7 @@ class NoHello(Exception):
 
     @property
     def last_words(self) -> str:
-        lines = [line.strip() for line in screen_lines(self.said.encode(), 300) if line.strip()]
-        return " / ".join(lines[-3:]).rstrip(".") or f"exit status {self.status}"
+        return last_words(self.said) or f"exit status {self.status}"
 
     def on_node(self, host: str, python: str | None = None) -> HostError:
         """The error, given that the node itself was reached."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from muster.core.cluster import Host
 from muster.core.environment import Environment
 from muster.core.errors import HostError
-from muster.fleet.fleet import Fleet, fan_out, guarded
+from muster.fleet.fleet import Fleet, fan_out, guarded, sort_out
 from muster.network.rendezvous import candidates
 from muster.provision.compose import Composer, Project, Service, find_composer
 from muster.provision.relay.cargo import Setting
@@ -65,9 +65,8 @@ async def compose(
 
     async with Errands() as errands:
         async for wave in waves(arrivals):
-            outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
-            composers = [composer for composer in wave if isinstance(composer, Composer)]
-            outcomes.update(await _send_project(composers, order, setting))
+            composers, errors = sort_out(wave)
+            outcomes.update(errors | await _send_project(composers, order, setting))
             composers = [one for one in composers if one.engine.name not in outcomes]
             if composers and not common:
                 # Only the first host knows its address, so a project that needs it must wait.

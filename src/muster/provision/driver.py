@@ -10,7 +10,7 @@ from shlex import quote
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.provision import ports
-from muster.provision.root import ADMIN_PATH, Root, last_words
+from muster.provision.root import ADMIN_PATH, Root
 
 # In the order of unloading, as far as the kernel's own list of users leaves it open.
 MODULES = {
@@ -62,7 +62,7 @@ async def _loaded(node: Node) -> dict[str, list[str]]:
     ran = await node.run(["sh", "-c", f"{ADMIN_PATH} exec lsmod"], 60)
     if ran.status != 0:
         advice = "It needs the package kmod, and cannot be a container."
-        raise HostError(node.name, f"cannot list its kernel modules: {last_words(ran)}", advice)
+        raise HostError(node.name, f"cannot list its kernel modules: {ran.last_words}", advice)
     return parse_modules(ran.out)
 
 

@@ -8,8 +8,7 @@ import re
 from muster.agent.commands import NOT_FOUND
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
-from muster.fleet.node import Node, Ran
-from muster.fleet.transport import NoHello
+from muster.fleet.node import Node
 from muster.provision.passwords import HOW_TO_GIVE, NoPassword, Password, WrongPassword
 
 _PATIENCE = 60.0
@@ -21,10 +20,6 @@ _PRELUDE = f"exec </dev/null; {ADMIN_PATH}; umask 022\n"
 
 class NoRoot(HostError):
     """This user cannot become root there."""
-
-
-def last_words(ran: Ran) -> str:
-    return NoHello(ran.status or 0, ran.errors or ran.out).last_words
 
 
 def is_wrong_password(sudo_said: str) -> bool:
@@ -52,7 +47,7 @@ class Root:
         if ran.status is None:
             raise HostError(node.name, f"did not finish in {format_duration(timeout)}")
         if ran.status:
-            raise HostError(node.name, f"says: {last_words(ran)}")
+            raise HostError(node.name, f"says: {ran.last_words}")
         return ran.out
 
     async def _find_way(self, node: Node) -> tuple[tuple[str, ...], bytes]:
@@ -64,13 +59,13 @@ class Root:
         if trial.status == NOT_FOUND:
             raise NoRoot(node.name, "has no sudo")
         if not re.search("(password|authentication) is required", trial.errors):
-            raise NoRoot(node.name, f"refused sudo: {last_words(trial)}")
+            raise NoRoot(node.name, f"refused sudo: {trial.last_words}")
 
         async def accepts(password: str) -> bool:
             line = os.fsencode(password + "\n")
             ran = await node.run([*_WITH_PASSWORD, "true"], _PATIENCE, _ENGLISH, data=line)
             if ran.status != 0 and not is_wrong_password(ran.errors):
-                raise NoRoot(node.name, f"refused sudo: {last_words(ran)}")
+                raise NoRoot(node.name, f"refused sudo: {ran.last_words}")
             return ran.status == 0
 
         try:

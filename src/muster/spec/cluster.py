@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
-
 from muster.core import hostlist
 from muster.core.cluster import Cluster, Host, Network, Ssh
 from muster.core.codec import digest
@@ -24,6 +22,7 @@ from muster.spec.fields import (
     Port,
     Section,
     parsed_by,
+    short_for,
     validate,
     where_is,
     whole_number,
@@ -53,10 +52,6 @@ class HostKeys(Section):
     env: Env = {}
 
 
-def _host_item(item: Any) -> Any:
-    return {item.part("host"): item} if isinstance(item, Text) else item
-
-
 class SshKeys(Section):
     user: User | None = None
     port: Port | None = None
@@ -75,7 +70,7 @@ class NetworkKeys(Section):
 
 
 class ClusterKeys(EnvironmentKeys):
-    hosts: Many[Annotated[HostKeys, BeforeValidator(_host_item)]] | None = None
+    hosts: Many[Annotated[HostKeys, short_for("host")]] | None = None
     hostfile: Line | None = None
     local: Annotated[int, parsed_by(lambda text: whole_number(text, most=1024))] | None = None
     slurm: SlurmKeys | None = None

@@ -6,16 +6,12 @@ import re
 import shlex
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
-
 from muster.core.codec import to_plain
-from muster.core.container import ENGINES, Container, Mount, Runtime
+from muster.core.container import ENGINES, IMAGE_FILES, Container, Mount, Runtime
 from muster.core.errors import InputError
-from muster.spec.fields import Line, Many, Section
+from muster.spec.fields import Line, Many, Section, short_for
 from muster.spec.templates import Scope, render_text
 from muster.spec.values import Text
-
-_IMAGE_FILES = (".sif", ".simg", ".sqsh", ".squashfs")
 
 
 class ContainerSection(Section):
@@ -28,11 +24,7 @@ class ContainerSection(Section):
     options: Many[Line] = []
 
 
-def _long_form(value: Any) -> Any:
-    return {value.part("image"): value} if isinstance(value, Text) else value
-
-
-ContainerKey = Annotated[ContainerSection, BeforeValidator(_long_form)]
+ContainerKey = Annotated[ContainerSection, short_for("image")]
 
 
 def build_container(
@@ -87,7 +79,7 @@ def _conflict(container: Container, on_slurm: bool) -> str | None:
 
 
 def _image(text: Text) -> str:
-    in_a_file = text.endswith(_IMAGE_FILES) and "://" not in text
+    in_a_file = text.endswith(IMAGE_FILES) and "://" not in text
     if in_a_file or text.startswith(("/", "~/", "./", "../")):
         return text.node_path()
     return _word(text, "image")

@@ -40,6 +40,11 @@ def parsed_by(parse: Callable[[Text], Any]) -> PlainValidator:
     return PlainValidator(lambda value: parse(scalar(value)))
 
 
+def short_for(key: str) -> BeforeValidator:
+    """A single value may stand for a mapping that has only `key`."""
+    return BeforeValidator(lambda tree: {tree.part(key): tree} if isinstance(tree, Text) else tree)
+
+
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 

@@ -31,6 +31,13 @@ def parse_hosts(text: str, where: str, limit: int = hostlist.MAX_HOSTS) -> list[
         raise InputError(str(error), where) from None
 
 
+def names_in(text: str, where: str) -> list[str]:
+    try:
+        return hostlist.expand(text)
+    except ValueError as error:
+        raise InputError(str(error), where) from None
+
+
 def check_user(user: str) -> str:
     if not _USER.fullmatch(user):
         raise ValueError(f'"{user}" is not a user name. Use letters, digits, ".", "_" and "-".')
@@ -126,10 +133,7 @@ def name_apart(hosts: Iterable[Host]) -> tuple[list[Host], list[str]]:
 
 
 def without(hosts: list[Host], exclude: str | None) -> tuple[Host, ...]:
-    try:
-        unwanted = set(hostlist.expand(exclude or ""))
-    except ValueError as error:
-        raise InputError(str(error), "--exclude") from None
+    unwanted = set(names_in(exclude or "", "--exclude"))
     spellings = [{h.name, h.target, f"{h.user}@{h.target}"} for h in hosts]
     if unwanted and not any(unwanted & names for names in spellings):
         hint = suggest(min(unwanted), [host.name for host in hosts[:20]])

@@ -6,7 +6,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from muster.core.errors import InputError
 from muster.core.manifest import Manifest
@@ -23,7 +23,7 @@ from muster.core.record import RunRecord
 from muster.results.compare.align import Matching, align
 from muster.results.compare.shapes import Wide
 from muster.results.compare.sides import read_side, runs_table
-from muster.spec.fields import CountOrZero, Line, Many, Number, Section, parsed_by
+from muster.spec.fields import CountOrZero, Line, Many, Number, Section, parsed_by, short_for
 from muster.spec.values import Text
 
 
@@ -61,13 +61,9 @@ class MetricKeys(Section):
     better: Better | None = None
 
 
-def _short_form(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda tree: {tree.part(key): tree} if isinstance(tree, Text) else tree)
-
-
-Metrics = dict[Line, Annotated[MetricKeys, _short_form("pattern")]]
+Metrics = dict[Line, Annotated[MetricKeys, short_for("pattern")]]
 Tolerances = Annotated[
-    dict[str, Annotated[Tolerance, parsed_by(parse_tolerance)]], _short_form(EVERY_METRIC)
+    dict[str, Annotated[Tolerance, parsed_by(parse_tolerance)]], short_for(EVERY_METRIC)
 ]
 
 
@@ -82,7 +78,7 @@ class ExpectKeys(Section):
     min: dict[str, Number] = {}
     max: dict[str, Number] = {}
     direction: Literal["both", "better"] | None = None
-    better: Annotated[dict[str, Better], _short_form(EVERY_METRIC)] = {}
+    better: Annotated[dict[str, Better], short_for(EVERY_METRIC)] = {}
     key: Many[Line] = []
     metrics: Many[Line] = []
     rename: dict[Line, Line] = {}
@@ -91,7 +87,7 @@ class ExpectKeys(Section):
     partial: bool = False
 
 
-ExpectSection = Annotated[ExpectKeys, _short_form("reference")]
+ExpectSection = Annotated[ExpectKeys, short_for("reference")]
 
 
 def build_metrics(metrics: Metrics) -> tuple[Metric, ...]:

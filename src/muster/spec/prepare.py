@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator
+from typing import Annotated
 
 from muster.core.errors import InputError
 from muster.core.prepare import AUTO, UNLIMITED, Folder, Prepare
-from muster.spec.fields import Line, Many, Section, parsed_by, whole_number
+from muster.spec.fields import Line, Many, Section, parsed_by, short_for, whole_number
 from muster.spec.values import Text
 
 _SIZE = re.compile(r"([0-9]{1,12})\s*(?:([kmgt])(?:i?b)?)?")
@@ -61,10 +59,6 @@ class FolderKeys(Section):
     dest: Line | None = None
 
 
-def _folder_item(item: Any) -> Any:
-    return {item.part("src"): item} if isinstance(item, Text) else item
-
-
 class PrepareKeys(Section):
     trust: bool = True
     hugepages: Annotated[str, parsed_by(_hugepages)] = ""
@@ -75,7 +69,7 @@ class PrepareKeys(Section):
         Annotated[Text, parsed_by(_sysctl_name)], Annotated[str, parsed_by(_sysctl_value)]
     ] = {}
     compose: bool = False
-    sync: Many[Annotated[FolderKeys, BeforeValidator(_folder_item)]] = []
+    sync: Many[Annotated[FolderKeys, short_for("src")]] = []
     images: Many[Annotated[str, parsed_by(check_image)]] = []
 
 

@@ -9,13 +9,13 @@ import re
 import shlex
 from typing import Annotated, Any
 
-from muster.core import hostlist
 from muster.core.cluster import Cluster, Host
 from muster.core.codec import digest
 from muster.core.durations import parse_duration
 from muster.core.errors import InputError, suggest
 from muster.core.slurm import Slurm
 from muster.spec.fields import Count, Line, Many, Section, parsed_by
+from muster.spec.hosts import names_in
 from muster.spec.values import Text
 
 _SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "URG", "XCPU")
@@ -118,10 +118,7 @@ def build_slurm(*layers: SlurmKeys | None) -> Slurm:
 def allocated_hosts() -> list[Host]:
     """The nodes of the allocation that this process is in, if it is in one."""
     names = os.environ.get("SLURM_JOB_NODELIST", "") if os.environ.get("SLURM_JOB_ID") else ""
-    try:
-        return [Host(name, name) for name in hostlist.expand(names)]
-    except ValueError as error:
-        raise InputError(str(error), "$SLURM_JOB_NODELIST") from None
+    return [Host(name, name) for name in names_in(names, "$SLURM_JOB_NODELIST")]
 
 
 def place(cluster: Cluster, slurm: Slurm | None, named: bool, exclude: str | None) -> Cluster:
@@ -139,10 +136,7 @@ def place(cluster: Cluster, slurm: Slurm | None, named: bool, exclude: str | Non
     identity = digest(["slurm", kind, cluster.network.interface, cluster.network.hcas])
     if inside:
         return dataclasses.replace(cluster, identity=identity)
-    try:
-        asked = dataclasses.replace(asked, exclude=tuple(hostlist.expand(exclude or "")))
-    except ValueError as error:
-        raise InputError(str(error), "--exclude") from None
+    asked = dataclasses.replace(asked, exclude=tuple(names_in(exclude or "", "--exclude")))
     return dataclasses.replace(cluster, slurm=asked, identity=identity)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from muster.core.cluster import Cluster, Host
 from muster.core.codec import to_plain
 from muster.core.errors import HostError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 from muster.core.text import count, printable
 from muster.provision.survey import Survey
 from muster.spec.mint import Mint
@@ -25,7 +25,7 @@ _MINT_HUGEPAGES = 15000  # what Habana's own installer reserves
 
 def describe(findings: Findings) -> list[str]:
     """A line for each kind of host."""
-    kinds: dict[str, list[str]] = {}
+    kinds = {}
     for name, found in findings.items():
         if isinstance(found, HostError):
             text = "not reached"
@@ -34,8 +34,9 @@ def describe(findings: Findings) -> list[str]:
             cards = count(facts.accelerators, _VENDORS[facts.vendor]) if facts.vendor else ""
             torch = "PyTorch" if found.python else "no PyTorch"
             text = f"{cards or 'no accelerator'}, {facts.system}, {torch}"
-        kinds.setdefault(text, []).append(name)
-    return [" ".join(printable(f"{fold(names)}: {text}").split()) for text, names in kinds.items()]
+        kinds[name] = text
+    lines = (f"{fold(names)}: {text}" for text, names in by_value(kinds.items()).items())
+    return [" ".join(printable(line).split()) for line in lines]
 
 
 def cluster_text(cluster: Cluster, partition: str | None, findings: Findings, mint: Mint) -> str:

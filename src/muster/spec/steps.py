@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator
+from typing import Annotated
 
 from muster.core.errors import InputError
 from muster.core.steps import Place, Step
-from muster.spec.fields import Duration, Line, Many, Section
+from muster.spec.fields import Duration, Line, Many, Section, short_for
 from muster.spec.templates import Scope, render_shell
-from muster.spec.values import Text
 
 
 class StepSection(Section):
@@ -23,11 +20,7 @@ class StepSection(Section):
     timeout: Duration | None = None
 
 
-def _long_form(value: Any) -> Any:
-    return {value.part("run"): value} if isinstance(value, Text) else value
-
-
-Steps = Many[Annotated[StepSection, BeforeValidator(_long_form)]]
+Steps = Many[Annotated[StepSection, short_for("run")]]
 
 
 def build_steps(

@@ -47,6 +47,7 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
     Exit status: 0 every host was reloaded, 1 one was not, 2 bad input, 130 interrupted.
     """
     from muster.cli.prompts import confirm, password_asker
+    from muster.fleet.fleet import sort_out
     from muster.provision import driver
     from muster.provision.passwords import Password
     from muster.provision.relay.patience import Errands, waves
@@ -72,8 +73,9 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
         # A host that answers late gets a question of its own.
         async with Errands() as errands:
             async for wave in waves(map(survey, cluster.hosts)):
-                results.update({e.host: e for e in wave if isinstance(e, HostError)})
-                if not (plans := dict(one for one in wave if not isinstance(one, HostError))):
+                found, errors = sort_out(wave)
+                results.update(errors)
+                if not (plans := dict(found)):
                     continue
                 for line in _lines({h.name: p for h, p in plans.items()}, "would unload", "load"):
                     note(line)

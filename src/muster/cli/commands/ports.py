@@ -11,7 +11,7 @@ from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
 from muster.cli.options import duration, host_options, json_option
 from muster.cli.output import print_json, print_table
 from muster.core.errors import HostError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 
 if TYPE_CHECKING:
     from muster.provision.ports import HostPorts
@@ -118,15 +118,13 @@ def _finish(results: dict[str, HostPorts | HostError], as_json: bool, need_links
 
 def _rows(reached: dict[str, HostPorts]) -> list[list[str]]:
     """A row for a device's ports in one state, and for all the hosts where they are so."""
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for name, found in reached.items():
-        numbers: dict[tuple[str, bool, str], list[str]] = {}
-        for port in found.ports:
-            numbers.setdefault((port.device, port.up, port.state), []).append(port.port)
-        rows = [
+
+    def lines(found: HostPorts) -> list[tuple[str, ...]]:
+        numbers = by_value((p.port, (p.device, p.up, p.state)) for p in found.ports)
+        return [
             (device, ",".join(ports), "up" if up else "down", "" if state == "up" else state)
             for (device, up, state), ports in numbers.items()
-        ]
-        for row in rows or [("", "", "", "no Gaudi, InfiniBand or RoCE port")]:
-            alike.setdefault(row, []).append(name)
+        ] or [("", "", "", "no Gaudi, InfiniBand or RoCE port")]
+
+    alike = by_value((name, row) for name, found in reached.items() for row in lines(found))
     return [[fold(names), *row] for row, names in alike.items()]

@@ -13,7 +13,7 @@ from muster.core.container import ENGINES, Runtime
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.fleet.node import Node, Ran
-from muster.launch.containers.detect import detect_runtime, last_words
+from muster.launch.containers.detect import detect_runtime
 from muster.provision.programs import after_prelude
 
 _PATIENCE = 120.0
@@ -130,7 +130,7 @@ class Engine:
 
     def _output(self, ran: Ran, what: str) -> str:
         if ran.status != 0:
-            said = "it does not answer" if ran.status is None else last_words(ran.errors)
+            said = "it does not answer" if ran.status is None else ran.last_words
             problem = f"says: {self.runtime} {what} failed: {said}"
             raise HostError(self.name, problem, cause="environment")
         return ran.out

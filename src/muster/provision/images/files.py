@@ -9,7 +9,7 @@ from pathlib import Path
 from muster.agent import digests
 from muster.core.cluster import Host
 from muster.core.errors import HostError, InputError, MusterError
-from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.fleet import Fleet, fan_out, sort_out
 from muster.fleet.node import Node
 from muster.provision.images.engine import Image
 from muster.provision.images.spread import UNCHANGED, Outcomes, Placed
@@ -18,8 +18,6 @@ from muster.provision.relay.patience import aside, waves, within
 from muster.provision.sync.copy import Options, copy_listing
 from muster.provision.sync.listing import list_source
 from muster.provision.sync.survey import PATIENCE
-
-SUFFIXES = (".sif", ".simg", ".sqsh", ".squashfs")
 
 
 async def file_images(nodes: Sequence[Node], path: str) -> dict[str, Image | HostError | None]:
@@ -61,8 +59,9 @@ async def copy_file_to_fleet(fleet: Fleet, source: Path, dest: str, setting: Set
 
     outcomes: Outcomes = {}
     async for wave in waves(map(arrive, fleet.cluster.hosts)):
-        outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
-        if nodes := [node for node in wave if isinstance(node, Node)]:
+        nodes, errors = sort_out(wave)
+        outcomes.update(errors)
+        if nodes:
             outcomes.update(await copy_file(nodes, source, dest, setting))
     return outcomes
 

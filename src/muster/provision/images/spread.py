@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from muster.agent.relay_packets import Source
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
-from muster.fleet.fleet import fan_out
+from muster.fleet.fleet import fan_out, sort_out
 from muster.provision.here import this_machine
 from muster.provision.images.archive import Archive
 from muster.provision.images.cargo import Images, saved_by
@@ -119,8 +119,9 @@ class Spread:
             return engine.name, await _pull(engine, tag)
 
         async for wave in waves(map(pull, engines)):
-            refusals.update({error.host: error for error in wave if isinstance(error, HostError)})
-            pulled = dict(one for one in wave if not isinstance(one, HostError))
+            found, errors = sort_out(wave)
+            pulled = dict(found)
+            refusals.update(errors)
             self._pulling -= {*refusals, *pulled}
             if not (self.holder or pulled):
                 continue

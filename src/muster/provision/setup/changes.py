@@ -65,7 +65,7 @@ async def converge(
     except Skip as skip:
         return Outcome("skipped", str(skip))
     except NoRoot as error:
-        why = f"needs root, and the host {error.problem}. {error.advice}".rstrip()
+        why = f"needs root, and the host {error.account}"
         return Outcome("skipped", why, commands=tuple(change.script for change in changes))
     except HostError as error:
         return Outcome.failure(error)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError, MusterError
+from muster.fleet.fleet import sort_out
 from muster.fleet.pipes import capture
 from muster.fleet.ssh import Route, SshTransport
 from muster.fleet.transport import NoHello
@@ -64,8 +65,8 @@ class Contact:
         """The hosts' outcomes, in waves. A wave's host keys are shown before it gets a password."""
         installed = Outcome.of("your public key added to ~/.ssh/authorized_keys")
         async for wave in waves(map(self._knock, hosts)):
-            outcomes = {e.host: Outcome.failure(e) for e in wave if isinstance(e, HostError)}
-            outcomes.update(one for one in wave if not isinstance(one, HostError))
+            reached, errors = sort_out(wave)
+            outcomes = dict(reached) | {name: Outcome.failure(e) for name, e in errors.items()}
             locked = [host for host in hosts if host.name in outcomes and host.name in self.locked]
             before = {host.name: outcomes.pop(host.name) for host in locked}
             if self._dry_run or not locked:

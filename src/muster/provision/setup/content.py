@@ -13,6 +13,7 @@ from typing import Protocol
 from muster.core.errors import HostError
 from muster.core.prepare import Folder
 from muster.core.text import count
+from muster.fleet.fleet import sort_out
 from muster.fleet.node import Node
 from muster.provision.images.engine import find_answering_engine, full_tag
 from muster.provision.images.spread import Placed, Spread
@@ -71,9 +72,8 @@ class Content:
             return Outcome.of(f"{tag} {result.how}") if result.changed else Outcome.of()
 
         async for wave in waves(map(find_answering_engine, nodes)):
-            errors = {error.host: error for error in wave if isinstance(error, HostError)}
+            engines, errors = sort_out(wave)
             self._report("images", {name: Outcome.failure(e) for name, e in errors.items()})
-            engines = [engine for engine in wave if not isinstance(engine, HostError)]
             async with self._turns["images"]:
                 for tag, spread in self._spreads.items() if engines else ():
                     spread.add(engines)

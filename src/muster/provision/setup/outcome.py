@@ -23,7 +23,7 @@ class Outcome:
 
     @classmethod
     def failure(cls, error: HostError) -> Outcome:
-        return cls("failed", f"{error.problem}. {error.advice}".rstrip())
+        return cls("failed", error.account)
 
     def then(self, later: Outcome) -> Outcome:
         """The outcome of a step that has two parts."""

@@ -10,11 +10,10 @@ from typing import Any
 
 from muster.agent.commands import NOT_FOUND
 from muster.core.errors import HostError
-from muster.fleet.fleet import fan_out
+from muster.fleet.fleet import fan_out, sort_out
 from muster.fleet.node import Node
 from muster.fleet.ssh import SshTransport
 from muster.provision.relay.patience import waves
-from muster.provision.root import last_words
 from muster.provision.setup import trust_files
 from muster.provision.setup.keys import recorded_keys
 from muster.provision.setup.outcome import Outcome
@@ -41,8 +40,8 @@ class Trust:
         """Let `nodes` join those before them. Gives every host's outcome after each wave."""
         async for wave in waves(map(self._look, nodes)):
             async with self._turn:
-                self._errors.update({e.host: e for e in wave if isinstance(e, HostError)})
-                newcomers = [node for node in wave if isinstance(node, Node)]
+                newcomers, errors = sort_out(wave)
+                self._errors.update(errors)
                 self._members += newcomers
                 self._untried.update(newcomers)
                 if newcomers and len(self._members) > 1:
@@ -109,7 +108,7 @@ class Trust:
     async def _try(self, node: Node, other: Node) -> None:
         ran = await node.run([*_TRIAL, self._peers[other.name].alias, "exit 0"], _PATIENCE)
         if ran.status != 0:
-            problem = f"cannot log in to {other.name}: {last_words(ran)}"
+            problem = f"cannot log in to {other.name}: {ran.last_words}"
             advice = "If the hosts need not log in to each other, set `prepare: {trust: false}`."
             raise HostError(node.name, "has no ssh" if ran.status == NOT_FOUND else problem, advice)
 
@@ -125,8 +124,8 @@ async def _call(node: Node, function: str, **arguments: Any) -> Any:
 async def _resolvable(nodes: Sequence[Node], peers: Sequence[Peer]) -> set[str]:
     """Two hosts are asked, because each knows its own name."""
     names = [name for peer in peers for name in dict.fromkeys((peer.alias, *peer.names))]
-    answers = await fan_out(_call(node, "account.resolvable", names=names) for node in nodes[:2])
-    return set.intersection(*(set() if isinstance(a, HostError) else set(a) for a in answers))
+    answers = await fan_out(_call(node, "paths.resolve", names=names) for node in nodes[:2])
+    return {name for name in names if all(isinstance(a, dict) and a[name] for a in answers)}
 
 
 def _new_pair() -> tuple[str, str]:

@@ -12,6 +12,7 @@ from muster.cli.hosts import on_fleet
 from muster.cli.images import Hosts, Spreading, report, spread_image
 from muster.cli.options import host_options, json_option
 from muster.cli.transfers import node_path, transfer_view
+from muster.core.container import IMAGE_FILES
 from muster.core.errors import InputError
 
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar.zst")
@@ -42,11 +43,10 @@ def command(name: str, dest: str | None, origin: str | None, as_json: bool, **ch
     """
     from muster.provision.images.archive import Archive
     from muster.provision.images.engine import full_tag
-    from muster.provision.images.files import SUFFIXES
 
-    if origin and (_is_archive(name) or name.endswith(SUFFIXES)):
+    if origin and (_is_archive(name) or name.endswith(IMAGE_FILES)):
         raise InputError("a file is copied from this machine. Leave out --from.")
-    if name.endswith(SUFFIXES):
+    if name.endswith(IMAGE_FILES):
         _copy_file(Path(os.path.abspath(os.path.expanduser(name))), dest, as_json, choice)
         return
     if dest:
@@ -82,12 +82,12 @@ def _is_archive(name: str) -> bool:
 
 
 def _copy_file(source: Path, dest: str | None, as_json: bool, choice: dict[str, Any]) -> None:
-    from muster.provision.images.files import SUFFIXES, copy_file_to_fleet
+    from muster.provision.images.files import copy_file_to_fleet
     from muster.provision.sync.listing import check_source
 
     check_source(source)
     target = node_path(dest) if dest else str(source)
-    if not target.endswith(SUFFIXES):
+    if not target.endswith(IMAGE_FILES):
         target = f"{target.removesuffix('/')}/{source.name}"
     hosts = Hosts(choice)
 

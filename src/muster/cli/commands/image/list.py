@@ -13,6 +13,7 @@ from muster.cli.images import Hosts
 from muster.cli.options import host_options, json_option
 from muster.cli.output import print_json, print_table
 from muster.cli.transfers import node_path, size_text
+from muster.core.container import IMAGE_FILES
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 
@@ -39,10 +40,10 @@ def command(names: tuple[str, ...], as_json: bool, **choice: Any) -> None:
     """
     from muster.fleet.fleet import fan_out
     from muster.provision.images.engine import find_engine, full_tag
-    from muster.provision.images.files import SUFFIXES, file_images
+    from muster.provision.images.files import file_images
 
-    files = [node_path(name) for name in names if name.endswith(SUFFIXES)]
-    tags = [full_tag(name) for name in names if not name.endswith(SUFFIXES)]
+    files = [node_path(name) for name in names if name.endswith(IMAGE_FILES)]
+    tags = [full_tag(name) for name in names if not name.endswith(IMAGE_FILES)]
     hosts = Hosts(choice, changes=False)
     prelude = hosts.prelude
 
