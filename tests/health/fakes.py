@@ -12,6 +12,7 @@ _GPU = """
 <gpu id="00000000:{bus:02X}:00.0">
   <product_name>{name}</product_name><uuid>GPU-{bus:08x}</uuid><vbios_version>96.00</vbios_version>
   <addressing_mode>{mode}</addressing_mode>
+  <mig_mode><current_mig>{mig}</current_mig></mig_mode>
   <fabric><state>{fabric}</state><status>{fabric_status}</status></fabric>
   <pci><pci_gpu_link_info><link_widths>
     <max_link_width>16x</max_link_width><current_link_width>{width}x</current_link_width>
@@ -35,6 +36,7 @@ _GPU = """
 _HEALTHY = {
     "name": "NVIDIA H100 80GB HBM3",
     "mode": "None",
+    "mig": "Disabled",
     "width": 16,
     "heat": "Not Active",
     "fabric": "Completed",
@@ -59,9 +61,10 @@ esac
 """
 
 
-def nvidia_xml(gpus=2, driver="550.54", **last):
-    """`last` is what is the matter with the last GPU."""
-    values = [_HEALTHY] * (gpus - 1) + [_HEALTHY | last]
+def nvidia_xml(gpus=2, driver="550.54", every=None, **last):
+    """`every` is what all the GPUs are like, and `last` what is the matter with the last."""
+    usual = _HEALTHY | (every or {})
+    values = [usual] * (gpus - 1) + [usual | last]
     body = "".join(_GPU.format(bus=0x18 + at, **own) for at, own in enumerate(values))
     return (
         '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">\n'

@@ -1,5 +1,6 @@
 """The checks on accelerators, against what the three vendors' tools print."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from health.fakes import by_host, nvidia_xml, process, says, surveyed
+from muster.agent import host as agent
 from muster.fleet.node import Ran
 from muster.health import fabric_rules, fleet_rules, gpu_rules
-from muster.health.survey import KernelLog
+from muster.health.accelerators import VendorTool
+from muster.health.survey import KernelLog, Look
 from muster.health.vendors import amd, devices, gaudi, nvidia
 from muster.network.fabric import Fabric, PciGpu, Place, Port
 
@@ -25,10 +28,12 @@ AMD_METRIC = {
     "pcie": {"width": 16},
     "mem_usage": {"total_vram": {"value": 196592, "unit": "MB"}, "used_vram": {"value": 283}},
 }
+PCIE_CARDS = {"name": "NVIDIA A100 80GB PCIe", "fabric": "N/A"}
 AMD_STATIC = {"gpu": 0, "asic": {"market_name": "MI300X"}, "bus": {"max_pcie_width": 16}}
 HL_SMI = """\
 | HL-SMI Version:                 hl-1.21.0-fw-59.2.1.0 |
 | Driver Version:                        1.21.0-abc1234 |
+| AIP  Name Persistence-M | Bus-Id        Disp.A | Volatile {counted} |
 |   0  HL-325L       N/A  | 0000:19:00.0     N/A |     {errors}  |
 | N/A   35C   P0  210W /  900W |   672MiB / 131072MiB |     0%     0% |
 | Compute Processes:                         AIP Memory |
@@ -60,8 +65,8 @@ def on_amd(**changes):
     )
 
 
-def on_gaudi(errors=0, pid="N/A", memory="N/A", link="UP"):
-    table = HL_SMI.format(errors=errors, pid=pid, memory=memory)
+def on_gaudi(errors=0, pid="N/A", memory="N/A", link="UP", counted="Uncorr. ECC"):
+    table = HL_SMI.format(errors=errors, pid=pid, memory=memory, counted=counted)
     return surveyed({"hl-smi": table, "hl-smi -i": f"port 0:\tUP\nport 1:\t{link}\n"})
 
 
@@ -85,15 +90,19 @@ def test_a_healthy_host_has_no_problem(host):
         (on_nvidia, {"width": 4}, "warn: GPU 1 has a PCIe link of x4, not x16"),
         (on_nvidia, {"links": (18, 16)}, "fail: GPU 1 has 16 of 18 NVLinks up"),
         (on_nvidia, {"links": (18, 0)}, "fail: all the NVLinks of GPU 1 are down"),
+        (on_nvidia, {"links": (18, 0), "every": PCIE_CARDS}, "warn: GPU 1 has no NVLink up, and"),
         (on_nvidia, {"fabric": "In Progress"}, "fail: the NVSwitch fabric is not ready"),
         (on_nvidia, {"used": "ERR!"}, "fail: nvidia-smi gives an error for used of GPU 1"),
         (on_nvidia, {"mode": "Unknown Error"}, "warn: nvidia-smi gives an error for addressing"),
         (on_nvidia, {"processes": process(7)}, "warn: GPU 1 is in use by ada (python, pid 7)"),
+        (on_nvidia, {"processes": process(7, "a&<\1")}, "warn: GPU 1 is in use by ada (a&<, pid"),
+        (on_nvidia, {"mode": "GPU requires reset"}, "fail: nvidia-smi gives an error for address"),
         (on_nvidia, {"used": "9000 MiB"}, "warn: GPU 1 is in use: a process that this user cannot"),
         (on_amd, {"ecc": {"total_uncorrectable_count": 1}}, "fail: GPU 0 has 1 uncorrected ECC"),
         (on_amd, {"pcie": {"width": 8}}, "warn: GPU 0 has a PCIe link of x8"),
         (on_amd, {"power": {"throttle_status": "THROTTLED"}}, "warn: GPU 0 is throttled"),
         (on_gaudi, {"errors": 4}, "fail: GPU 0 has 4 uncorrected ECC errors"),
+        (on_gaudi, {"errors": 21, "counted": "Uncor-Events"}, "warn: GPU 0 has had 21 uncorrect"),
         (on_gaudi, {"link": "DOWN"}, "warn: GPU 0 has 1 internal port down"),
         (on_gaudi, {"pid": 9, "memory": "900MiB"}, "warn: GPU 0 is in use by ada (python3, pid 9)"),
     ],
@@ -105,6 +114,47 @@ def test_each_fault_is_one_finding(host, fault, finding):
 
 def test_a_desktop_does_not_make_a_gpu_busy():
     assert problems(on_nvidia(used="2000 MiB", processes=process(5, "Xorg", "G", 900))) == ""
+
+
+def test_nvlinks_that_are_off_on_purpose_are_told_from_dead_ones():
+    assert problems(on_nvidia(links=(18, 0), mig="Enabled")) == ""
+    assert problems(on_nvidia(links=(0, 0), every=PCIE_CARDS)) == ""
+    asleep = nvlinks(18, 2).replace("<inactive>", "Sleep")
+    assert problems(surveyed({"nvidia-smi -q": nvidia_xml(), "nvidia-smi nvlink": asleep})) == ""
+    dead = on_nvidia(links=(0, 0), every={"name": "NVIDIA B200"})
+    assert problems(dead).startswith("fail: all the NVLinks of GPU 0 are down")
+
+
+def test_text_after_nvidias_xml_hides_no_fault():
+    survey = surveyed({"nvidia-smi -q": nvidia_xml(ecc=1) + "WARNING: something else\n"})
+    assert problems(survey) == "fail: GPU 1 has 1 uncorrected ECC error"
+
+
+def test_a_gaudi_is_checked_whatever_its_module_id():
+    table = HL_SMI.format(errors=4, pid="N/A", memory="N/A", counted="Uncorr. ECC")
+    answers = {"hl-smi": table, "hl-smi -Q": "index, module_id, memory.used [MiB]\n0, 6, 672 MiB"}
+    look = Look(tools={"hl-smi": "hl-smi"}, devices=("0",))
+    survey = surveyed(answers, facts={"vendor": "gaudi"}, look=look)
+    assert problems(survey) == "fail: GPU 0 has 4 uncorrected ECC errors"
+
+
+def test_an_amd_gpu_is_the_one_that_hip_calls_by_that_number(tmp_path):
+    nodes = {0: "simd_count 0", 2: "location_id 49408", 10: "location_id 1280"}
+    for number, text in nodes.items():
+        file = tmp_path / f"sys/class/kfd/kfd/topology/nodes/{number}/properties"
+        file.parent.mkdir(parents=True)
+        file.write_text(f"{text}\ndomain 0\n" + "simd_count 1216\n" * bool(number))
+    order = agent.hip_order(str(tmp_path))
+    assert order == ["0000:c1:00", "0000:05:00"]
+    static = [{"gpu": at, "bus": {"bdf": f"{bus}.0"}} for at, bus in enumerate(sorted(order))]
+    metric = [AMD_METRIC, AMD_METRIC | {"gpu": 1, "ecc": {"total_uncorrectable_count": 1}}]
+    answers = {"amd-smi static": json.dumps(static), "amd-smi metric": json.dumps(metric)}
+    for device, finding in (("0", "fail: GPU 1 has 1 uncorrected ECC error"), ("1", "")):
+        look = Look(tools={"amd-smi": "amd-smi"}, devices=(device,), hip_order=tuple(order))
+        survey = surveyed(answers, facts={"vendor": "amd"}, look=look)
+        assert problems(survey) == finding
+    sampled = asyncio.run(VendorTool.on(survey.node, look.tools, 1, order).sample())
+    assert [gpu.module for gpu in sampled] == ["1", "0"]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +185,7 @@ def test_damaged_output_raises_nothing(data):
     for read, text in (
         (nvidia.read_xml, nvidia_xml(processes=process(7))),
         (nvidia.read_links, nvlinks(2)),
-        (gaudi.read_table, HL_SMI.format(errors=0, pid=3, memory="9MiB")),
+        (gaudi.read_table, HL_SMI.format(errors=0, pid=3, memory="9MiB", counted="")),
         (lambda text: amd.read_amd_smi(text, text, text), metric),
         (amd.read_rocm_smi, '{"card0": {"GPU use (%)": "3"}, "system": {"PID4": "a, 1, 9, 0, 0"}}'),
         (devices.read_query, "index, memory.used [MiB]\n0, 4 MiB\n"),

@@ -109,6 +109,7 @@ def test_the_users_own_settings_are_held_against_the_host(name, value, expected)
         (ports(0) + ports(1, state="DOWN", physical="Polling"), "fail: mlx5_1:1 is down (Polling)"),
         (ports(0) + ports(1, gbit_s=100), "warn: mlx5_1:1 runs at 100 Gb/s, and elsewhere 400"),
         (ports(0), "fail: it lacks mlx5_1:1"),
+        (ports(7, state="INIT"), "fail: it has no usable RDMA port, and n[1-2] have"),
         ((), "fail: it has no usable RDMA port, and n[1-2] have"),
     ],
 )

@@ -75,6 +75,26 @@ def test_each_variants_environment_is_checked_and_secrets_stay_hidden(project):
     assert "hf_sesame" not in done.text
 
 
+def test_nodes_and_net_env_cover_every_variant(project):
+    closed = {"add": [{"name": "open", "run": "[ $MUSTER_HOST != local0 ]", "quick": True}]}
+    variants = {
+        "a": {"cluster": {"local": 1}},
+        "b": {"cluster": {"local": 2, "checks": closed}, "env": {"FI_X": "b"}},
+    }
+    project.experiment(run="true", variants=variants)
+    hosts = project.muster("nodes", "experiment.yaml", "--json").json["hosts"]
+    assert {name: host["status"] for name, host in hosts.items()} == {
+        "local0": "unhealthy",
+        "local1": "free",
+    }
+    done = project.muster("net", "env", "experiment.yaml", "--json")
+    assert {name: own.get("FI_X") for name, own in done.json.items()} == {
+        "local0": None,
+        "local1": "b",
+    }
+    assert "local0 gets another FI_X for" in done.err and "variant=b" in done.err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cluster", "message"),
     [

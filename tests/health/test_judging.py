@@ -4,12 +4,14 @@ import pytest
 
 from health.fakes import RecordedNode, by_host, nvidia_xml, says, surveyed
 from muster.core.manifest import Run
-from muster.health import deep, peers, stack_rules
+from muster.core.prepare import Prepare
+from muster.health import deep, host_rules, peers, stack_rules
 from muster.health.deep import Measured
-from muster.health.survey import Stack
+from muster.health.survey import Disk, Look, Stack, Workdir
 from muster.network.fabric import Fabric, Port
 
-GOOD = {"python": "3.12.1", "executable": "/env/bin/python", "torch": "2.8.0", "cuda": "12.8"}
+GOOD = {"python": "3.12.1", "called": "/env/bin/python", "torch": "2.8.0", "cuda": "12.8"}
+GOOD |= {"executable": "/store/bin/python3.12"}  # what a wrapper named python starts
 GOOD |= {"nccl": "2.27.3", "devices": 2, "verbs_library": True, "verbs_devices": True}
 
 
@@ -65,7 +67,7 @@ def test_an_accelerator_is_compared_only_with_its_own_kind():
         ({"cuda": "", "devices": None}, "warn: torch 2.8.0 is not built for NVIDIA GPUs"),
         ({"verbs_library": False}, "warn: the job cannot load libibverbs"),
         ({"mpirun": "Open MPI", "mpi_library": "MPICH"}, "fail: python is built with MPICH"),
-        ({"executable": "/usr/bin/python3"}, "fail: `run` calls python, and there is only python3"),
+        ({"called": "/usr/bin/python3"}, "fail: `run` calls python, and there is only python3"),
     ],
 )
 def test_the_jobs_environment(own, finding):
@@ -77,3 +79,29 @@ def test_the_jobs_environment(own, finding):
     found = by_host(stack_rules.environments(surveys))
     assert list(found) == ["n3"]
     assert found["n3"].startswith(finding)
+
+
+def test_a_host_whose_torch_was_only_read_does_not_differ_in_nccl():
+    stacks = {"n1": Stack(**GOOD), "n2": Stack(**GOOD | {"nccl": "", "devices": None})}
+    surveys = [surveyed(name=name, stack=stack) for name, stack in stacks.items()]
+    assert by_host(stack_rules.environments(surveys)) == {}
+
+
+def test_the_cpu_is_not_tested_in_place_of_gpus_that_do_not_start():
+    stack = Stack(**GOOD | {"devices": None, "device_error": "Error 802"})
+    survey = surveyed({"nvidia-smi -q": nvidia_xml()}, stack=stack)
+    assert deep.obstacle(survey).startswith("torch cannot use the GPUs")
+
+
+@pytest.mark.parametrize(("free_inodes", "status"), [(-1, "ok"), (5_000, "warn"), (0, "fail")])
+def test_a_file_system_with_no_limit_on_inodes_is_not_short_of_them(free_inodes, status):
+    """CephFS counts its objects, and gives -1 for the free ones."""
+    look = Look({"~": Disk(1 << 50, 1 << 49, 9_000_000, free_inodes)}, Workdir())
+    assert says(host_rules.disk(surveyed(look=look))).startswith(status)
+
+
+def test_memlock_too_small_for_rdma_fails_also_where_prepare_asks_for_more():
+    fields = {"look": Look(memlock=(65536, 65536)), "prepare": Prepare(memlock="unlimited")}
+    assert says(host_rules.memlock(surveyed(**fields))).startswith("warn")
+    with_rdma = surveyed(fabric=Fabric((Port("mlx5_0"),)), **fields)
+    assert says(host_rules.memlock(with_rdma)).startswith("fail")

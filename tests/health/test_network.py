@@ -68,6 +68,8 @@ def test_a_network_that_one_host_is_cut_off_from_is_not_used(stage):
 def test_the_users_own_setting_wins_and_is_checked_on_each_host(stage):
     stage.project.write("cluster.yaml", "hosts: n[1-4]\nenv: {GLOO_SOCKET_IFNAME: ens5}")
     assert interfaces(stage, "-w", "n1,n4") == {"n1": "ens5", "n4": "ens5"}
+    found = stage.project.muster("net", "path", "-w", "n1,n4", "--duration", "10ms", "--json").json
+    assert found["interfaces"] == ["ens5"] and found["after_gb_s"] > 0
     done = stage.project.muster("net", "env", status=1)
     assert "n2 has no interface for GLOO_SOCKET_IFNAME=ens5" in done.err
     assert "set in your `env`" in done.out

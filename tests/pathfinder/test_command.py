@@ -89,11 +89,18 @@ def test_the_heat_maps_show_a_slow_link_at_any_size(count, capsys):
 
 
 def test_accelerators_without_torch_are_measured_over_tcp_with_a_warning(project):
-    project.write("bin/nvidia-smi", "#!/bin/sh\necho 'GPU 0: Card'", 0o755)
+    project.write("bin/nvidia-smi", "#!/bin/sh\necho 'GPU 0: Card'; echo 'GPU 1: Card'", 0o755)
     project.write("hidden/torch.py", "raise ImportError('no torch here')")
-    project.write("cluster.yaml", f"local: 2\nenv: {{PYTHONPATH: {project.folder}/hidden}}")
+    cluster = {
+        "local": 2,
+        "env": {"PYTHONPATH": f"{project.folder}/hidden", "CUDA_VISIBLE_DEVICES": 1},
+        "setup": "touch rank-$MUSTER_HOST-$LOCAL_RANK; test -n {{ run_dir }}",
+    }
+    project.write("cluster.yaml", json.dumps(cluster))
     env = {"PATH": f"{project.folder}/bin:{os.environ['PATH']}"}
     done = project.muster(*QUICK, "--json", env=env)
     assert done.json["transport"] == "tcp"
     assert "no torch here" in done.err and "TCP is measured instead" in done.err
+    started = sorted(file.name for file in project.folder.glob("rank-*"))
+    assert started == ["rank-local0-0", "rank-local1-0"]  # one for each GPU that a job would see
     assert "no torch here" in project.muster(*QUICK, "--transport", "torch", status=1).err

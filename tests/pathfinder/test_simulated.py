@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from muster.pathfinder import account
+from muster.pathfinder import account, schedule
 from muster.pathfinder.search import hops
 from muster.pathfinder.survey import Survey
 from pathfinder.simulated import Network
@@ -118,6 +118,20 @@ def test_a_large_fleet_takes_no_more_rounds_than_a_small_one():
     assert len(network.measured) < 2 * 32 + 16
     assert named(found) == set(network.pairs) and not used(found) & named(found)
     assert "of 32,640 pairs" in said(found)
+
+
+@pytest.mark.parametrize(("rate", "finding"), [(0.0, "Cannot connect"), (1.0, "Slow link")])
+def test_a_fault_that_only_a_ring_meets_is_reported_and_avoided(rate, finding):
+    network = Network(40)
+    sampled = {frozenset(pair) for pairs in schedule.rounds(network.hosts, 3) for pair in pairs}
+    network.pairs = {frozenset(("h7", "h8")): 1.0}
+    found = network.find(rounds=3)
+    unseen = used(found) - sampled
+    network.pairs |= dict.fromkeys(unseen, rate)
+    network.chance.seed(0)
+    found = network.find(rounds=3)
+    assert unseen and named(found) == set(network.pairs) and finding in said(found)
+    assert not used(found) & named(found)
 
 
 @pytest.mark.parametrize("count", [9, 100])

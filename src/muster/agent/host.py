@@ -7,7 +7,7 @@ import re
 import resource
 import threading
 import time
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Mapping, Optional
 
 from . import facts, native
 
@@ -41,7 +41,25 @@ def accelerators() -> Dict[str, Any]:
     """The vendors' tools that are here, and the devices that a job would see."""
     tools = {tool: facts.which(tool, "/opt/rocm/bin") for tool in _TOOLS}
     found = {tool: path for tool, path in tools.items() if path}
-    return {"tools": found, "devices": facts.found["devices"]}
+    order = hip_order() if facts.found["vendor"] == "amd" else []
+    return {"tools": found, "devices": facts.found["devices"], "hip_order": order}
+
+
+def hip_order(root: str = "") -> List[str]:
+    """The AMD GPUs' PCI addresses, in the order in which HIP numbers them."""
+    found = {}
+    for path in glob.glob(root + "/sys/class/kfd/kfd/topology/nodes/[0-9]*/properties"):
+        values = {k: int(v) for k, v in re.findall(r"^(\w+) (\d+)$", native.read(path), re.M)}
+        if values.get("simd_count"):
+            domain, place = values.get("domain", 0), values.get("location_id", 0)
+            found[int(path.split("/")[-2])] = f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}"
+    return [found[number] for number in sorted(found)]
+
+
+def declared_devices(vendor: str, variables: Mapping[str, Optional[str]]) -> Optional[List[str]]:
+    """Those to which `variables` narrow a job; None if they do not."""
+    values = (variables.get(name) for name in facts.VISIBLE_DEVICES.get(vendor, ()))
+    return next((facts.listed_devices(value) for value in values if value is not None), None)
 
 
 def _within(work: Dict[str, Callable[[], Any]], timeout: float) -> Dict[str, Any]:

@@ -28,7 +28,7 @@ from muster.health import (
     stack_rules,
 )
 from muster.health.survey import Stack, Survey
-from muster.health.trial import TrialFailed, Trials
+from muster.health.trial import PYTHON, TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, skip, warn
 from muster.network.plan import require_master_port
 from muster.network.rendezvous import same_machine
@@ -165,12 +165,14 @@ class Checker:
             return
         really = run.command or survey.devices or self._subject.deep
         mpi = [stack_rules.program(run)] if run.launcher == "mpi" else []
-        module = ["stack", "import" if really else "read", NETWORK_VARIABLE.pattern, *mpi]
+        variables = f"{NETWORK_VARIABLE.pattern}|{PYTHON}$"
+        module = ["stack", "import" if really else "read", variables, *mpi]
         try:
             (found,) = await self._subject.trials.run(
                 [survey.node], survey.trial_run, module, _STACK_PATIENCE * survey.timeout
             )
-            survey.stack = from_plain(Stack, found)
+            called = found.get("variables", {}).pop(PYTHON, "")
+            survey.stack = from_plain(Stack, found | {"called": called})
         except TrialFailed as error:
             message = f"a job cannot start: {error}"
             if run.sync or run.before:
@@ -247,11 +249,7 @@ class Checker:
 
 async def _unfit_for_tests(survey: Survey) -> str:
     """Otherwise its accelerators are claimed until the command ends."""
-    if not (survey.stack and survey.stack.torch):
-        return "the job's environment has no working torch; see job-environment"
-    if survey.trouble and survey.trouble.ran.status is None:
-        return "the vendor's tool hangs; see gpu-tool"
-    if survey.devices and (use := gpu_rules.occupation(survey)):
-        return use
+    if reason := deep.obstacle(survey):
+        return reason
     taken = await survey.node.call("claims.take", devices=survey.devices, label="muster check")
     return gpu_rules.describe_claims(taken) if taken else ""

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.fleet.node import Node
+from muster.health.gpu_rules import occupation
 from muster.health.peers import Pair, Verdicts
 from muster.health.survey import Survey
 from muster.health.trial import TrialFailed, Trials
@@ -33,6 +34,17 @@ class Measured:
     rate: float = 0.0
     wrong: bool = False
     error: str = ""
+
+
+def obstacle(survey: Survey) -> str:
+    """Why the host cannot be tested; empty if it can."""
+    if not (survey.stack and survey.stack.torch):
+        return "the job's environment has no working torch; see job-environment"
+    if survey.trouble and survey.trouble.ran.status is None:
+        return "the vendor's tool hangs; see gpu-tool"
+    if survey.devices and survey.stack.device_error and survey.vendor != "gaudi":
+        return "torch cannot use the GPUs; see job-environment"  # it would pass on the CPU
+    return occupation(survey) if survey.devices else ""
 
 
 async def matmul(surveys: Sequence[Survey], trials: Trials) -> Verdicts:

@@ -36,9 +36,9 @@ def ports(surveys: Sequence[Survey]) -> Iterator[tuple[Survey, Seen]]:
     expected = {name: rate for name, rate in fastest.items() if 2 * uses[name] >= len(served)}
     for survey, choice in zip(surveys, chosen, strict=True):
         problems = list(_port_problems(survey, choice, expected, size))
-        if served and not choice.ports and not problems:
+        if served and not choice.ports and not any(seen.status == "fail" for seen in problems):
             fix = "Mend its adapters or leave it out: with it, a job falls back to TCP."
-            problems.append(fail(f"it has no usable RDMA port, and {fold(served)} have", fix))
+            problems.insert(0, fail(f"it has no usable RDMA port, and {fold(served)} have", fix))
         if problems or choice.ports:
             first = choice.ports[0] if choice.ports else Port("")
             summary = f"{count(len(choice.ports), first.kind + ' port')} at {first.gbit_s:g} Gb/s"

@@ -19,6 +19,7 @@ _NO_DRIVER = re.compile(
     r"version mismatch|couldn't communicate|No devices were found|driver.* not (loaded|init)", re.I
 )
 _VITAL = {"total", "used", "gpu_temp", "gpu_util", "product_name", "fb_memory_usage"}
+_ON_A_BOARD = re.compile(r"SXM|HBM3|[HB]\d+$")  # a card has "PCIe" or "NVL" after its number
 # Nothing in the log says that a GPU has been reset since, so old errors only warn.
 _RECENT = 86400
 
@@ -34,9 +35,11 @@ def tool(survey: Survey) -> Iterable[Seen]:
         problems = []
         for tags in dict.fromkeys(tuple(gpu.unreadable) for gpu in survey.gpus if gpu.unreadable):
             fields = ", ".join(list(dict.fromkeys(tags))[:4])
-            which = ",".join(gpu.index for gpu in survey.gpus if tuple(gpu.unreadable) == tags)
+            alike = [gpu for gpu in survey.gpus if tuple(gpu.unreadable) == tags]
+            which = ",".join(gpu.index for gpu in alike)
             message = f"{found.tool} gives an error for {fields} of GPU {which}"
-            problems.append((fail if _VITAL & {*tags} else warn)(message, _RESET))
+            vital = _VITAL & {*tags} or any(gpu.lost for gpu in alike)
+            problems.append((fail if vital else warn)(message, _RESET))
         for gpu in survey.gpus:
             if gpu.needs:
                 problems.append(fail(f"the driver asks for {gpu.needs} of GPU {gpu.index}", _RESET))
@@ -97,13 +100,17 @@ def ecc(survey: Survey) -> Iterable[Seen]:
         errors = gpu.ecc_errors
         if errors is None and (counts := re.findall(r"ue: *(\d+)", _on_bus(gpu, survey).ras)):
             errors = sum(map(int, counts))
-        known |= (errors, gpu.repair_pending, gpu.repair_failed) != (None, None, None)
+        known |= {errors, gpu.events, gpu.repair_pending, gpu.repair_failed} != {None}
         if gpu.repair_failed:
             message = f"GPU {gpu.index} has memory that cannot be remapped"
             problems.append(fail(message, "Have the GPU replaced."))
         if errors:
             message = f"GPU {gpu.index} has {count(int(errors), 'uncorrected ECC error')}"
             problems.append(fail(message, _RESET))
+        if gpu.events:
+            message = f"GPU {gpu.index} has had {count(int(gpu.events), 'uncorrectable event')}"
+            fix = "A program that crashed counts too. The kernel log tells if it was the memory."
+            problems.append(warn(message, fix))
         if gpu.repair_pending:
             message = f"GPU {gpu.index} has a bad memory row that waits to be remapped"
             problems.append(fail(message, "Reset the GPU or reboot the host, which remaps it."))
@@ -171,23 +178,31 @@ def links(survey: Survey) -> Iterable[Seen]:
     if isinstance(trouble := survey.links, Unreadable):
         seen = _trouble(trouble, survey)
         return [seen if trouble.ran.status is None else skip(seen.message)]
-    found = {index: own for index, own in (trouble or {}).items() if own.up or own.down}
+    split = {gpu.index for gpu in survey.inventory.gpus if gpu.mig} if survey.inventory else set()
+    # MIG switches a GPU's links off.
+    found = {
+        i: own for i, own in (trouble or {}).items() if own.up or (own.down and i not in split)
+    }
     name = {"nvidia": "NVLink", "amd": "XGMI link"}.get(survey.vendor, "internal port")
     most = max((own.up for own in found.values()), default=0)
     # A PCIe card lists the links of a bridge that was never fitted as inactive.
-    built_in = survey.fabric.nvswitches or any(re.search("SXM|HBM3", g.name) for g in survey.gpus)
-    if not found or (not most and survey.vendor == "nvidia" and not built_in):
+    on_board = any(gpu.fabric or _ON_A_BOARD.search(gpu.name) for gpu in survey.gpus)
+    built_in = survey.vendor != "nvidia" or survey.fabric.nvswitches or on_board
+    if not found or not (most or built_in):
         return [skip(f"no {name}s are in use")]
     if not most and list(found) == ["0"]:
         return [skip(f"a lone GPU has no use for {name}s")]
     problems, fix = [], "Reset the GPUs or reboot the host; if links stay down, call the vendor."
     rate = usual(rate for own in found.values() for rate in own.rates)
     for index, own in found.items():
-        if not own.up:
+        if not own.up and not built_in:
+            message = f"GPU {index} has no NVLink up, and others have"
+            problems.append(warn(message, "Reseat its bridge, if it is meant to have one."))
+        elif not own.up:
             problems.append(fail(f"all the {name}s of GPU {index} are down", fix))
         elif own.up < most:
             problems.append(fail(f"GPU {index} has {own.up} of {most} {name}s up", fix))
-        elif own.down and (built_in or survey.vendor != "nvidia"):
+        elif own.down and built_in:
             problems.append(warn(f"GPU {index} has {count(own.down, name)} down", fix))
         elif len(own.rates | ({rate} if rate else set())) > 1:
             rates = " and ".join(sorted(own.rates))

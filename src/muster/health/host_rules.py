@@ -58,7 +58,8 @@ def _shortage(found: Disk) -> tuple[bool, str] | None:
     space = f"has {size(found.free)} free of {size(found.size)}"
     if left <= 0.02 and found.free < _GIB:
         return True, f"is full: it {space}"
-    if found.inodes and found.free_inodes < max(100, min(10_000, 0.05 * found.inodes)):
+    # CephFS has no limit, and gives -1 for the free ones.
+    if found.inodes and 0 <= found.free_inodes < max(100, min(10_000, 0.05 * found.inodes)):
         return found.free_inodes < 100, f"has only {count(found.free_inodes, 'free inode')}"
     return (False, space) if found.free < _GIB or left <= 0.05 else None
 
@@ -90,16 +91,15 @@ def memlock(survey: Survey) -> Iterator[Seen]:
     limit, wanted = memlock_limit(survey), survey.prepare.memlock
     message = f"a job can lock {size(limit)} of memory"
     fix = "Set `prepare: {memlock: unlimited}` and run `muster setup`."
+    rdma = survey.fabric.slingshot or any(port.active for port in survey.fabric.ports)
     if limit < 0:
         yield ok("a job can lock any amount of memory")
+    elif rdma and limit < _GIB:
+        yield fail(f"{message}, too little for RDMA", fix)
     elif wanted and (not wanted.isdigit() or limit < int(wanted) << 10):
         yield warn(f"{message}, and `prepare` asks for {wanted}", "Run `muster setup`.")
-    elif not survey.fabric.slingshot and not any(port.active for port in survey.fabric.ports):
-        yield ok(f"{message}; without RDMA it needs no more")
-    elif limit < _GIB:
-        yield fail(f"{message}, too little for RDMA", fix)
     else:
-        yield ok(message)
+        yield ok(message if rdma else f"{message}; without RDMA it needs no more")
 
 
 def memory(survey: Survey) -> Iterator[Seen]:

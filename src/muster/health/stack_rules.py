@@ -27,6 +27,8 @@ def environments(surveys: Sequence[Survey]) -> Judged:
     differences: dict[str, list[Seen]] = {}
     for key, what in _MUST_AGREE.items():
         values = {name: getattr(stack, key) or "none" for name, stack in with_torch.items()}
+        if key == "nccl":  # which is not known where torch was only read
+            values = {name: value for name, value in values.items() if value != "none"}
         for name in odd_hosts(values):
             message = f"hosts differ in {what}: {folded(values)}"
             differences.setdefault(name, []).append(fail(message, _SAME))
@@ -74,7 +76,7 @@ def _problems(survey: Survey, stack: Stack) -> Iterator[Seen]:
             f"{program(run)} is built with {stack.mpi_library}, and mpirun is {stack.mpirun}'s"
         )
         yield fail(message, "Each rank would be a job of its own. Load the matching MPI.")
-    if program(run) == "python" and not stack.executable.endswith("/python"):
+    if program(run) == "python" and stack.called.endswith("python3"):
         yield fail("`run` calls python, and there is only python3", "Write python3, or set `venv`.")
 
 

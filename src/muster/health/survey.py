@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from muster.agent.facts import VISIBLE_DEVICES, listed_devices
+from muster.agent.host import declared_devices
 from muster.core.cluster import Cluster
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
@@ -58,6 +58,7 @@ class Look:
     memlock: tuple[int, ...] = (-1, -1)  # soft and hard; negative for no limit
     cpus: int = 0
     all_cpus: int = 0
+    hip_order: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Stack:
 
     python: str = ""
     executable: str = ""
+    called: str = ""  # what the PATH gave, which may be a wrapper with another name
     torch: str = ""
     imported: bool = False
     torch_error: str = ""
@@ -157,6 +159,10 @@ class Survey:
         """Those that the job would use."""
         return self.inventory.named(self.devices) if self.inventory else []
 
+    @property
+    def _tool(self) -> VendorTool | None:
+        return VendorTool.on(self.node, self.look.tools, self.timeout, self.look.hip_order)
+
     async def look_around(self) -> None:
         run = self.run
         folders = [self.cluster.storage or "~", "~", "/tmp", SHM]
@@ -172,7 +178,7 @@ class Survey:
         self.look = from_plain(Look, await self.in_time(call, "a look at its folders"))
 
     async def ask_tool(self) -> None:
-        if tool := VendorTool.on(self.node, self.look.tools, self.timeout):
+        if tool := self._tool:
             try:
                 self.inventory, self.trouble = await tool.inventory(), None
             except Unreadable as trouble:
@@ -192,8 +198,7 @@ class Survey:
         self.system = from_plain(System, await self.in_time(call, "a look at its settings"))
 
     async def read_links(self) -> None:
-        tool = VendorTool.on(self.node, self.look.tools, self.timeout)
-        if tool and self.inventory:
+        if (tool := self._tool) and self.inventory:
             try:
                 self.links = await tool.links(self.inventory)
             except Unreadable as trouble:
@@ -226,11 +231,10 @@ def job_devices(
     node: Node, run: Run, visible: tuple[str, ...], inventory: Inventory | None = None
 ) -> list[str]:
     """The accelerators that a job would see, as a VISIBLE_DEVICES variable names them."""
-    declared = declared_variables(run.environment, node.host)
     vendor = inventory.vendor if inventory else node.facts.vendor
-    for variable in VISIBLE_DEVICES.get(vendor, ()):
-        if (value := declared.get(variable)) is not None:
-            return listed_devices(value)
+    declared = declared_devices(vendor, declared_variables(run.environment, node.host))
+    if declared is not None:
+        return declared
     if inventory and not node.facts.vendor:
         return [gpu.module or gpu.index for gpu in inventory.gpus]
     return list(visible)

@@ -29,9 +29,10 @@ from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 
 _RESULT = re.compile(rb"^muster-result (\{.*\})\r?$", re.M)
+PYTHON = "muster_python"  # the variable that tells a trial which one was found
 _FIND_PYTHON = (
-    "muster_python=$(command -v python || command -v python3) || "
-    "{ echo 'there is neither python nor python3 on its PATH'; exit 1; }; "
+    f"{PYTHON}=$(command -v python || command -v python3) || "
+    f"{{ echo 'there is neither python nor python3 on its PATH'; exit 1; }}; export {PYTHON}; "
 )
 
 
@@ -59,7 +60,7 @@ class Trials:
         """Each rank's result of a module of muster_workloads, with its arguments, in the
         environment and container of `like`. Raises TrialFailed."""
         name, *arguments = module
-        command = f'"$muster_python" -m muster_workloads.{name} {" ".join(map(quote, arguments))}'
+        command = f'"${PYTHON}" -m muster_workloads.{name} {" ".join(map(quote, arguments))}'
         shape = {"nodes": len(nodes), "ranks_per_node": ranks, "launcher": "torch"}
         run = dataclasses.replace(like, command=_FIND_PYTHON + command, **shape)  # type: ignore[arg-type]
         token = os.urandom(6).hex()

@@ -59,7 +59,7 @@ class Sampler:
     async def _follow(self, node: Node) -> None:
         with contextlib.suppress(HostError):
             found = await node.call("host.accelerators")
-            tool = VendorTool.on(node, found["tools"], _TIMEOUT)
+            tool = VendorTool.on(node, found["tools"], _TIMEOUT, found["hip_order"])
             devices = job_devices(node, self._run, tuple(found["devices"]))
             last, misses = self._began, 0
             # A tool that hangs must not be started again and again.

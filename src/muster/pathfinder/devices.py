@@ -27,12 +27,12 @@ async def find_device_ring(
 ) -> Document:
     """`check` sees the devices' numbers before anything is measured, and may refuse them."""
     node = await fleet.connect(fleet.cluster.hosts[0])
-    ranks = ranks or node.facts.accelerators
+    environment = request.environment()
+    ranks = ranks or environment.accelerators(node)
     if not ranks:
         raise InputError(f"{node.name} has no accelerator. To search CPU ranks, give --ranks N.")
     loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     endpoint = Endpoint(node, Address("lo", "127.0.0.1"), loopback, "127.0.0.1")
-    environment = request.environment()
     members = [Rank(endpoint, local, environment) for local in range(ranks)]
     try:
         await on_all(rank.start() for rank in members)

@@ -19,7 +19,7 @@ class TorchProber:
     ) -> None:
         self.transport = self.device = ""
         self._tcp = tcp
-        self._rails = max(1, min(end.node.facts.accelerators for end in endpoints))
+        self._rails = max(1, min(environment.accelerators(end.node) for end in endpoints))
         self._ranks = {
             end.node.name: [Rank(end, local, environment) for local in range(self._rails)]
             for end in endpoints

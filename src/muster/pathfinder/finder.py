@@ -63,12 +63,13 @@ class Finder:
         suspects = Suspects(survey, self._hosts, norm)
         if waiting := suspects.waiting():
             self._note(f"Measuring suspects alone: {count(len(waiting), 'pair')}.")
-            await suspects.check(self._alone, lambda: self._within(0.8))
+            await suspects.check(waiting, self._alone, lambda: self._within(0.8))
         broken = suspects.findings().broken_links
         self._leave_out_isolated()
 
         hosts = self._hosts
-        findings = Suspects(survey, hosts, norm).findings()
+        suspects = Suspects(survey, hosts, norm)
+        findings = suspects.findings()
         groups = fast_groups(survey, hosts)
         size = min(self._settings.best or len(hosts), len(hosts))
         if len(hosts) <= 2 or size == 1:
@@ -78,7 +79,13 @@ class Finder:
         else:
             self._note("Trying rings, with all their hops at once.")
             chooser = Chooser(survey, hosts, norm, findings, groups, self._together)
+            sampled = set(survey.pairs(hosts))
             choice = await chooser.choose(size, lambda: self._within(1.0))
+            # In a large fleet, a ring may have met a fault on a pair outside the sample.
+            if met := [pair for pair in suspects.waiting() if pair not in sampled]:
+                await suspects.check(met, self._alone, lambda: self._within(1.0))
+                findings = suspects.findings()
+                broken = list(dict.fromkeys([*broken, *findings.broken_links]))
         return {
             **{name: rounded(value) for name, value in vars(choice).items()},
             **vars(findings),

@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from muster.core.errors import HostError, MusterError
+from muster.core.environment import Environment
+from muster.core.errors import HostError, InputError, MusterError
 from muster.core.text import count
 from muster.fleet.fleet import Fleet
 from muster.pathfinder.distributed import TorchProber
@@ -22,7 +23,7 @@ from muster.pathfinder.tcp import TcpProber
 class Request:
     journal: Journal
     settings: Settings
-    environment: Callable[[], JobEnvironment]  # asked only if torch is used
+    environment: Callable[[], JobEnvironment]  # may raise InputError, which TCP can live with
     note: Callable[[str], None]
     transport: str = "auto"
     reuse: bool = False
@@ -34,7 +35,11 @@ async def find_path(fleet: Fleet, request: Request) -> Document:
     if earlier := journal.earlier(request.reuse):
         survey.load(earlier, journal.path)
     nodes, errors = await fleet.connect_all()
-    endpoints, unplaced = await find_endpoints(nodes, fleet.cluster.network) if nodes else ([], [])
+    declared = Environment()
+    with contextlib.suppress(InputError):
+        declared = request.environment().declared
+    network = fleet.cluster.network
+    endpoints, unplaced = await find_endpoints(nodes, network, declared) if nodes else ([], [])
     errors += unplaced
     if not endpoints:
         raise MusterError("\n".join(["no host can be used.", *map(str, errors[:20])]))

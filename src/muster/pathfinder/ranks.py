@@ -9,11 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from muster.agent.host import declared_devices
 from muster.core.environment import Environment
 from muster.core.errors import HostError
+from muster.core.shell import fill_slots
 from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
 from muster.launch import workloads
 from muster.launch.prelude import build_prelude, secret_carriers
+from muster.network.settings import declared_variables
 from muster.pathfinder.endpoints import Endpoint
 from muster.pathfinder.survey import Reading
 
@@ -22,6 +26,7 @@ _START_TIMEOUT = 300.0  # importing torch from a cold shared file system
 _GROUP_TIMEOUT = 60.0
 # The prelude travels in a variable and not in argv, which every user of the node can read.
 _COMMAND = (
+    'cd "$MUSTER_FOLDER" 2>/dev/null || true; '
     'eval "$MUSTER_PRELUDE"; export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$MUSTER_PACKAGE"; '
     'exec "$(command -v python || command -v python3)" -m muster_workloads.links'
 )
@@ -32,6 +37,13 @@ class JobEnvironment:
     declared: Environment = field(default_factory=Environment)  # the cluster file's
     active: Environment | None = None
     secrets: Mapping[str, str] = field(default_factory=dict)
+    folder: str = "."  # where `setup` runs, on the hosts that have it
+
+    def accelerators(self, node: Node) -> int:
+        """How many a job would see there."""
+        variables = declared_variables([self.declared], node.host)
+        listed = declared_devices(node.facts.vendor, variables)
+        return node.facts.accelerators if listed is None else len(listed)
 
 
 class RankError(HostError):
@@ -46,6 +58,7 @@ class Rank:
         self._node, self._name = endpoint.node, f"links-{local}"
         declared, secrets = environment.declared, environment.secrets
         layers = [dataclasses.replace(declared, env=declared.env + self._node.host.env)]
+        prelude = "\n".join(build_prelude(layers, environment.active))
         self._env = {
             **endpoint.variables,
             **{name: secrets[k] for name, k in secret_carriers(layers).items() if k in secrets},
@@ -53,7 +66,9 @@ class Rank:
             "OMP_NUM_THREADS": "1",
             "TORCH_GLOO_LAZY_INIT": "1",  # or a ring needs every pair of its hosts to connect
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML numbers them
-            "MUSTER_PRELUDE": "\n".join(build_prelude(layers, environment.active)),
+            "MUSTER_HOST": self._node.name,
+            "MUSTER_FOLDER": environment.folder,
+            "MUSTER_PRELUDE": fill_slots(prelude, {"run_dir": "/tmp", "hostfile": "/dev/null"}),
         }
 
     async def start(self) -> None:

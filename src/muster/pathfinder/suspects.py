@@ -59,11 +59,14 @@ class Suspects:
         return sorted(pairs, key=lambda pair: (is_across(pair, group), self._survey.rate(*pair)))
 
     async def check(
-        self, alone: Callable[[Hop], Awaitable[Reading]], in_time: Callable[[], bool]
+        self,
+        pairs: Sequence[Hop],
+        alone: Callable[[Hop], Awaitable[Reading]],
+        in_time: Callable[[], bool],
     ) -> None:
         """`alone` measures one hop with nothing else running, and records it."""
         allowed = max(16, _PAIRS_PER_HOST * len(self._hosts))
-        for pair in self.waiting():
+        for pair in pairs:
             if not allowed or not in_time():
                 return
             if not any(self._is_slow_host(host, _EVIDENCE) for host in pair):

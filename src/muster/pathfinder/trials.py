@@ -65,8 +65,12 @@ class Chooser:
         found = await asyncio.to_thread(widest_ring, rates, size)
         given = tuple(self._hosts[:size])
         before = self._tried[given] = await self._trial(given)
-        # Links that were never measured alone may be better than the search took them to be.
-        goal = max(found.worst, self._limits.typical if self._findings.unchecked_links else 0.0)
+        # Links that were never measured alone may be better than the search took them to be, and
+        # those outside the sample may lead round a slow one that it could not avoid.
+        sampled = any(len(row) < len(rates) - 1 for row in rates)
+        stuck = sampled and self._slow_hops(tuple(self._hosts[index] for index in found.ring))
+        hopeful = stuck or self._findings.unchecked_links
+        goal = max(found.worst, self._limits.typical if hopeful else 0.0)
 
         best, start, idle = given, found.ring, 0
         floor = found.worst / LEAST_GAIN

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import each_node, note, on_fleet
+from muster.cli.hosts import each_node, note
 from muster.cli.options import PATH, duration, host_options, json_option
 from muster.cli.output import print_json, print_table
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 
 if TYPE_CHECKING:
+    from muster.cli.subjects import Target
     from muster.fleet.fleet import Fleet
     from muster.health.occupancy import Occupancy
 
@@ -38,7 +40,8 @@ def command(
 ) -> None:
     """Show each host's accelerators, their memory in use, and whose processes hold them.
 
-    A free host is one that `muster run` would take. An experiment FILE gives its own hosts.
+    A free host is one that `muster run` would take. An experiment FILE gives its own hosts, of
+    all its variants.
 
     \b
     Example:
@@ -47,35 +50,53 @@ def command(
     Exit status: 0 all is well; 1 a host was not reached, or with --free none is free; 2 bad input.
     """
     import asyncio
+    import contextlib
 
     from muster.cli.subjects import load_targets
-    from muster.health.occupancy import Occupancy, occupancy
+    from muster.fleet.fleet import Fleet
+    from muster.fleet.interrupts import run_interruptibly
 
     if watch and as_json:
         raise InputError("--json prints one document, and --watch never ends. Keep one.")
-    target = load_targets(file, where)[0]
-    cluster, run = target.loaded.cluster, target.runs[0]
+    targets = load_targets(file, where)
 
-    async def look(fleet: Fleet) -> dict[str, Occupancy]:
-        while True:
-            results = await each_node(fleet, lambda node: occupancy(node, cluster, run))
-            hosts = {
-                name: Occupancy("down", f"it {found.problem}. {found.advice}".rstrip())
-                if isinstance(found, HostError)
-                else found
-                for name, found in results.items()
-            }
-            if not watch:
-                return hosts
-            click.clear()
-            note(time.strftime("%H:%M:%S"))
-            _show(hosts, free, as_json)
-            await asyncio.sleep(interval)
+    async def look() -> dict[str, Occupancy]:
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            fleets = [await enter(Fleet(target.loaded.cluster, note=note)) for target in targets]
+            while True:
+                hosts = await _look(fleets, targets)
+                if not watch:
+                    return hosts
+                click.clear()
+                note(time.strftime("%H:%M:%S"))
+                _show(hosts, free, as_json)
+                await asyncio.sleep(interval)
 
-    hosts = on_fleet(cluster, look)
+    hosts = run_interruptibly(look())
     _show(hosts, free, as_json)
     states = {host.state for host in hosts.values()}
     sys.exit(int("free" not in states if free else "down" in states))
+
+
+async def _look(fleets: list[Fleet], targets: list[Target]) -> dict[str, Occupancy]:
+    """A host is free only if it is so for each variant that may use it."""
+    from muster.health.occupancy import Occupancy, occupancy
+
+    hosts: dict[str, Occupancy] = {}
+    for fleet, target in zip(fleets, targets, strict=True):
+        for run in target.runs:
+            work = functools.partial(occupancy, cluster=fleet.cluster, run=run)
+            wanted = [
+                host
+                for host in fleet.cluster.hosts
+                if host.name not in hosts or hosts[host.name].state == "free"
+            ]
+            for name, found in (await each_node(fleet, work, wanted)).items():
+                if isinstance(found, HostError):
+                    found = Occupancy("down", f"it {found.problem}. {found.advice}".rstrip())
+                hosts[name] = found
+    return hosts
 
 
 def _show(hosts: dict[str, Occupancy], only_free: bool, as_json: bool) -> None:

@@ -40,7 +40,7 @@ class Gpu:
     name: str = ""
     bus: str = ""
     uuid: str = ""
-    module: str = ""  # a Gaudi's module id
+    module: str = ""  # its number in a VISIBLE_DEVICES variable, where that is not `index`
     firmware: str = ""
     memory_mib: float | None = None
     used_mib: float | None = None
@@ -49,6 +49,7 @@ class Gpu:
     power_w: float | None = None
     holders: list[Holder] = field(default_factory=list)
     ecc_errors: float | None = None  # uncorrected, since the driver was loaded
+    events: float | None = None  # a Gaudi's uncorrectable events, which programs cause too
     repair_pending: bool | None = None  # a row or page waits for a reset to be replaced
     repair_failed: bool | None = None
     needs: str = ""  # a reset or a reboot that the driver asks for
@@ -56,7 +57,9 @@ class Gpu:
     width: float | None = None
     max_width: float | None = None
     fabric: str = ""  # "ready", or what keeps it from the NVSwitch fabric
+    mig: bool = False
     unreadable: list[str] = field(default_factory=list)  # fields that came back as errors
+    lost: bool = False  # one of those errors says that it is lost, or needs a reset
 
     @property
     def busy(self) -> bool:
@@ -74,6 +77,9 @@ class Inventory:
 
     def named(self, devices: Sequence[str]) -> list[Gpu]:
         """The GPUs that the entries of a VISIBLE_DEVICES value stand for."""
+        # With no variable they are counted from 0, but a part of a Gaudi server keeps its ids.
+        if len(devices) >= len(self.gpus) and all(d == str(at) for at, d in enumerate(devices)):
+            return list(self.gpus)
         return [
             gpu
             for gpu in self.gpus

@@ -58,6 +58,7 @@ async def links(run: Tools, found: Inventory) -> dict[str, Links]:
 def read_table(text: str) -> Inventory | None:
     cards, _, processes = text.partition("Compute Processes")
     firmware = re.search(r"HL-SMI Version: *([^\s|]+)", cards)
+    counted = "events" if "Uncor-Events" in cards else "ecc"
     gpus = {}
     for card in _CARD.finditer(cards):
         used, _, total = card["memory"].partition("/")
@@ -71,7 +72,8 @@ def read_table(text: str) -> Inventory | None:
             used_mib=number(used),
             use_percent=number(card["use"]),
             power_w=float(power[1]) if power else None,
-            ecc_errors=number(card["errors"]),
+            ecc_errors=number(card["errors"]) if counted == "ecc" else None,
+            events=number(card["errors"]) if counted == "events" else None,
             unreadable=[] if number(total) else ["fb_memory_usage"],
         )
     for index, pid, name, memory in _PROCESS.findall(processes):

@@ -18,7 +18,9 @@ from muster.health.vendors.devices import (
     read_query,
 )
 
-_ERROR = re.compile(r"Unknown Error|ERR!|GPU is lost|GPU requires reset", re.I)
+_LOST = re.compile(r"GPU is lost|GPU requires reset", re.I)
+_ERROR = re.compile(rf"Unknown Error|ERR!|{_LOST.pattern}", re.I)
+_PROCESS_NAME = re.compile(r"(?<=<process_name>).*?(?=</process_name>)", re.S)
 # A power cap is left out: every GPU that works hard reaches it.
 _THROTTLES = {
     "hw_slowdown": "a hardware slowdown",
@@ -50,9 +52,11 @@ async def links(run: Tools, found: Inventory) -> dict[str, Links]:
 
 
 def read_xml(text: str) -> Inventory | None:
+    # Only the root, so that neither a banner nor a document type comes into it.
+    if not (found := re.search(r"<nvidia_smi_log.*</nvidia_smi_log>", text, re.S)):
+        return None
     try:
-        # From the root on, so that neither a banner nor a document type comes into it.
-        root = ElementTree.fromstring(text[text.index("<nvidia_smi_log") :])
+        root = ElementTree.fromstring(_PROCESS_NAME.sub(_escaped, found[0]))
     except (ValueError, ElementTree.ParseError):
         return None
     gpus = [_gpu(str(index), element) for index, element in enumerate(root.findall("gpu"))]
@@ -66,14 +70,21 @@ def read_links(text: str) -> dict[str, Links]:
     for index, body in re.findall(r"^GPU (\d+):(.*?)(?=^GPU \d|\Z)", text, re.M | re.S):
         states = re.findall(r"Link \d+: *(.*\S)", body)
         rates = [state for state in states if number(state)]
-        down = len(states) - len(rates) or int("inactive" in body)
-        result[index] = Links(len(rates), down, set(rates))
+        up = len(rates) + sum("sleep" in state.lower() for state in states)  # idle, to save power
+        result[index] = Links(up, len(states) - up or int("inactive" in body), set(rates))
     return result
+
+
+def _escaped(name: re.Match[str]) -> str:
+    """nvidia-smi copies whatever bytes a process calls itself into the XML."""
+    text = "".join(filter(str.isprintable, name[0]))
+    return re.sub(r"&(?!(?:amp|lt|gt|quot|apos);)|[<>]", lambda c: f"&#{ord(c[0])};", text)
 
 
 def _gpu(index: str, element: Element) -> Gpu:
     widths = "pci/pci_gpu_link_info/link_widths/"
     power = ("power_draw", "average_power_draw", "instant_power_draw")
+    errors = [e for e in element.iter() if _ERROR.search(e.text or "") and e.tag != "process_name"]
     gpu = Gpu(
         index=index,
         name=_text(element, "product_name"),
@@ -99,7 +110,9 @@ def _gpu(index: str, element: Element) -> Gpu:
         ),
         width=number(_text(element, widths + "current_link_width")),
         max_width=number(_text(element, widths + "max_link_width")),
-        unreadable=[e.tag for e in element.iter() if _ERROR.search(e.text or "")],
+        mig=_text(element, "mig_mode/current_mig") == "Enabled",
+        unreadable=[e.tag for e in errors],
+        lost=any(_LOST.search(e.text or "") for e in errors),
     )
     counts = [e.text for e in element.findall("ecc_errors/volatile/*") if "uncorrectable" in e.tag]
     counts.append(_text(element, "ecc_errors/volatile/double_bit/total"))

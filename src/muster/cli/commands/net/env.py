@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,15 @@ from muster.cli.hosts import note, note_errors, on_fleet
 from muster.cli.options import PATH, host_options, json_option
 from muster.cli.output import print_json, print_table
 from muster.core.errors import InputError
-from muster.core.hostlist import fold
+from muster.core.hostlist import by_value, fold
 
 if TYPE_CHECKING:
     from muster.core.manifest import Run
     from muster.fleet.fleet import Fleet
     from muster.fleet.node import Node
     from muster.network.variables import Settings
+
+    Found = list[tuple[Run, Node, Settings]]
 
 
 @click.command("env", short_help="Find each host's network variables.")
@@ -30,7 +33,8 @@ def command(file: Path | None, shell: bool, as_json: bool, **where: Any) -> None
     """Show the interface and adapters that each host should use, and why.
 
     `muster run` applies the same by itself. Your own settings win, and are checked against each
-    host. An experiment FILE gives its own hosts and `env`.
+    host. An experiment FILE gives its own hosts and `env`; where its variants differ, a host gets
+    the values of the first, with a warning.
 
     \b
     Example:
@@ -44,9 +48,12 @@ def command(file: Path | None, shell: bool, as_json: bool, **where: Any) -> None
 
     if shell and as_json:
         raise InputError("both --shell and --json are given. Keep one.")
-    target = load_targets(file, where)[0]
-    found, failed = on_fleet(target.loaded.cluster, lambda fleet: _find(fleet, target.runs[0]))
-    hosts = {node.name: settings for node, settings in found.items()}
+    results = [
+        on_fleet(target.loaded.cluster, functools.partial(_find, runs=target.runs))
+        for target in load_targets(file, where)
+    ]
+    found = [entry for entries, _ in results for entry in entries]
+    hosts = _first_of_each(found)
     if as_json:
         print_json(
             {
@@ -55,13 +62,13 @@ def command(file: Path | None, shell: bool, as_json: bool, **where: Any) -> None
             }
         )
     elif hosts and shell:
-        click.echo(env_script(hosts, {node.name: node.facts.hostname for node in found}))
+        click.echo(env_script(hosts, {node.name: node.facts.hostname for _, node, _ in found}))
     elif hosts:
         print_table(["variable", "hosts", "value", "why"], _rows(hosts))
-    sys.exit(int(failed))
+    sys.exit(int(any(failed for _, failed in results)))
 
 
-async def _find(fleet: Fleet, run: Run) -> tuple[dict[Node, Settings], bool]:
+async def _find(fleet: Fleet, runs: list[Run]) -> tuple[Found, bool]:
     """Also says whether something has failed."""
     from muster.core.errors import HostError
     from muster.network.plan import NetworkPlanner
@@ -69,38 +76,50 @@ async def _find(fleet: Fleet, run: Run) -> tuple[dict[Node, Settings], bool]:
 
     nodes, errors = await fleet.connect_all()
     failed = note_errors({error.host: error for error in errors})
-    network, found = fleet.cluster.network, {}
     if not nodes:
-        return {}, True
-    planner = NetworkPlanner(network, note)
+        return [], True
+    network = fleet.cluster.network
+    planner = NetworkPlanner(network, functools.cache(note))  # each warning once for all the runs
     try:
         meeting = await planner.meet(nodes)
-        explained = await planner.explain(nodes, meeting, run.environment)
+        explained = [await planner.explain(nodes, meeting, run.environment) for run in runs]
     except HostError as error:
-        return {}, note_errors({error.host: error})
+        return [], note_errors({error.host: error})
     if set(meeting.interfaces) == {"lo"} and not nodes[0].host.local:
         note("This is one machine, so loopback serves. Name two to find the network between them.")
-    complaints: dict[tuple[str, str], list[str]] = {}
-    for node, one in zip(nodes, explained, strict=True):
-        own = {n: Setting(s.value, f"set in {s.reason}") for n, s in one.own.items()}
-        found[node] = one.detected | own
-        for misfit in misfits(one.own, network, node.facts, one.fabric):
-            failed |= misfit.fatal
-            key = "muster" if misfit.fatal else "Warning", f"{misfit.problem}. {misfit.fix}"
-            complaints.setdefault(key, []).append(node.name)
-    for (kind, text), names in complaints.items():
-        note(f"{kind}: {fold(names)} {text}")
+    found, complaints = [], []
+    for run, ones in zip(runs, explained, strict=True):
+        for node, one in zip(nodes, ones, strict=True):
+            own = {n: Setting(s.value, f"set in {s.reason}") for n, s in one.own.items()}
+            found.append((run, node, one.detected | own))
+            misfit = misfits(one.own, network, node.facts, one.fabric)
+            complaints += [(node.name, complaint) for complaint in misfit]
+    for complaint, names in by_value(dict.fromkeys(complaints)).items():
+        failed |= complaint.fatal
+        kind = "muster" if complaint.fatal else "Warning"
+        note(f"{kind}: {fold(names)} {complaint.problem}. {complaint.fix}")
     return found, failed
 
 
+def _first_of_each(found: Found) -> dict[str, Settings]:
+    """A host can be given only one set, so a variant that would get another is named."""
+    hosts: dict[str, Settings] = {}
+    others = []
+    for run, node, settings in found:
+        first = hosts.setdefault(node.name, settings)
+        shown, own = ({(n, s.value) for n, s in one.items()} for one in (first, settings))
+        if names := sorted({name for name, _ in shown ^ own}):
+            others.append((node.name, f"{', '.join(names)} for {run.label}"))
+    for what, names in by_value(others).items():
+        note(f"Warning: {fold(names)} gets another {what} than is shown here.")
+    return hosts
+
+
 def _rows(hosts: dict[str, Settings]) -> list[list[str]]:
-    alike: dict[str, dict[tuple[str, str], list[str]]] = {}
-    for host, settings in hosts.items():
-        for name, setting in settings.items():
+    rows = []
+    for name in dict.fromkeys(name for settings in hosts.values() for name in settings):
+        alike = by_value((host, own[name]) for host, own in hosts.items() if name in own)
+        for setting, names in alike.items():
             value = "(unset)" if setting.value is None else setting.value
-            alike.setdefault(name, {}).setdefault((value, setting.reason), []).append(host)
-    return [
-        [name, fold(names), *choice]
-        for name, choices in alike.items()
-        for choice, names in choices.items()
-    ]
+            rows.append([name, fold(names), value, setting.reason])
+    return rows

@@ -135,11 +135,10 @@ def _find(
 def _environment(loaded: LoadedCluster, builder: EnvironmentBuilder) -> JobEnvironment:
     from muster.pathfinder.ranks import JobEnvironment
     from muster.spec.environment import active_environment
-    from muster.spec.templates import Scope
+    from muster.spec.subject import any_run
 
-    return JobEnvironment(
-        builder.build(loaded.keys, Scope()), active_environment(), builder.secrets
-    )
+    run = any_run(loaded, builder)
+    return JobEnvironment(run.environment[0], active_environment(), builder.secrets, run.workdir)
 
 
 def _check_flags(context: click.Context) -> None:
