@@ -11,6 +11,7 @@ from health.fakes import write_port
 from lab import engines
 from lab.links import Links
 from lab.machine import REPOSITORY
+from project import finish
 
 
 def test_a_healthy_lab_has_only_its_names_to_mend(stage):
@@ -41,19 +42,16 @@ def test_faults_between_hosts(stage):
     assert found == {("n3", "login-noise"): 'warn: a login prints "Welcome"\n'}
 
 
-def test_a_firewall_between_one_pair(stage):
-    with Links(stage.lab) as links:
-        links.block_pair("n2", "n4", "reject")
-        assert sorted(stage.check("--only", "tcp", status=1)) == [("n2", "tcp"), ("n4", "tcp")]
-
-
-def test_a_switch_that_drops_large_packets(stage):
+def test_a_firewall_between_one_pair_and_a_switch_that_drops_large_packets(stage):
+    """Both show only as silence, so they are waited for together."""
     stage.do("switch", "ip link set n3-eth0 mtu 1300", "ip link set n3-eth0 mtu 1500")
     # So that ssh still gets through.
     route = "198.18.0.1/32 dev eth0"
     stage.do("n3", f"ip route add {route} mtu lock 1200", f"ip route del {route}")
-    found = stage.check("--only", "mtu", status=1)
-    assert list(found) == [("n3", "mtu")]
+    with Links(stage.lab) as links:
+        links.block_pair("n2", "n4", "drop")
+        found = stage.check("--only", "tcp,mtu", status=1)
+    assert sorted(found) == [("n2", "tcp"), ("n3", "mtu"), ("n4", "tcp")]
     assert found["n3", "mtu"].startswith("fail: packets of the full MTU, 1500 bytes, do not get")
 
 
@@ -118,9 +116,10 @@ def test_a_dead_mount_is_a_finding_and_a_run_goes_elsewhere(stage):
     assert server.stdout.readline() == b"up\n"
     stage.do("n2", "mkdir -m 777 /run/dead; mount -t tmpfs tmpfs /run/dead", "umount /run/dead")
     stage.project.write("cluster.yaml", "hosts: n[1-2]\nstorage: /run/dead\nchecks: {timeout: 2s}")
-    assert "timed out after 2s" in stage.check("--only", "disk", status=1)["n1", "disk"]
     stage.project.experiment(nodes=1, run="true")
-    assert stage.project.run("--json").runs[0]["hosts"] == ["n2"]
+    run = stage.project.start("run", "experiment.yaml", "--json")
+    assert "timed out after 2s" in stage.check("--only", "disk", status=1)["n1", "disk"]
+    assert finish(run).runs[0]["hosts"] == ["n2"]
 
 
 def test_hosts_and_jobs_with_python_3_6(stage):

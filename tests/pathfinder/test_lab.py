@@ -24,7 +24,7 @@ def pairs(listed):
     return set(map(frozenset, listed))
 
 
-def test_slow_pairs_are_named_and_a_real_all_reduce_avoids_them(site, links):
+def test_slow_pairs_are_named_and_avoided(site, links):
     chance = random.Random(9)
     planted = pairs([chance.choice(hops(HOSTS)), *(chance.sample(HOSTS, 2) for _ in range(3))])
     links.cap_pairs(40)
@@ -39,16 +39,6 @@ def test_slow_pairs_are_named_and_a_real_all_reduce_avoids_them(site, links):
     assert (site.folder / "ring.txt").read_text() == "".join(
         f"{h} slots=8\n" for h in found["ring"]
     )
-
-    # The best of three sizes is compared, because a busy machine can only slow one down.
-    site.experiment(
-        cluster={"hosts": "n[1-8]", "network": {"order": "paths.json"}},
-        run="python -m muster_workloads.collectives -b 1M -e 4M -n 1 --warmup 0 --no-check",
-    )
-    (run,) = site.run("--json").runs
-    assert run["hosts"] == found["ring"]
-    # With no slow pair, no all-reduce can be faster than the links themselves.
-    assert max(float(row["busbw_gb_s"]) for row in site.rows("records.csv")) > 0.8 * 40 / 8000
 
 
 @pytest.mark.parametrize("uplink", [SLOW, FAST], ids=["thin", "fine alone"])
@@ -83,32 +73,41 @@ def test_an_even_network_has_no_slow_link_and_an_interrupted_measurement_goes_on
     wait_for(lambda: not lab.job_processes(), what="the agents to end")
 
 
-def test_a_slow_host_a_firewall_and_a_host_that_is_down(site, links, lab):
-    links.cap_pairs(FAST, HOSTS[:5])
-    for other in ("n1", "n2", "n4", "n5"):
-        links.slow_pair("n3", other, SLOW)
+def test_a_real_all_reduce_avoids_a_slow_host_a_slow_pair_a_firewall_and_a_dead_host(
+    site, links, lab
+):
+    links.cap_pairs(40, HOSTS[:5])
+    for pair in (*(("n3", other) for other in ("n1", "n2", "n4", "n5")), ("n4", "n5")):
+        links.slow_pair(*pair, 4)
     links.block_pair("n1", "n2", "reject")
+    # So that n1 hears of the refusal at once, while n2 has to give up waiting.
+    lab["n1"].sh("nft insert rule inet block_n2 in ip protocol icmp accept")
     site.write("cluster.yaml", "hosts: [n1, n2, n3, n4, n5, {host: n6, port: 2}]")
     done = site.muster("net", "path", "--best", 4, "--duration", "150ms", "--json", status=1)
     found = done.json
     assert (found["slow_hosts"], found["broken_links"]) == (["n3"], [["n1", "n2"]])
     assert list(found["unusable_hosts"]) == ["n6"]
     assert sorted(found["ring"]) == ["n1", "n2", "n4", "n5"]
-    assert {"n1", "n2"} not in pairs(hops(found["ring"]))
+    assert found["slow_links"] == [["n1", "n2"], ["n4", "n5"]]
+    assert not pairs(hops(found["ring"])) & pairs(found["slow_links"])
     assert "Cannot connect: n1 to n2" in done.err and "Slow host: n3" in done.err
 
     site.experiment(
         cluster={"hosts": "n[1-5]", "network": {"order": "paths.json"}},
         nodes=4,
-        run="python -m muster_workloads.collectives -e 1K",
+        run="python -m muster_workloads.collectives -b 1M -e 4M -n 1 --warmup 0",
         timeout="150s",
     )
     assert site.run("--json").runs[0]["hosts"] == found["ring"]
+    # The best of three sizes is compared, because a busy machine can only slow one down.
+    assert max(float(row["busbw_gb_s"]) for row in site.rows("records.csv")) > 0.8 * 40 / 8000
 
 
 def test_it_measures_through_torch_distributed(site, links, lab):
     links.cap_pairs(FAST, HOSTS[:4])
     links.slow_pair("n2", "n3", SLOW, both_ways=False)
+    site.write("env.sh", "true")
+    site.write("cluster.yaml", "hosts: n[1-4]\nsetup: source env.sh")
     found = path(site, "n[1-4]", "--transport", "torch", "--duration", "400ms").json
     assert found["transport"] == "torch.distributed (gloo)"
     assert found["slow_links"] == [["n2", "n3"]]

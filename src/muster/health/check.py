@@ -163,7 +163,8 @@ class Checker:
             fix = "Put the code there, or set `sync: true` or `workdir`."
             survey.stack_trouble = fail(f"it has no working folder {run.workdir}", fix)
             return
-        really = run.command or survey.devices or self._subject.deep
+        judged = self._subject.deep and self._enabled("job-environment")
+        really = run.command or survey.devices or judged
         mpi = [stack_rules.program(run)] if run.launcher == "mpi" else []
         variables = f"{NETWORK_VARIABLE.pattern}|{PYTHON}$"
         module = ["stack", "import" if really else "read", variables, *mpi]

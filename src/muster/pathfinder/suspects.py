@@ -86,11 +86,11 @@ class Suspects:
         return Findings(slow_hosts, [pair for pair in pairs if pair in slow], broken, unchecked)
 
     def _as_reverse(self, hop: Hop) -> str:
-        """A very slow link that gave in company what its reverse gives alone needs no round."""
+        """A very slow or dead link that gave in company what its reverse gives alone is settled."""
         rate, reverse = self._survey.links[hop].gb_s, self._survey.links.get(hop[::-1])
         if not reverse or reverse.verdict != "slow" or rate > self._limits.slow_below / 4:
             return ""
-        return "slow" if rate and math.isclose(rate, reverse.gb_s, rel_tol=0.15) else ""
+        return "slow" if math.isclose(rate, reverse.gb_s, rel_tol=0.15) else ""
 
     async def _verdict(self, hop: Hop, alone: Callable[[Hop], Awaitable[Reading]]) -> str:
         link, limits = self._survey.links[hop], self._limits
