@@ -162,6 +162,13 @@ def test_a_restart_has_its_own_warm_up():
     has(log["spread"]["step_time_ms"], warm_up=2)
 
 
+def test_quartiles_of_a_long_log():
+    log = read("".join(f"step={n} few={n % 4} many={n}\n" for n in range(1010)))
+    assert log["spread"]["few"] == {"q1": 0.75, "q3": 2.25, "count": 1000, "warm_up": 10}
+    has(log["spread"]["many"], q1=259.75, q3=759.25)
+    has(log["summary"], few=1.5, many=509.5)
+
+
 def test_torchtitan_has_one_record_a_step():
     log = read(logs.torchtitan(ranks=3))
     assert [record["step"] for record in log["records"]] == list(range(1, 13))

@@ -13,14 +13,11 @@ import click
 from muster.cli.output import one_line, print_table
 from muster.core.text import count, printable
 from muster.results import cells
-from muster.results.cells import Record
-from muster.results.csvfile import csv_line
-from muster.results.export import csv_lines, json_objects
+from muster.results.cells import Record, format_cell
 from muster.results.figures import Summary
 from muster.results.logfiles import Log
 from muster.results.names import COMMON, common_first
 from muster.results.sheet import Sheet
-from muster.results.tables import format_cell
 
 _ROWS_AT_EACH_END = 30
 _PAGE = 10_000  # rows that are aligned together
@@ -28,6 +25,8 @@ _COLUMNS = 8
 
 
 def print_documents(logs: Sequence[Log], several: bool, records: bool) -> None:
+    from muster.results.export import json_objects
+
     write = sys.stdout.write
     write('{"files": [\n' if several else "")
     for place, log in enumerate(logs):
@@ -43,6 +42,9 @@ def print_documents(logs: Sequence[Log], several: bool, records: bool) -> None:
 
 
 def print_records_csv(logs: Sequence[Log], several: bool) -> None:
+    from muster.results.csvfile import csv_line
+    from muster.results.export import csv_lines
+
     fields = common_first(name for log in logs for name in log.main.fields)
     runs = any(len(log.main.sections) > 1 for log in logs)
     first = ["file"] * several + ["run"] * runs
@@ -55,6 +57,8 @@ def print_records_csv(logs: Sequence[Log], several: bool) -> None:
 
 
 def print_summary_csv(logs: Sequence[Log], several: bool) -> None:
+    from muster.results.csvfile import csv_line
+
     figures = [log.summary().figures for log in logs]
     names = common_first(name for some in figures for name in some)
     _write(csv_line(["file", "format", *names]))

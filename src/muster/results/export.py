@@ -7,19 +7,9 @@ import math
 from collections.abc import Sequence
 
 from muster.results import cells
-from muster.results.cells import Batch, Column, Value
+from muster.results.cells import Batch, Column
+from muster.results.cells import plain as plain
 from muster.results.csvfile import csv_cell
-
-_EXACT = 1e15  # below it, a whole float prints without an exponent
-
-
-def plain(value: Value | None) -> Value | int | None:
-    """For JSON: `3`, not `3.0`, and NaN as text."""
-    if not isinstance(value, float):
-        return value
-    if value.is_integer() and abs(value) < _EXACT:
-        return int(value)
-    return value if math.isfinite(value) else str(value)
 
 
 def csv_lines(batch: Batch, fields: Sequence[str], before: Sequence[object] = ()) -> str:
@@ -48,6 +38,6 @@ def _numerals(column: Column) -> list[str]:
             return []
     except TypeError:
         return []
-    if column[0] == column[-1] and column.count(column[0]) == len(column):
+    if cells.constant(column):
         return [repr(column[0]).removesuffix(".0")] * len(column)
     return (",".join(map(repr, column)) + ",").replace(".0,", ",").split(",")[:-1]

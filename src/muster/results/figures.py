@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from array import array
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from muster.core.measures import Reduce
@@ -17,6 +19,7 @@ from muster.results.sheet import Section, Sheet, merge
 _SORTED = 4_000_000  # beyond this many values in all, medians are those of an even sample
 _SORTED_EACH = 1_000_000
 _MAX_COLLECTIVES = 50
+_MOST_WARM_UP = 10
 _NOT_FIGURES = ("steps", "count", "root", "iterations")
 
 
@@ -50,7 +53,7 @@ class Summary:
 
 def warm_up(values: int) -> int:
     """The first tenth, at least 1 and at most 10, as long as one remains."""
-    return min(values - 1, max(1, values // 10), 10)
+    return min(values - 1, max(1, values // 10), _MOST_WARM_UP)
 
 
 def summarize(
@@ -105,8 +108,7 @@ class _Reducer:
         if self._nan:
             return math.nan, None
         if self.reduce == "median":
-            ordered = sorted(kept)
-            q1, median, q3 = (_quantile(ordered, share) for share in (0.25, 0.5, 0.75))
+            q1, median, q3 = _quartiles(kept)
             return median, Spread(q1, q3, self.count, self.skipped)
         if self.reduce in ("sum", "mean"):
             return sum(kept) / (self.count if self.reduce == "mean" else 1), None
@@ -114,10 +116,18 @@ class _Reducer:
         return choices[self.reduce], None
 
 
-def _quantile(ordered: Sequence[float], share: float) -> float:
-    place = share * (len(ordered) - 1)
-    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
-    return low if low == high else float(f"{low + (high - low) * (place % 1):.15g}")
+def _quartiles(values: array[float]) -> Iterator[float]:
+    ends: Sequence[int]  # how many values there are up to each of `ordered`
+    if cells.recurring(values):  # to count them is then quicker than to sort them all
+        times = Counter(values)
+        ordered = sorted(times)
+        ends = list(itertools.accumulate(map(times.__getitem__, ordered)))
+    else:
+        ordered, ends = sorted(values), range(1, len(values) + 1)
+    for share in (0.25, 0.5, 0.75):
+        place = share * (len(values) - 1)
+        low, high = (ordered[bisect(ends, at)] for at in (math.floor(place), math.ceil(place)))
+        yield low if low == high else float(f"{low + (high - low) * (place % 1):.15g}")
 
 
 def _of_steps(
@@ -129,7 +139,7 @@ def _of_steps(
         stride += 1
     reducers = {name: _Reducer(reduce or reduction(name), stride) for name in sheet.fields}
     for section in sections:
-        ahead = _counts(sheet.batches(section))
+        ahead = _counts(sheet.batches(section), len(reducers))
         for name, values in ahead.items():
             steady = reducers[name].reduce in ("median", "mean")
             ahead[name] = skip if skip is not None else warm_up(values) if steady else 0
@@ -149,10 +159,13 @@ def _of_steps(
     return summary
 
 
-def _counts(batches: Iterable[Batch]) -> Counter[str]:
+def _counts(batches: Iterable[Batch], fields: int) -> Counter[str]:
+    """The values of each field, counted as far as `warm_up` depends on their number."""
     counts: Counter[str] = Counter()
     for batch in batches:
         counts.update({name: len(cells.numbers(column)) for name, column in batch.items()})
+        if len(counts) == fields and min(counts.values()) >= 10 * _MOST_WARM_UP:
+            break
     return counts
 
 

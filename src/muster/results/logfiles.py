@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from muster.core.codec import to_plain
 from muster.core.errors import InputError
-from muster.results.export import plain
+from muster.results.cells import plain
 from muster.results.figures import Summary, summarize
 from muster.results.parsing import format_names, parse
 from muster.results.sheet import Section, Sheet
@@ -52,6 +51,8 @@ class Log:
 
     def document(self) -> dict[str, Any]:
         """What --json prints, less the records, which may be too many to hold."""
+        from muster.core.codec import to_plain
+
         summary, sections = self.summary(), self.main.sections
         each = [summary] if len(sections) == 1 else [summarize(self.main, s) for s in sections]
         return {

@@ -11,7 +11,7 @@ from muster.core.errors import InputError, suggest
 from muster.results import cells, formats
 from muster.results.events import reader as events
 from muster.results.events.wire import starts_a_frame
-from muster.results.formats import Reader
+from muster.results.formats.base import Reader, holds
 from muster.results.sheet import Sheet
 from muster.results.source import Source, stream
 
@@ -53,7 +53,7 @@ def parse_text(
     for text in blocks:
         if on_text:
             on_text(text)
-        for kind in [kind for kind in waiting if _marked(text, kind.markers)]:
+        for kind in [kind for kind in waiting if holds(text, kind.markers)]:
             waiting.remove(kind)
             active[kind] = kind()
             if before:  # a format's first lines may come before its marker
@@ -71,11 +71,6 @@ def parse_text(
     if any(sheet.format == "internevo" for sheet in found):
         found = [sheet for sheet in found if sheet.format != "muster"]
     return sorted((sheet for sheet in found if sheet.sections), key=lambda sheet: not len(sheet))
-
-
-def _marked(text: str, markers: Sequence[str]) -> bool:
-    # Looking for one character is many times quicker, and often settles it.
-    return any(marker[0] in text and marker in text for marker in markers)
 
 
 def inspect(sheet: Sheet) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import pickle
 import tempfile
 import weakref
@@ -95,9 +94,8 @@ class Sheet:
             for record in cells.rows(batch):
                 self.add_step(record)
             return
-        rising = [] if steps is None else list(map(operator.lt, steps, steps[1:]))
-        falls = [] if all(rising) else [at + 1 for at, up in enumerate(rising) if not up]
-        if falls:
+        if steps is not None and not cells.rising(steps):
+            falls = [at for at in range(1, size) if not steps[at - 1] < steps[at]]
             for start, end in zip([0, *falls], [*falls, size], strict=True):
                 self.add_steps(_slice(batch, start, end))
             return

@@ -15,7 +15,7 @@ from muster.core.text import strip_escapes
 
 _BLOCK = 1 << 18  # small enough to stay in the processor's cache while every format looks at it
 _LONGEST_LINE = 1 << 20
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}m")
+_COLOUR = re.compile(r"\x1b\[[0-9][0-9]m")  # the usual kind, which is quicker to find alone
 # Open MPI tags each write, and so also the middle of a line that is printed in pieces.
 _MPI_TAG = re.compile(r"\[[^\[\]\s]{1,80},\d{1,9}\](?:\[[\w.:-]{1,80}\])?<std(?:out|err)>:")
 
@@ -68,12 +68,8 @@ class Source:
 
 def clean(text: str) -> str:
     """Without colours and MPI's tags, and with `\\n` for every line end."""
-    for _ in range(12):  # a log has few colours, and this is quicker than a pattern for all
-        at = text.find("\x1b")
-        if at < 0 or not (colour := _COLOUR.match(text, at)):
-            break
-        text = text.replace(colour[0], "")
-    text = strip_escapes(text)
+    if "\x1b" in text:
+        text = strip_escapes("".join(_COLOUR.split(text)))
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "<" in text and "]<std" in text:

@@ -10,9 +10,10 @@ from muster.core.codec import to_plain
 from muster.core.files import replacing
 from muster.core.record import RunRecord
 from muster.results import cells
-from muster.results.cells import Record
+from muster.results.cells import Record, plain
+from muster.results.cells import format_cell as format_cell
 from muster.results.csvfile import csv_line, write_csv
-from muster.results.export import csv_lines, plain
+from muster.results.export import csv_lines
 from muster.results.findings import stored_batches, stored_fields
 from muster.results.names import BOOKKEEPING
 from muster.results.sheet import MAX_FIELDS
@@ -78,13 +79,6 @@ def run_document(record: RunRecord) -> dict[str, Any]:
         "metrics": {name: plain(value) for name, value in record.metrics.items()},
         "failure": to_plain(record.failure),
     }
-
-
-def format_cell(value: Any) -> str:
-    """A figure rounded for the eye."""
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
-    return "" if value is None else str(value)
 
 
 def format_mean(mean: float | None, interval: float | None) -> str:

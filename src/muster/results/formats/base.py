@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import ClassVar
 
 from muster.results.sheet import Sheet
@@ -35,6 +36,12 @@ class Reader:
         """A table stops before its end, so its largest size is not the one that was asked for."""
         self.sheet.section.status = "truncated"
         self.sheet.problem(f"it is cut off {where}")
+
+
+def holds(text: str, words: Iterable[str]) -> bool:
+    """Whether any of `words` is in `text`."""
+    # Looking for single characters is many times quicker, and often settles it.
+    return any(all(map(text.__contains__, word)) and word in text for word in words)
 
 
 def collective_name(text: str) -> str:

@@ -22,6 +22,8 @@ class KeyValue(StepLines):
     field = re.compile(r"([^\s=]+)=(\S*)")
 
     def read(self, text: str) -> None:
+        if self.read_alike(text, "step=", refused=("result:",)):
+            return
         super().read(text)
         for pairs in _RESULT.findall(text):
             found = ((name, cells.cell(value)) for name, value in self.field.findall(pairs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from muster.results import cells
 from muster.results.cells import Batch
@@ -25,6 +25,15 @@ _TIME = "elapsed time per iteration"
 # Each fork has its own words for these two.
 _RATE_PER_GPU = re.compile(r"tflop|tok(?:ens)?_(?:per_)?(?:gpu_(?:per_)?)?s(?:ec|econd)?(?:_|$)")
 _DEEPSPEED_FIELDS = {"tflops", "samples_per_second", "consumed_tokens", "actual_seqlen"}
+# Words of all that `read`, `lines` and `split` look for besides plain step lines.
+_ASIDES = (
+    "DeepSpeed info",
+    "allocated",
+    "validation",
+    "samples/",
+    "time (ms) |",
+    "| learning rate ",
+)
 
 
 class Megatron(StepLines):
@@ -48,6 +57,8 @@ class Megatron(StepLines):
     _nan = False
 
     def read(self, text: str) -> None:
+        if self.read_alike(text, "iteration", refused=_ASIDES):
+            return
         super().read(text)
         if self.sheet.format == "megatron-lm" and "DeepSpeed info: version" in text:
             self.sheet.format = "megatron-deepspeed"
@@ -98,6 +109,9 @@ class Megatron(StepLines):
         if len(lines) > 1 and _PLAIN_LINE.fullmatch(labelled("\n" + lines[0]).rstrip()):
             return text.replace(":", "|").split("|")[:-1]
         return super().split([text])
+
+    def fields(self, line: str) -> Iterable[re.Match[str]]:
+        return super().fields(line.replace("iteration ", "iteration:", 1))
 
     def columns(self, label: str, texts: Sequence[str]) -> Batch:
         name = cells.field_name(label)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from muster.results import cells
-from muster.results.formats.base import Reader, collective_name
+from muster.results.formats.base import Reader, collective_name, holds
 from muster.results.formats.ncclrows import ROW, Layout, continuation, without_debug
 
 _STARTING = re.compile(r"Collective test starting: *(\S{1,200})")
@@ -34,10 +34,14 @@ class NcclTests(Reader):
         self._pieces: list[str] = []  # of a row that something has interrupted
 
     def read(self, text: str) -> None:
-        if self._stage == "ended" and not any(marker in text for marker in self.markers):
+        if self._stage == "ended" and not holds(text, self.markers):
+            return
+        *lines, last = text.split("\n")
+        if not last and all(lines) and not holds(text, ("#", "CL ", "Test ")):
+            self._take(lines)
             return
         rows: list[str] = []
-        for line in text.split("\n"):
+        for line in (*lines, last):
             if " NCCL INFO " in line and "  " not in line:
                 continue
             if "#" in line or "CL " in line or "Test " in line or not line:

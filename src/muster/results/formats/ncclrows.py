@@ -84,9 +84,9 @@ class Layout:
             return None
         batch: Batch = {}
         for name, column in texts.items():
-            if column.count(column[0]) == len(column):
+            if cells.constant(column):
                 if name in sample:
-                    batch[name] = cells.packed([sample[name]] * len(lines))
+                    batch[name] = cells.repeated(sample[name], len(lines))
             elif name != "type" and isinstance(numbers := cells.column(column), array):
                 batch[name] = numbers
             else:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Sequence
-from operator import lt
 
 from muster.results import cells
 from muster.results.cells import Batch
@@ -34,6 +33,8 @@ class Torchtitan(StepLines):
         self._recent: deque[tuple[object, object]] = deque(maxlen=_LAG)
 
     def read(self, text: str) -> None:
+        if self.read_alike(text, "step:", refused=("validate",)):
+            return
         if "validate step:" in text:
             for printed in _VALIDATION.findall(text):
                 if (loss := cells.leading_number(printed)) is not None:
@@ -57,11 +58,12 @@ class Torchtitan(StepLines):
                 parts = [part for text in texts for part in text.partition("(")[::2]]
             share = {"memory_percent": cells.column(parts[1::2], True)}
             return super().columns(label, parts[::2]) | share
-        if label in self.renamed:
-            texts = " ".join(texts).replace(",", "").replace("%", "").split(" ")
+        joined = " ".join(texts)
+        if label in self.renamed and ("," in joined or "%" in joined):
+            texts = joined.replace(",", "").replace("%", "").split(" ")
         batch = super().columns(label, texts)
         # Only a pipeline's last stage has a loss. The others print -1, or its sum over their ranks.
-        if label == "loss" and any(text.startswith("-") for text in texts):
+        if label == "loss" and "-" in joined:
             real = [None if _is_placeholder(loss) else loss for loss in batch["loss"]]
             return {"loss": cells.packed(real)} if real.count(None) < len(real) else {}
         return batch
@@ -70,7 +72,7 @@ class Torchtitan(StepLines):
         """Every rank prints each step, with the same loss, and not always in turn."""
         steps, losses = cells.numbers(batch.get("step", ())), batch.get("loss")
         known = [step for step, _ in self._recent if isinstance(step, float)]
-        if steps and steps[0] > max(known, default=-1) and all(map(lt, steps, steps[1:])):
+        if steps and steps[0] > max(known, default=-1) and cells.rising(steps):
             self._recent.extend(zip(steps[-_LAG:], (losses or [None] * _LAG)[-_LAG:], strict=False))
             self.sheet.add_steps(batch)
             return
