@@ -1,20 +1,9 @@
-import json
-
 import pytest
-from click.testing import CliRunner
 
-from muster.cli.commands.plan import command
+from results.reading import muster
 
 
 @pytest.fixture
 def plan():
     """The JSON of `muster plan FLAGS`, without the cost of a process."""
-
-    def run(flags, *more):
-        done = CliRunner().invoke(
-            command, [*flags.split(), *more, "--json"], catch_exceptions=False
-        )
-        assert done.exit_code == 0, done.output
-        return json.loads(done.output[done.output.index("{") :])
-
-    return run
+    return lambda flags, *more: muster("plan", *flags.split(), *more, "--json").json

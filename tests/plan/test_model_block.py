@@ -2,6 +2,9 @@
 
 import pytest
 
+from results.folders import filled
+from results.reading import muster
+
 
 def test_impossible_layouts_are_skipped_and_mfu_follows_from_step_time(project):
     project.experiment("""
@@ -22,6 +25,12 @@ def test_impossible_layouts_are_skipped_and_mfu_follows_from_step_time(project):
     assert ran["metrics"]["tokens_per_s"] == 2048
 
 
+def test_the_report_notes_an_mfu_above_the_peak(tmp_path):
+    model = {"preset": "gpt-22b", "global_batch": 4, "gpu": "A100"}
+    store, *_ = filled(tmp_path, lambda **_: "step=1 step_time_ms=1100\n", nodes=1, model=model)
+    assert "an MFU of 333.2% is above" in store.report.read_text()
+
+
 @pytest.mark.parametrize(
     "block, message",
     [
@@ -31,8 +40,9 @@ def test_impossible_layouts_are_skipped_and_mfu_follows_from_step_time(project):
         ("absent.json", "absent.json"),
     ],
 )
-def test_a_faulty_block_starts_nothing(project, block, message):
-    project.experiment(f"run: touch ran\nmodel: {block}\n")
-    error = project.run(status=2).err
+def test_a_faulty_block_starts_nothing(project, monkeypatch, block, message):
+    monkeypatch.chdir(project.folder)
+    project.experiment(f"run: touch ran\nmodel: {block}\ncluster: {{local: 1}}\n")
+    error = muster("run", "experiment.yaml", status=2).err
     assert "experiment.yaml:2" in error and message in error
     assert not (project.folder / "ran").exists()

@@ -4,6 +4,8 @@ import itertools
 
 import pytest
 
+from results.reading import muster
+
 SMALL = "--layers 12 --hidden 768 --heads 12 --vocab 50257 --seq 1024"
 
 
@@ -68,6 +70,15 @@ def test_the_time_for_a_budget(plan, mfu):
 
 
 @pytest.mark.parametrize(
+    "seconds, warning", [(1.1, ""), (0.11, "an MFU of 416.5%"), (0.47, "an HFU of 102.5%")]
+)
+def test_a_step_above_the_peak_gets_a_warning(seconds, warning):
+    flags = f"--preset gpt-22b --gpu A100 --gpus 8 --global-batch 4 --step-time {seconds} --json"
+    said = muster("plan", *flags.split()).err
+    assert said.partition(" is above")[0].removeprefix("Warning: ") == warning
+
+
+@pytest.mark.parametrize(
     "name, peak, memory",
     [
         ("NVIDIA A100-SXM4-40GB", 312, 40),
@@ -89,7 +100,7 @@ def test_the_text_and_the_megatron_flags(project):
     text = project.muster(*words).out
     assert "46,702,792,704 parameters (46.7B), of which a token uses 12,879,925,248" in text
     assert "1,000,000,000,000 tokens at 40% MFU take" in text
-    only = project.muster(*words, "--megatron-flags").out
+    only = muster(*words, "--megatron-flags").out
     assert only.strip() in " ".join(text.replace("\\", "").split())
     for wanted in (
         "--group-query-attention --num-query-groups 8 --ffn-hidden-size 14336",
@@ -121,9 +132,10 @@ def test_the_text_and_the_megatron_flags(project):
         ("--config t5.json", 'the model_type "t5" is not known'),
     ],
 )
-def test_bad_input_is_refused_with_its_cause(project, flags, message):
+def test_bad_input_is_refused_with_its_cause(project, monkeypatch, flags, message):
+    monkeypatch.chdir(project.folder)
     project.write("broken.json", '{"n_layer": 2,\n oops}')
     project.write("t5.json", '{"model_type": "t5"}')
-    done = project.muster("plan", *flags.split(), status=2)
+    done = muster("plan", *flags.split(), status=2)
     assert message in done.err
     assert done.out == ""

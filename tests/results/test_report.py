@@ -18,33 +18,38 @@ FULL = Failure("gpu-out-of-memory", f"rank 1 {ODD}", "Use less.", "gpu0", 1, (OD
 
 
 @pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+def tab():
+    """One for all the tests, so that Chromium compiles Plotly once."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")  # the first starts quickest
+    program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         lacking("chromium is missing")
     with sync_playwright() as playwright:
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
-
-
-@pytest.fixture
-def show(browser):
-    """Opens a page. By the test's end it must have logged nothing, and fetched only itself."""
-    context, events = browser.new_context(offline=True), []
-
-    def opened(path):
-        page = context.new_page()
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        page, events = browser.new_page(offline=True), []
         page.set_default_timeout(120_000)
         page.on("console", lambda message: events.append(message.text))
         page.on("pageerror", lambda error: events.append(error))
-        page.on("request", lambda sent: sent.url == path.as_uri() or events.append(sent.url))
+        page.on("request", lambda sent: events.append(sent.url))
+        yield page, events
+
+
+@pytest.fixture
+def show(tab):
+    """Opens a page. By the test's end it must have logged nothing, and fetched only itself."""
+    (page, events), asked = tab, []
+    events.clear()
+
+    def opened(path):
+        asked.append(path.as_uri())
         page.goto(path.as_uri())
         page.wait_for_selector("body[data-drawn]")
         return page
 
     yield opened
-    context.close()
-    assert events == []
+    page.evaluate("0")  # events arrive only during a call
+    assert events == asked
 
 
 def plots(page):

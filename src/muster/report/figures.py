@@ -18,6 +18,7 @@ from muster.results.figures import Spread
 from muster.results.points import headline
 from muster.results.tables import format_cell, format_mean
 from muster.results.verdict import Check
+from muster.sizing.rates import above_the_peak
 
 _MOST_ROWS = 5000
 _MOST_METRICS = 40
@@ -43,7 +44,8 @@ def runs_table(subject: Subject, page: Path) -> Child:
 
     def row(record: RunRecord) -> list[Html]:
         findings = subject.findings(record)
-        spread, notes = findings.spread, "; ".join(findings.notes)
+        spread = findings.spread
+        notes = "; ".join(filter(None, [*findings.notes, above_the_peak(record.metrics)]))
         name = link(record.id, subject.path(record), page) if record.attempts else record.id
         values = map(record.params.get, swept)
         return [

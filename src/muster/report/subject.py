@@ -13,6 +13,7 @@ from muster.results import verdict
 from muster.results.findings import Findings, load_findings
 from muster.results.folder import Folder
 from muster.results.points import points
+from muster.results.tables import swept_names
 from muster.results.verdict import Check
 
 
@@ -74,7 +75,7 @@ def _merged(folders: Sequence[Folder], labels: Sequence[str]) -> list[RunRecord]
         for label, folder in zip(labels, folders, strict=True)
         for record in folder.records
     ]
-    swept = dict.fromkeys(name for _, record, _ in runs for name in record.run.swept)
+    swept = dict.fromkeys(swept_names(record for _, record, _ in runs))
     for name in dict.fromkeys(name for *_, params in runs for name in params):
         values = {(label, param_text(params.get(name))) for label, _, params in runs}
         if len(values) == len(labels) and len({value for _, value in values}) > 1:

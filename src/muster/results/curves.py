@@ -18,10 +18,9 @@ _MOST_LINES = 50
 
 def curves(sheet: Sheet) -> dict[str, dict[str, Points]]:
     """For each metric its lines, by name: one for each collective, or a single nameless one."""
-    by_size = "size_bytes" in sheet.fields and "step" not in sheet.fields
-    choices = [("busbw_gb_s",), ("time_us",)] if by_size else [("loss",), _SPEEDS]
+    choices = [("busbw_gb_s",), ("time_us",)] if sheet.by_size else [("loss",), _SPEEDS]
     names = [next((name for name in some if name in sheet.fields), "") for some in choices]
-    read = _against_size if by_size else _against_step
+    read = _against_size if sheet.by_size else _against_step
     return {name: lines for name in names if name and (lines := read(sheet, name))}
 
 
@@ -44,15 +43,21 @@ def _against_step(sheet: Sheet, name: str) -> dict[str, Points]:
         size = cells.length(batch)
         steps = batch.get("step", array("d", range(passed + 1, passed + size + 1)))
         passed += size
-        pairs = [
-            (x, y)
-            for x, y in zip(steps, batch.get(name, ()), strict=False)
-            if isinstance(x, float) and isinstance(y, float) and math.isfinite(x + y)
-        ]
-        some = thinned([x for x, _ in pairs], [y for _, y in pairs], 8 * POINTS * size // total + 2)
+        some = thinned(*_finite(steps, batch.get(name, ())), 8 * POINTS * size // total + 2)
         xs += some[0]
         ys += some[1]
     return {"": thinned(xs, ys, POINTS)} if xs else {}
+
+
+def _finite(xs: cells.Column, ys: cells.Column) -> tuple[Sequence[float], Sequence[float]]:
+    if isinstance(xs, array) and isinstance(ys, array) and math.isfinite(sum(xs) + sum(ys)):
+        return xs, ys
+    pairs = [
+        (x, y)
+        for x, y in zip(xs, ys, strict=False)
+        if isinstance(x, float) and isinstance(y, float) and math.isfinite(x + y)
+    ]
+    return [x for x, _ in pairs], [y for _, y in pairs]
 
 
 def _against_size(sheet: Sheet, name: str) -> dict[str, Points]:

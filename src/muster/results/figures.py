@@ -65,7 +65,7 @@ def summarize(
     """Of one section, or of all. `reduce` and `skip` override what each field's name implies."""
     sheet.flush()
     sections = sheet.sections if section is None else [section]
-    if "size_bytes" in sheet.fields and "step" not in sheet.fields and reduce is None:
+    if sheet.by_size and reduce is None:
         summary = Summary(_of_table(batch for s in sections for batch in sheet.batches(s)))
     else:
         summary = _of_steps(sheet, sections, reduce, skip)

@@ -10,9 +10,8 @@ import socket
 from collections.abc import Iterator
 
 from muster.core.errors import InputError
+from muster.results.store import LOCK_NAME as LOCK_NAME
 from muster.results.store import Store
-
-LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 
 
 class InUse(InputError):
@@ -75,7 +74,7 @@ def holder(store: Store) -> str:
 
 def _open(store: Store) -> int:
     try:
-        if not (store.root / LOCK_NAME).exists() and store.load_manifest() is None:
+        if not store.claim_file.exists() and store.load_manifest() is None:
             _refuse_foreign_files(store)
         store.root.mkdir(parents=True, exist_ok=True)
         return os.open(store.claim_file, os.O_RDWR | os.O_CREAT, 0o666)

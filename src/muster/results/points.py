@@ -9,7 +9,7 @@ from muster.core.manifest import param_text
 from muster.core.record import RunRecord
 from muster.results.names import COMMON
 from muster.results.stats import Estimate, estimate
-from muster.results.tables import format_mean
+from muster.results.tables import format_mean, swept_names
 
 _MOST_COLUMNS = 10
 
@@ -29,7 +29,7 @@ class Point:
 
 
 def points(records: Sequence[RunRecord]) -> list[Point]:
-    swept = dict.fromkeys(name for record in records for name in record.run.swept)
+    swept = swept_names(records)
     found: dict[tuple[str, ...], Point] = {}
     for record in records:
         values = map(record.params.get, swept)

@@ -56,6 +56,11 @@ class Sheet:
         """The latest record of this section, to which a reader may still add."""
         return self._buffer[-1] if self._buffer else {}
 
+    @property
+    def by_size(self) -> bool:
+        """Whether its records are message sizes, and not steps."""
+        return "size_bytes" in self.fields and "step" not in self.fields
+
     def __len__(self) -> int:
         return sum(section.records for section in self.sections)
 

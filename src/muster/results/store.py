@@ -17,6 +17,7 @@ from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
 
 FORMAT = 1
+LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 WORK = "work"  # the run folder that a job sees, inside runs/ID
 
 
@@ -29,7 +30,7 @@ class Store:
         self.results_csv = root / "results.csv"
         self.records_csv = root / "records.csv"
         self.report = root / "report.html"
-        self.claim_file = root / ".muster-lock"
+        self.claim_file = root / LOCK_NAME
         self.claim_note = ""  # what the lock file says while we hold it
 
     def folder(self, run_id: str) -> Path:

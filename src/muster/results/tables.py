@@ -20,11 +20,15 @@ from muster.results.sheet import MAX_FIELDS
 from muster.results.store import Store
 
 
+def swept_names(records: Iterable[RunRecord]) -> list[str]:
+    return _in_order(name for record in records for name in record.run.swept)
+
+
 def results_table(
     records: Sequence[RunRecord], metrics: Sequence[str] = ()
 ) -> tuple[list[str], list[list[Any]]]:
     """The columns and rows of results.csv, with every metric unless some are named."""
-    swept = _in_order(name for record in records for name in record.run.swept)
+    swept = swept_names(records)
     metrics = metrics or _in_order(name for record in records for name in record.metrics)
     taken = {*BOOKKEEPING, *(name for record in records for name in record.params)}
     columns = ["id", "repeat", *swept, "status", *(_column(name, taken) for name in metrics)]
@@ -53,7 +57,7 @@ def write_results(store: Store, records: Sequence[RunRecord]) -> None:
 
 def write_records(store: Store, records: Sequence[RunRecord]) -> None:
     """records.csv. It is never held whole, since it may have millions of rows."""
-    swept = _in_order(name for record in records for name in record.run.swept)
+    swept = swept_names(records)
     # A run that is yet to start has only an older result in its folder.
     started = [record for record in records if record.attempts]
     found = (name for record in started for name in stored_fields(store.folder(record.id)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from muster.core.model import ModelFacts
 
@@ -18,3 +19,9 @@ def derive(model: ModelFacts | None, step_time_ms: float | None, ranks: int) -> 
     if model.peak_tflops:
         rates["mfu"] = 100 * tflops / model.peak_tflops
     return {name: float(f"{value:.6g}") for name, value in rates.items()}
+
+
+def above_the_peak(figures: Mapping[str, float]) -> str | None:
+    """What to say of an MFU or an HFU that no device reaches in 16 bits."""
+    name = next((name for name in ("mfu", "hfu") if figures.get(name, 0) > 100), None)
+    return name and f"an {name.upper()} of {figures[name]:,.1f}% is above the device's 16-bit peak"

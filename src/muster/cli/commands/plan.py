@@ -122,6 +122,7 @@ def command(
     from muster.sizing.cost import Links
     from muster.sizing.megatron import megatron_flags, megatron_notes
     from muster.sizing.planner import Plan
+    from muster.sizing.rates import above_the_peak
     from muster.sizing.request import Request
 
     given = {name: value for name, value in flags.items() if value is not None}
@@ -136,10 +137,17 @@ def command(
     plan = Plan(Request(**given), gpus, links)
     if tokens and not plan.device.peak_tflops:
         raise InputError("--tokens needs the device's speed. Give --gpu or --peak-tflops.")
-    measured = plan.rates(step_time).get("mfu") if step_time else None
-    budget = plans.Budget(tokens, mfu or measured or 40) if tokens else None
+    measured = plan.rates(step_time) if step_time else {}
+    budget = plans.Budget(tokens, mfu or measured.get("mfu", 40)) if tokens else None
     if assumed:
         click.echo(f"Assuming --gpu {_ASSUMED_GPU}.", err=True)
+    # Not an error: a step in 8 bits can pass the peak, and so can a long one under a causal mask.
+    if doubt := above_the_peak(measured):
+        click.echo(
+            f"Warning: {doubt}. Check --step-time (in seconds), --global-batch, --gpus and --gpu. "
+            "For 8 bits give --peak-tflops, and for a long sequence --attention-flops causal.",
+            err=True,
+        )
     if as_json:
         output.print_json(plans.document(plan, budget, step_time))
     elif only_flags:

@@ -16,7 +16,7 @@ from muster.results.csvfile import read_table, to_number
 from muster.results.folder import read_folder
 from muster.results.formats.base import collective_name
 from muster.results.store import Store
-from muster.results.tables import stored_records
+from muster.results.tables import stored_records, swept_names
 
 Row = dict[str, str]
 Key = tuple[float | str, ...]
@@ -35,7 +35,7 @@ def read_side(path: Path, what: str, where: str = "") -> Table:
 
 
 def runs_table(source: str, manifest: Manifest, records: Sequence[RunRecord]) -> Table:
-    swept = tuple(dict.fromkeys(name for record in records for name in record.run.swept))
+    swept = tuple(swept_names(records))
     params = tuple(dict.fromkeys([*swept, *(n for r in records for n in r.params), *_SHAPE]))
     rows = [_run_row(manifest, record, params) for record in records]
     return replace(from_rows(source, rows), params=params, swept=swept)

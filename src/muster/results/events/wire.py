@@ -64,6 +64,8 @@ def frames(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def varint(value: int) -> bytes:
+    if 0 <= value <= 0x7F:
+        return bytes((value,))
     value &= (1 << 64) - 1
     encoded = bytearray()
     while value > 0x7F:

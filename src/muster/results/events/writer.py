@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from pathlib import Path
@@ -42,6 +43,10 @@ def _values(record: cells.Record) -> bytes:
     for name, value in record.items():
         if isinstance(value, float) and name != "steps":
             single = math.copysign(math.inf, value) if abs(value) > _LARGEST_FLOAT else value
-            tag = wire.nested(1, (group + name).encode(errors="replace"))
-            encoded.append(wire.nested(1, tag + b"\x15" + struct.pack("<f", single)))
+            encoded.append(_before_the_number(group + name) + struct.pack("<f", single))
     return b"".join(encoded)
+
+
+@functools.lru_cache(maxsize=4096)
+def _before_the_number(tag: str) -> bytes:
+    return wire.nested(1, wire.nested(1, tag.encode(errors="replace")) + b"\x15" + bytes(4))[:-4]

@@ -26,8 +26,7 @@ class HuggingFace(StepLines):
         """The first rank of each node may print the same line."""
         lines = super().lines(text, held)
         if lines and not lines[-1].endswith("}") and not text.endswith("\n"):
-            self.sheet.section.status = "truncated"
-            self.sheet.note("it is cut off in the middle of a line, which is left out")
+            self.cut_in_a_line()
         return [line for line, _ in itertools.groupby(lines) if line.endswith("}")]
 
     def store(self, batch: Batch) -> None:

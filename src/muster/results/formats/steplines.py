@@ -78,8 +78,7 @@ class StepLines(Reader):
 
     def finish(self) -> None:
         if self._open_end and self._held and self._partial(self._held[0]):
-            self.sheet.section.status = "truncated"
-            self.sheet.note("it is cut off in the middle of a line, which is left out")
+            self.cut_in_a_line()
         elif self._held:
             self._take(self._held)
         step, total = self.sheet.last.get("step"), self.sheet.last.get("steps")
@@ -87,6 +86,10 @@ class StepLines(Reader):
             self.sheet.note(f"it ends at step {step:,.0f} of {total:,.0f}")
             if self.sheet.section.status == "complete":
                 self.sheet.section.status = "unfinished"
+
+    def cut_in_a_line(self) -> None:
+        self.sheet.section.status = "truncated"
+        self.sheet.note("it is cut off in the middle of a line, which is left out")
 
     def lines(self, text: str, held: list[str]) -> list[str]:
         """The step lines in `text`, after the one that is held from before."""
