@@ -51,9 +51,20 @@ def test_fanout_bounds_the_hosts_that_run_at_once(three):
     three.muster("exec", "-f", "1", "--", "mkdir turn && sleep 0.1 && rmdir turn")
 
 
-def test_a_reader_that_leaves_ends_the_commands(three):
-    process = three.start("exec", "--", "yes")
-    assert process.stdout.readline().endswith(": y\n")
+def test_a_command_may_signal_its_whole_group(three):
+    found = three.muster("exec", "--json", "trap 'kill 0' EXIT; echo hi", status=1).json["hosts"]
+    assert {(one["exit"], one["stdout"]) for one in found.values()} == {(143, "hi\n")}
+
+
+def test_output_that_cannot_be_written_is_an_error(three):
+    with open("/dev/full", "w") as full:
+        assert "No space left" in finish(three.start("exec", "echo hi", stdout=full), 1).err
+
+
+@pytest.mark.parametrize(("words", "end"), [(["yes"], ": y\n"), (["-b", "seq 99999"], " ---\n")])
+def test_a_reader_that_leaves_ends_the_commands(three, words, end):
+    process = three.start("exec", *words)
+    assert process.stdout.readline().endswith(end)
     process.stdout.close()
     assert process.wait(30) == 141
     with process.stderr:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from muster.cli.hosts import note
 from muster.cli.output import print_json
+from muster.core.errors import MusterError
 from muster.core.hostlist import fold
 from muster.core.text import screen_lines
 from muster.provision.shell.session import STDERR, STDOUT, Ending
@@ -21,7 +22,8 @@ _INTERRUPTED = Ending(error="was interrupted")
 class View:
     def __init__(self, hosts: Sequence[str]) -> None:
         self.endings = dict.fromkeys(hosts, _INTERRUPTED)  # in the cluster's order
-        self.reader_left = False
+        self._unwritable: OSError | None = None
+        self._running = True
         self._held: dict[tuple[str, int], bytearray] = defaultdict(bytearray)
         self._terminal = [os.isatty(1), os.isatty(2)]
 
@@ -31,11 +33,21 @@ class View:
     def ended(self, host: str, ending: Ending) -> None:
         self.endings[host] = ending
 
+    def conclude(self, interrupted: bool) -> int:
+        """Show the rest, and return the exit status. Raises MusterError."""
+        self._running = False
+        self.close()
+        if isinstance(self._unwritable, BrokenPipeError):
+            return 141
+        if self._unwritable:
+            raise MusterError(f"cannot write the output: {self._unwritable.strerror}.")
+        return 130 if interrupted else int(any(one.exit != 0 for one in self.endings.values()))
+
     def close(self) -> None:
         """Name the hosts that failed, those with the same trouble together."""
         troubles = defaultdict(list)
         for host, ending in self.endings.items():
-            if ending.exit != 0 and not (self.reader_left and ending is _INTERRUPTED):
+            if ending.exit != 0 and not (self._unwritable and ending is _INTERRUPTED):
                 troubles[ending.error or f"exited with status {ending.exit}"].append(host)
         for trouble, hosts in troubles.items():
             note(f"muster: {fold(hosts)} {trouble}")
@@ -47,14 +59,15 @@ class View:
         else:
             text = text.removesuffix(b"\n")
         rest = memoryview(prefix + text.replace(b"\n", b"\n" + prefix) + b"\n")
-        while rest and not self.reader_left:
+        while rest and not self._unwritable:
             try:
                 rest = rest[os.write(stream + 1, rest) :]
             except BlockingIOError:
                 select.select([], [stream + 1], [])
-            except OSError:  # as after `| head`: wind down as Ctrl-C would
-                self.reader_left = True
-                signal.raise_signal(signal.SIGINT)
+            except OSError as error:
+                self._unwritable = error
+                if self._running:  # as after `| head`: wind down as Ctrl-C would
+                    signal.raise_signal(signal.SIGINT)
 
 
 class Streamed(View):

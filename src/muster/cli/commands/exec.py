@@ -72,7 +72,5 @@ def command(
     try:
         on_fleet(cluster, lambda fleet: Execution(fleet, request, view, ask, note).on_all_hosts())
     except KeyboardInterrupt:
-        view.close()
-        sys.exit(141 if view.reader_left else 130)
-    view.close()
-    sys.exit(0 if all(ending.exit == 0 for ending in view.endings.values()) else 1)
+        sys.exit(view.conclude(interrupted=True))
+    sys.exit(view.conclude(interrupted=False))

@@ -18,6 +18,8 @@ _TAIL = 4  # after the token: a letter and three digits
 # It waits for GO so that a login that was given up on can never run the command later.
 # `cat` lasts until the command's background jobs have closed their output, as plain ssh waits.
 # The variable finds processes that have left the group, as those under `timeout` or `setsid` do.
+# A command may signal its whole group, as `kill 0` does. The script must outlive that, or nothing
+# would tell its status, and the watcher would keep the output open for ever.
 _RUN = r"""
 token=$1 group=$2 text=$4
 export MUSTER_HOST="$3"
@@ -26,15 +28,17 @@ mark B; mark B >&2
 line=
 until [ "$line" = go ]; do read -r line || exit; done
 exec 3<&0 4>&2 </dev/null 2>/dev/null
+signals='HUP INT QUIT TERM USR1 USR2'
+trap : $signals
 (
-  trap '' TERM HUP PIPE
+  trap '' $signals PIPE
   while read -r line; do mark A >&4; done <&3
   ours() {
     for found in $(command -p grep -ls "MUSTER_EXEC=$token" /proc/[0-9]*/environ); do
       found=${found#/proc/}; echo "${found%/*}"
     done
   }
-  kill -s TERM $$
+  kill -s KILL $$
   kill -s TERM -- "-$group"; kill -s TERM $(ours)
   for line in 1 2 3 4 5 6 7 8 9 10; do [ -n "$(ours)" ] && command -p sleep 0.1 || break; done
   kill -s KILL $(ours); kill -s KILL -- "-$group"
@@ -42,9 +46,10 @@ exec 3<&0 4>&2 </dev/null 2>/dev/null
 watcher=$!
 if command -v bash >/dev/null; then set -- bash --norc; else set -- sh; fi
 {
+  trap : $signals
   (export MUSTER_EXEC="$token"; exec "$@" -c "$text" 2>&4 3<&- 4>&-)
   mark S $?
-} | command -p cat
+} | { trap '' $signals; command -p cat; }
 kill -s KILL $watcher; wait $watcher
 mark E; mark E >&4
 """
@@ -59,7 +64,9 @@ esac
 # Tried first with an input that ends, or after a wrong password sudo would wait for another.
 _WITH_PASSWORD = r"""
 printf '%s\n' "$password" | sudo -S -k -p '' true || { printf '\036%sP000' "$1"; exit; }
-{ printf '%s\n' "$password"; command -p cat; } | sudo -S -k -p '' sh -c "$run" sh "$@"
+trap : TERM
+{ trap '' TERM; printf '%s\n' "$password"; command -p cat; } |
+  sudo -S -k -p '' sh -c "$run" sh "$@"
 """
 
 
