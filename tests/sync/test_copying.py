@@ -15,6 +15,7 @@ from muster.provision.here import this_machine
 from muster.provision.relay.cargo import Setting
 from muster.provision.sync.copy import Options, copy_listing
 from muster.provision.sync.listing import list_source
+from muster.provision.sync.sharing import refuse_deleting
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +124,7 @@ def test_nothing_is_deleted_unasked_and_what_is_ignored_never(tmp_path, sync):
     dest = plant(tmp_path / "dest", {"old.py": b"", "last.ckpt": b"", "name": {"work": b""}})
     before = snapshot(dest)
     assert "without --delete" in str(sync(source, dest))
-    assert sync(source, dest, delete=True, dry_run=True).deleted == ("old.py",)
+    assert sync(source, dest, delete=True, dry_run=True).deleted == ("name/", "old.py")
     assert snapshot(dest) == before
     sync(source, dest, delete=True)
     assert sorted(os.listdir(dest)) == [".gitignore", "last.ckpt", "name"]
@@ -138,7 +139,30 @@ def test_delete_spares_what_is_ignored_in_a_folder_that_is_gone(tmp_path, sync):
     assert sorted(snapshot(dest)) == [".gitignore", "runs", "runs/1", "runs/1/last.ckpt"]
 
 
-def test_delete_refuses_a_folder_that_holds_the_source(tmp_path, sync):
+def test_a_link_never_takes_the_place_of_a_folder_with_what_is_ignored(tmp_path, sync):
+    source = plant(tmp_path / "source", {".gitignore": b"*.ckpt\n", "runs": "/scratch/runs"})
+    dest = plant(tmp_path / "dest", {"runs": {"1": {"last.ckpt": b""}}})
+    assert "left out" in str(sync(source, dest, delete=True))
+    assert sorted(snapshot(dest)) == ["runs", "runs/1", "runs/1/last.ckpt"]
+
+
+def test_a_new_mode_reaches_no_other_name_of_the_file(tmp_path, sync):
+    source, dest = plant(tmp_path / "source", {"a": b"1", "b": b"2"}), tmp_path / "dest"
+    sync(source, dest)
+    subprocess.run(["cp", "-al", dest, tmp_path / "backup"], check=True)
+    before = snapshot(tmp_path / "backup")
+    (source / "a").chmod(0o700)
+    os.utime(source / "b", (1, 1))
+    sync(source, dest)
+    assert snapshot(dest) == snapshot(source) and snapshot(tmp_path / "backup") == before
+
+
+def test_delete_refuses_a_folder_that_holds_the_source(tmp_path, sync, monkeypatch):
+    def busy(*arguments):
+        os.utime(tmp_path / "top")
+        return refuse_deleting(*arguments)
+
+    monkeypatch.setattr("muster.provision.sync.copy.refuse_deleting", busy)
     source = plant(tmp_path / "top/source", {"a": b""})
     assert "the source itself" in str(sync(source, tmp_path / "top", delete=True))
     assert (source / "a").exists()
@@ -152,12 +176,22 @@ def test_a_file_goes_to_a_name_or_into_a_folder(tmp_path, sync):
 
 
 def test_a_file_that_vanishes_is_named_and_the_rest_arrives(tmp_path, sync):
-    source = plant(tmp_path / "source", {"a": b"1", "b": b"2"})
+    source = plant(tmp_path / "source", {"a": b"1", "b": b"2", "d": "b"})
+    os.link(source / "a", source / "c")
     listing = list_source(source)
     (source / "a").unlink()
     error = sync(source, tmp_path / "dest", listing)
     assert isinstance(error, HostError) and str(source / "a") in str(error)
-    assert os.listdir(tmp_path / "dest") == ["b"]
+    assert sorted(os.listdir(tmp_path / "dest")) == ["b", "d"]
+
+
+def test_what_cannot_be_read_fails_a_dry_run_and_keeps_all_from_being_deleted(tmp_path, sync):
+    listing = list_source(plant(tmp_path / "source", {"name": b"a file now"}))
+    listing.unreadable["closed"] = "Permission denied"
+    dest = plant(tmp_path / "dest", {"old": b"", "name": {"work": b""}})
+    assert "cannot be read" in str(sync(None, tmp_path / "new", listing, dry_run=True))
+    assert isinstance(sync(None, dest, listing, delete=True), HostError)
+    assert sorted(snapshot(dest)) == ["name", "name/work", "old"]
 
 
 @pytest.mark.parametrize(
@@ -186,3 +220,6 @@ def test_the_code_of_a_running_job_stays_as_it_is(tmp_path, sync):
         assert "has a running job" in str(sync(source, dest))
         assert (dest / "train.py").read_bytes() == b"older"
         assert sync(source, dest, force=True).files == 1
+        (source / "data").mkdir()
+        (dest / "data").symlink_to("/scratch/data")
+        assert "has a running job" in str(sync(source, dest))

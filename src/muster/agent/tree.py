@@ -10,9 +10,9 @@ import stat
 from typing import Any, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from . import native, tree_paths
-from .tree_paths import inside, naming
+from .tree_paths import PART, inside, naming, part_name
 
-_RESUME_FROM = 1 << 20
+RESUME_FROM = 1 << 20
 # File systems keep times this finely, in nanoseconds. Lustre keeps whole seconds.
 _GRAINS = (1, 100, 10**3, 10**6, 10**9)
 _COLUMNS = [operator.attrgetter(name) for name in ("st_mode", "st_size", "st_mtime_ns")]
@@ -45,6 +45,7 @@ class Copy:
         self.doubtful: Dict[int, Entry] = {}  # only their content can tell
         self.retouch: List[Entry] = []
         self.links: List[Entry] = []  # all the hard ones, and the symbolic ones that differ
+        self.in_the_way: Set[bytes] = set()  # folders, not empty, whose names files are to have
         self.other_changes = self.other_replacements = 0
         self.untidy = False  # some folder needs `finish`
 
@@ -91,6 +92,7 @@ class Copy:
             if error.errno not in tree_paths.ABSENT or (not path and error.errno != errno.ENOENT):
                 raise
             self.other_changes += new and not self.file
+            self.other_replacements += error.errno != errno.ENOENT
             self.untidy = True
             return None
         found = os.fstat(folder)
@@ -103,25 +105,39 @@ class Copy:
     def _note(
         self, index: int, entry: Entry, found: Optional[os.stat_result], folder: Optional[int]
     ) -> None:
-        in_the_way = found and stat.S_ISDIR(found.st_mode) and not self.delete
-        if in_the_way and os.listdir(os.path.join(self.root, entry.path)):
-            name = os.path.basename(native.cooked(entry.name))
-            problem = f"The file {name} cannot take the place of a folder without --delete, in"
-            raise OSError(errno.EISDIR, problem)
+        is_folder = found and stat.S_ISDIR(found.st_mode)
+        if is_folder and os.listdir(os.path.join(self.root, entry.path)):
+            if not self.delete:
+                name = native.cooked(entry.name)
+                problem = f"The file {name} cannot take the place of a folder without --delete, in"
+                raise OSError(errno.EISDIR, problem)
+            self.in_the_way.add(entry.path)
         if entry.link is not None:
             same = found is not None and self._is_linked(entry, found, folder)
             self.other_changes += not same
             self.other_replacements += bool(found and not same)
             if not same or stat.S_ISREG(entry.mode):
                 self.links.append(entry)
-        elif not found or not stat.S_ISREG(found.st_mode) or found.st_size != entry.size:
+        elif not found:
             self.wanted[index] = entry
-            if found:
-                self.replaced.add(index)
+        elif not stat.S_ISREG(found.st_mode) or found.st_size != entry.size:
+            self.replace(index, entry)
         elif self.checksum or not same_time(found.st_mtime_ns, entry.mtime):
             self.doubtful[index] = entry
-        elif found.st_mode != entry.mode:
+        else:
+            self.same_content(index, entry, found)
+
+    def same_content(self, index: int, entry: Entry, found: os.stat_result) -> None:
+        if found.st_mode == entry.mode and same_time(found.st_mtime_ns, entry.mtime):
+            return
+        if found.st_nlink > 1:  # its other names may be outside the copy, as a backup's are
+            self.replace(index, entry)
+        else:
             self.retouch.append(entry)
+
+    def replace(self, index: int, entry: Entry) -> None:
+        self.wanted[index] = entry
+        self.replaced.add(index)
 
     def _is_linked(self, entry: Entry, found: os.stat_result, folder: Optional[int]) -> bool:
         assert entry.link is not None
@@ -183,13 +199,10 @@ def settle(key: str, indices: List[int], same: List[bool]) -> None:
     copy = copies[key]
     for index, equal in zip(indices, same):
         entry = copy.doubtful.pop(index)
-        if not equal:
-            copy.wanted[index] = entry
-            copy.replaced.add(index)
-            continue
-        found = os.lstat(os.path.join(copy.root, entry.path))
-        if found.st_mode != entry.mode or not same_time(found.st_mtime_ns, entry.mtime):
-            copy.retouch.append(entry)
+        if equal:
+            copy.same_content(index, entry, os.lstat(os.path.join(copy.root, entry.path)))
+        else:
+            copy.replace(index, entry)
 
 
 def differences(key: str, extras: bool) -> Dict[str, Any]:
@@ -201,6 +214,7 @@ def differences(key: str, extras: bool) -> Dict[str, Any]:
         "replaced": len(copy.replaced) + copy.other_replacements,
         "other": copy.other_changes + len(copy.retouch),
         "extras": _extras(copy, copy.names) if extras and not copy.file else [],
+        "in_the_way": [native.cooked(path) + "/" for path in copy.in_the_way if extras],
     }
 
 
@@ -226,7 +240,19 @@ def wanted(key: str) -> List[List[int]]:
     from .tree_writer import resumable
 
     copy = copies[key]
-    return [
-        [index, resumable(copy.root, entry) if entry.size > _RESUME_FROM else 0]
-        for index, entry in copy.wanted.items()
-    ]
+    entries = list(copy.wanted.items())
+    # One look at each folder, since a try at each file takes minutes on a cluster's file system.
+    folders = {entry.folder for _, entry in entries if entry.size > RESUME_FROM}
+    parts = {path: _parts_in(copy.root, path) for path in folders}
+
+    def begun(entry: Entry) -> bool:
+        names = parts.get(entry.folder)
+        return bool(names and entry.size > RESUME_FROM and part_name(entry.name) in names)
+
+    return [[index, resumable(copy.root, entry) if begun(entry) else 0] for index, entry in entries]
+
+
+def _parts_in(root: bytes, path: bytes) -> Set[bytes]:
+    with contextlib.suppress(OSError), inside(root, path) as folder:
+        return {name for name in map(os.fsencode, os.listdir(folder)) if name.startswith(PART)}
+    return set()

@@ -20,10 +20,13 @@ def finish(key: str, delete: List[str]) -> None:
             if stat.S_ISREG(os.lstat(entry.name, dir_fd=folder).st_mode):
                 os.chmod(entry.name, stat.S_IMODE(entry.mode), dir_fd=folder)
                 _set_time(folder, entry.name, entry.mtime)
+    unread = {entry.path for entry in copy.wanted.values()}
     for entry in copy.links:
+        if stat.S_ISREG(entry.mode) and entry.link in unread:
+            continue
         with naming(copy.root, entry.path), inside(copy.root, entry.folder, True) as folder:
             _link(copy.root, folder, entry)
-    for path in map(native.raw, delete):
+    for path in set(map(native.raw, delete)) - copy.in_the_way:  # those have given way already
         *above, name = tree_paths.parts(path)
         with naming(copy.root, path), inside(copy.root, b"/".join(above), True) as folder:
             tree_paths.remove(folder, name)

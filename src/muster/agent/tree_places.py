@@ -11,7 +11,11 @@ _MARK = b".muster-mark-"
 
 def _nearest(path: str) -> Tuple[bytes, bytes]:
     """The nearest folder that exists, and the rest of the path."""
-    whole = folder = os.path.realpath(native.path(path))
+    given = native.path(path)
+    whole = folder = os.path.realpath(given)
+    if os.path.isfile(given):  # a link to a file is itself replaced, wherever it leads
+        above, name = os.path.split(given)
+        whole = folder = os.path.join(os.path.realpath(above), name)
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     return folder, os.path.relpath(whole, folder)

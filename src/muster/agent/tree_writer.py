@@ -116,7 +116,7 @@ class Writer(Sink):
             self._folder_path = entry.folder
         self._name = tree_paths.part_name(entry.name)
         file = _claim(self._folder, self._name, os.O_CREAT)
-        self._worth_keeping = file is not None and entry.size > _BLOCK
+        self._worth_keeping = file is not None and entry.size > tree.RESUME_FROM
         if file is None:
             self._name = tree_paths.part_name(os.urandom(16))
             flags = os.O_RDWR | os.O_CREAT | os.O_EXCL

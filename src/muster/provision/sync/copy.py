@@ -14,7 +14,7 @@ from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import CallError, Node
 from muster.provision.relay.broadcast import broadcast
 from muster.provision.relay.cargo import Setting
-from muster.provision.relay.patience import aside, waves, within
+from muster.provision.relay.patience import Stalled, aside, waves, within
 from muster.provision.sync.cargo import Files
 from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.sharing import Group, Place, find_groups, refuse_deleting
@@ -42,6 +42,8 @@ async def copy_to_fleet(
         outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
         nodes = [node for node in wave if isinstance(node, Node)]
         outcomes.update(await copy_listing(nodes, await listing, dest, options, setting))
+        # The fleet would wait once more for each of these to end its agent.
+        await fan_out(n.close(0) for n in nodes if isinstance(outcomes[n.name], Stalled))
     return outcomes
 
 
@@ -70,7 +72,9 @@ class _Sync:
     async def describe(self, node: Node) -> tuple[Node, Place]:
         place = await within(node, node.call("tree_places.describe", path=self._dest), PATIENCE)
         if self._options.delete and not self._listing.file:
-            refuse_deleting(node, place, self._listing.source, self._dest)
+            await within(
+                node, refuse_deleting(node, place, self._listing.source, self._dest), PATIENCE
+            )
         return node, place
 
     def sort_out(self, results: Sequence[Any]) -> list[Any]:
@@ -88,12 +92,10 @@ class _Sync:
                 self._groups[group.nodes[0].name] = group
         async for wave in waves(self._survey.of(g.nodes) for g in groups if not g.is_source):
             plans: dict[Node, Synced] = dict(self.sort_out(wave))
-            if self._options.dry_run:
-                for node, plan in plans.items():
-                    self._succeed(node, plan)
-                continue
             files = Files(self._listing, self._key)
-            needy = [node for node, plan in plans.items() if plan.files]
+            needy = [
+                node for node, plan in plans.items() if plan.files and not self._options.dry_run
+            ]
             errors = await broadcast(needy, files, self._setting)
             self.sort_out(list(errors.values()))
             ends = (self._finish(n, plan, files) for n, plan in plans.items() if n not in errors)
@@ -105,15 +107,18 @@ class _Sync:
         unread.update(listing.unreadable)
         # What could not be read may be the only copy's new name, so nothing is deleted then.
         delete = [] if unread else [path.removesuffix("/") for path in plan.deleted]
-        with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
-            call = node.call("tree_finish.finish", key=self._key, delete=delete)
-            await (call if delete else within(node, call, PATIENCE + len(listing.paths) / 100))
+        if not self._options.dry_run:
+            with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
+                call = node.call("tree_finish.finish", key=self._key, delete=delete)
+                await (call if delete else within(node, call, PATIENCE + len(listing.paths) / 100))
+            plan = dataclasses.replace(plan, bytes=files.sent.get(node, 0))
         if unread:
             path, reason = next(iter(unread.items()))
             more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
             problem = f"lacks {listing.root / path}{more}, which cannot be read here ({reason})"
-            raise HostError(node.name, problem, "All else was copied.", "environment")
-        self._succeed(node, dataclasses.replace(plan, bytes=files.sent.get(node, 0)))
+            advice = "" if self._options.dry_run else "All else was copied."
+            raise HostError(node.name, problem, advice, "environment")
+        self._succeed(node, plan)
 
     def _succeed(self, node: Node, synced: Synced) -> None:
         for other in self._groups.pop(node.name).nodes:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from muster.core.errors import InputError
 from muster.core.sync import Sync
-from muster.provision.sync.selection import Selection, looks_like_code
+from muster.provision.sync.selection import UNFINISHED, Selection, looks_like_code
 
 _MADE_BY_PYTHON = ("__pycache__/",)
 _BATCH = 5000  # entries in one call to a node
@@ -97,10 +97,12 @@ class Listing:
 
     def protects(self, extra: str) -> bool:
         """Whether a node's path is absent from the listing only because it is left out."""
+        return os.path.lexists(self.root / extra) or self.leaves_out(extra)
+
+    def leaves_out(self, extra: str) -> bool:
+        """For a node's path, which ends with a slash if it is a folder."""
         folder, slash, name = extra.removesuffix("/").rpartition("/")
-        if os.path.lexists(self.root / folder / name):
-            return True
-        unfinished = name.startswith(".muster-part-")
+        unfinished = name.startswith(UNFINISHED)
         return not unfinished and self.selection.leaves_out(folder + slash, name, extra[-1] == "/")
 
     def _read_folder(

@@ -13,7 +13,7 @@ from muster.core.text import decode
 from muster.provision.sync import gitignore
 from muster.provision.sync.gitignore import Rule
 
-_UNFINISHED = PART.decode()
+UNFINISHED = PART.decode()
 _NEVER_CODE = (".git", ".muster")
 _RESULTS = "results"
 
@@ -62,7 +62,7 @@ class Selection:
     def leaves_out(self, folder: str, name: str, is_folder: bool) -> bool:
         """`folder` is empty or ends with a slash, and is not itself left out."""
         path = folder + name
-        if name.startswith(_UNFINISHED) or gitignore.ignores(self._skip, path, name, is_folder):
+        if name.startswith(UNFINISHED) or gitignore.ignores(self._skip, path, name, is_folder):
             return True
         if not self._code:
             return False

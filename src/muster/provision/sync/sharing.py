@@ -78,16 +78,24 @@ async def _confirm(
     return [Group([first, *(n for n in others if n in with_first)], like_source), *rest]
 
 
-def refuse_deleting(node: Node, place: Place, source: Path, dest: str) -> None:
+async def refuse_deleting(node: Node, place: Place, source: Path, dest: str) -> None:
     """Raises HostError where --delete would take what the user cannot mean to lose."""
-    above = (os.stat(folder) for folder in source.resolve().parents)
     if place["vital"]:
         what = "the home folder"
-    elif place["rest"] == "." and (place["inode"], place["changed"]) in (
-        (folder.st_ino, folder.st_ctime_ns) for folder in above
-    ):
+    elif place["rest"] == "." and await _holds(node, dest, place["inode"], source.resolve()):
         what = "the source itself"
     else:
         return
     problem = f"has {what} in {dest}, which --delete would empty"
     raise HostError(node.name, problem, "Name a folder of its own as DEST.", "environment")
+
+
+async def _holds(node: Node, dest: str, inode: int, source: Path) -> bool:
+    """By inodes alone, since two machines see different times on a folder that is in use."""
+    for folder in source.parents:
+        if folder.stat().st_ino == inode:
+            path = f"{dest}/{source.relative_to(folder)}"
+            below = await node.call("tree_places.describe", path=path)
+            if (below["inode"], below["rest"]) == (source.stat().st_ino, "."):
+                return True
+    return False

@@ -59,19 +59,23 @@ class Survey:
         if options.prune:
             await self._call(node, "tree_holds.prune")
         found = await self._call(node, "tree.differences", extras=options.delete)
-        deleted = await self._to_delete(node, found["extras"])
+        deleted = await self._to_delete(node, found["extras"], set(found["in_the_way"]))
         if (found["replaced"] or deleted) and not (options.force or options.prune):
             await self._refuse_if_in_use(group)
         return node, Synced(found["files"], found["bytes"], found["other"], deleted)
 
-    async def _to_delete(self, node: Node, extras: list[str]) -> tuple[str, ...]:
+    async def _to_delete(
+        self, node: Node, extras: list[str], in_the_way: set[str]
+    ) -> tuple[str, ...]:
         """What is left out of the copy stays, even deep in a folder that the source has lost."""
         listing, doomed, kept = self._listing, set[str](), set[str]()
+        extras = [*extras, *in_the_way]
         while extras:
             marks = (PurePosixPath(path) for path in extras if path.endswith(f"/{results_mark()}"))
             results = set() if listing.selection.takes_all else {mark.parent for mark in marks}
             for path in extras:
-                if listing.protects(path) or PurePosixPath(path).parent in results:
+                stays = listing.leaves_out if path in in_the_way else listing.protects
+                if stays(path) or PurePosixPath(path).parent in results:
                     kept.update(f"{up}/" for up in PurePosixPath(path).parents)
                 else:
                     doomed.add(path)
@@ -80,6 +84,13 @@ class Survey:
                 break
             extras = await self._call(node, "tree.contents", folders=folders)
         doomed -= kept
+        if spared := in_the_way if listing.unreadable else in_the_way - doomed:
+            why = "with what is left out of the copy"
+            why = "while some of the source cannot be read" if listing.unreadable else why
+            folder = os.path.join(self._dest, min(spared))
+            problem = f"would lose the folder {folder} to a file or link, {why}, so nothing changed"
+            advice = "Move that folder away, or leave its name out with --skip."
+            raise HostError(node.name, problem, advice, "environment")
         return tuple(sorted(p for p in doomed if f"{PurePosixPath(p).parent}/" not in doomed))
 
     async def _compare(self, node: Node, may_remove: bool) -> None:
