@@ -1,10 +1,11 @@
 """`muster sync` and `muster image copy` beside rsync and `docker save | ssh docker load`.
 
-All run as an ordinary user on hosts with real sshd servers. For the two copies, every machine
-sends and receives at 100 Mbit/s, and the data are random, so that compression gains nothing. The
-image is a quarter random and otherwise text, and the peer sends it as it is, as people do. The
-unchanged tree has 20,000 files in 200 folders, and no limit on the links. Muster keeps its ssh
-connections between commands, as it does for its users; the peers have ssh's defaults.
+All run as an ordinary user on hosts with real sshd servers. For the 100 MB and the image, every
+machine sends and receives at 100 Mbit/s. The 1 GB and the unchanged tree, which has 20,000 files in
+200 folders, have no limit on the links, so the processors set their pace. The files are random, so
+that compression gains nothing. The image is a quarter random and otherwise text, and the peer sends
+it as it is, as people do. Muster keeps its ssh connections between commands, as it does for its
+users; the peers have ssh's defaults.
 """
 
 import os
@@ -44,20 +45,30 @@ def shaped(lab):
     return links
 
 
-def large_file(lab):
-    (lab.private / "data").mkdir()
-    (lab.private / "data/big").write_bytes(os.urandom(100_000_000))
+def copy_random(lab, megabytes, hosts):
+    """The median seconds of `sync` to these hosts, and of rsync to one."""
+    (lab.private / "data").mkdir(exist_ok=True)
+    with (lab.private / "data/big").open("wb") as file:
+        file.writelines([os.urandom(1_000_000)] * megabytes)
     rounds = []
+    for _ in range(ROUNDS):
+        peer = seconds(lambda: on_each(lab, ["n1"], f"rsync -a {lab.private}/data/ $host:peer"))
+        lab["n1"].sh("rm -rf ~/peer", user=True)
+        rounds.append((seconds(lambda: muster(lab, "sync", "data", "~/ours", "-w", hosts)), peer))
+        for host in lab.hosts:
+            host.sh("rm -rf ~/ours", user=True)
+    return map(statistics.median, zip(*rounds, strict=True))
+
+
+def large_file(lab):
     with shaped(lab):
-        for _ in range(ROUNDS):
-            peer = seconds(lambda: on_each(lab, ["n1"], f"rsync -a {lab.private}/data/ $host:peer"))
-            rounds.append(
-                (seconds(lambda: muster(lab, "sync", "data", "~/ours", "-w", "n[1-8]")), peer)
-            )
-            for host in lab.hosts:
-                host.sh("rm -rf ~/peer ~/ours", user=True)
-    medians = map(statistics.median, zip(*rounds, strict=True))
+        medians = copy_random(lab, 100, "n[1-8]")
     compare("`sync` of 100 MB to 8 hosts against rsync to one", *medians, 1.5)
+
+
+def fast_link(lab):
+    what = "`sync` of 1 GB to one host against rsync, with no limit on the link"
+    compare(what, *copy_random(lab, 1000, "n1"), None)
 
 
 def unchanged_tree(lab):
@@ -93,7 +104,7 @@ def image(lab):
 def main():
     compile_sources()
     with Lab(hosts=8) as lab:
-        for part in (large_file, unchanged_tree, image):
+        for part in (large_file, fast_link, unchanged_tree, image):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part(lab)
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import random
 import signal
 import sys
 import threading
 
 import pytest
 
+from muster.agent import wire
+from muster.agent.relay_packets import worth_deflating
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet import bundle
@@ -21,7 +24,7 @@ from muster.provision.sync.listing import list_source
 NAMES = ("a", "b", "c", "d")
 
 
-def sync(folder, on_progress=lambda nodes: None):
+def sync(folder, on_progress=lambda nodes: None, source="source"):
     async def start(name):
         (folder / name).mkdir(exist_ok=True)
         host, env = (
@@ -36,7 +39,7 @@ def sync(folder, on_progress=lambda nodes: None):
         nodes = await asyncio.gather(*map(start, NAMES))
         setting = Setting(progress=lambda *_: on_progress(nodes))
         try:
-            listing = list_source(folder / "source")
+            listing = list_source(folder / source)
             return await copy_listing(nodes, listing, "~/copy", Options(), setting)
         finally:
             for node in nodes:
@@ -60,6 +63,31 @@ def test_each_node_gets_just_what_it_lacks(tmp_path):
     }
     for name in NAMES:
         assert {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/copy/*")} == files
+
+
+def test_links_to_one_shared_file_are_not_one_shared_copy(tmp_path):
+    (tmp_path / "new").write_text("newer")
+    (tmp_path / "shared").write_text("old")
+    for name in NAMES:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "copy").symlink_to(tmp_path / "shared")
+    sync(tmp_path, source="new")
+    assert [(tmp_path / name / "copy").read_text() for name in NAMES] == ["newer"] * 4
+
+
+@pytest.mark.parametrize("step", [1, 7, 5000, 1 << 20])
+def test_calls_of_any_size_arrive_whole(step):
+    calls = [({"call": "x"}, wire.MARK * times) for times in (0, 2000, 1, 0)]
+    stream, decoder = b"".join(b"".join(wire.encode(*call)) for call in calls), wire.Decoder()
+    cuts = range(0, len(stream), step)
+    assert [call for at in cuts for call in decoder.feed(stream[at : at + step])] == calls
+
+
+def test_a_piece_is_compressed_only_where_that_saves_time():
+    noise = random.Random(0).randbytes(1 << 16)
+    pieces = noise, bytes(byte % 64 for byte in noise), b"loss = 1.0\n" * 6000
+    for mbit, answers in ((10, "011"), (1000, "001"), (10_000, "000")):
+        assert "".join(f"{worth_deflating(p, mbit * 1e6 / 8, 8):d}" for p in pieces) == answers
 
 
 @pytest.mark.parametrize(("victim", "blow"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)])

@@ -12,7 +12,7 @@ import time
 from typing import Any, Dict, List, Optional
 
 from . import native, relay_packets
-from .relay_packets import END, HEAD, IDLE, Packer, Sink, put_unless
+from .relay_packets import END, HEAD, IDLE, Packer, Packet, Sink, put_unless
 
 _SILENCE = 20.0  # a link that is well carries a packet every second
 
@@ -34,10 +34,10 @@ class _Hop:
         self.writing = False
         self.moved = (0, time.monotonic())  # the sink's progress, and when that last changed
         self.peers: List[socket.socket] = []
-        self.for_sink: "queue.Queue[bytes]" = queue.Queue(32)
-        self.for_next: Optional["queue.Queue[bytes]"] = None
+        self.for_sink: "queue.Queue[Packet]" = queue.Queue(32)
+        self.for_next: Optional["queue.Queue[Packet]"] = None
 
-    def accept(self, packet: bytes) -> None:
+    def accept(self, packet: Packet) -> None:
         _, reach, kind = HEAD.unpack_from(packet)
         if kind == IDLE:
             return
@@ -49,19 +49,18 @@ class _Hop:
     def receive(self, peer: socket.socket) -> None:
         self.peers.append(peer)
         peer.settimeout(_SILENCE)
+        head = memoryview(bytearray(HEAD.size))
         try:
-            with peer.makefile("rb", 1 << 16) as stream:
-                while not (self.whole or self.stopped):
-                    head = stream.read(HEAD.size)
-                    size = HEAD.unpack(head)[0] if len(head) == HEAD.size else 0
-                    packet = head + stream.read(size)
-                    if len(packet) < HEAD.size + size:
-                        raise OSError("the connection closed")
-                    self.accept(packet)
+            while not (self.whole or self.stopped):
+                _fill(peer, head)
+                packet = memoryview(bytearray(HEAD.size + HEAD.unpack(head)[0]))
+                packet[: HEAD.size] = head
+                _fill(peer, packet[HEAD.size :])
+                self.accept(packet)
         except OSError as error:
             self.broken = "" if self.stopped else error.strerror or str(error)
 
-    def pass_on(self, peer: socket.socket, waiting: "queue.Queue[bytes]") -> None:
+    def pass_on(self, peer: socket.socket, waiting: "queue.Queue[Packet]") -> None:
         """If the link fails, the next node tells the controller."""
         with contextlib.suppress(OSError), peer:
             kind = IDLE
@@ -92,7 +91,7 @@ class _Hop:
             sink.close()
         self.done.set()
 
-    def _write(self, sink: Sink, packet: bytes) -> None:
+    def _write(self, sink: Sink, packet: Packet) -> None:
         piece = relay_packets.unpack(packet)
         sink.write(piece)
         self.taken += len(piece)
@@ -111,6 +110,14 @@ class _Hop:
         return time.monotonic() - self.moved[1]
 
 
+def _fill(peer: socket.socket, room: memoryview) -> None:
+    while room:
+        size = peer.recv_into(room)
+        if not size:
+            raise OSError("the connection closed")
+        room = room[size:]
+
+
 def _make(spec: Dict[str, Any]) -> Any:
     module, name = spec["class"].split(".")
     return getattr(importlib.import_module("." + module, __package__), name)(**spec["arguments"])
@@ -118,6 +125,7 @@ def _make(spec: Dict[str, Any]) -> Any:
 
 def join(key: str, place: int, identity: List[str], sink: Optional[Dict[str, Any]]) -> int:
     """Returns the port for the node before, or 0 if this node cannot be linked to."""
+    relay_packets.keep_freed_memory()
     hop = _hops[key] = _Hop(place, identity)
     if sink:
         hop.sink = _make(sink)
@@ -159,7 +167,8 @@ def feed(key: str, number: int, data: bytes) -> None:
         with hop.turn:
             while hop.fed != number and not hop.stopped:
                 hop.turn.wait(0.2)
-            hop.accept(data)
+            for packet in relay_packets.split(data):
+                hop.accept(packet)
             hop.fed += 1
             hop.turn.notify_all()
 

@@ -4,8 +4,11 @@ import os
 import queue
 import struct
 import threading
+import time
 import zlib
-from typing import Any, Iterator, List, Tuple
+from typing import Any, Iterator, List, Tuple, Union
+
+Packet = Union[bytes, memoryview]
 
 # The body's length, the last place in the chain that needs the packet, and the kind.
 HEAD = struct.Struct(">IiB")
@@ -13,6 +16,8 @@ PLAIN, DEFLATED, END, IDLE = range(4)
 EVERYONE = 2**31 - 1
 PIECE = 256 << 10  # a node passes on whole packets, so larger ones would slow a long chain
 _SAMPLE = 4096
+_DEFLATING = 30e6  # bytes a second, on one core
+_MEMORY = 8 << 20  # the link's speed is judged by about this many of the latest bytes
 
 
 class Source:
@@ -46,42 +51,58 @@ def packet(kind: int, body: bytes = b"", reach: int = EVERYONE) -> bytes:
     return HEAD.pack(len(body), reach, kind) + body
 
 
-def pack(reach: int, piece: bytes) -> bytes:
-    """Compressed, unless a sample shows that the time would be wasted."""
+def worth_deflating(piece: bytes, link: float, cores: int) -> bool:
+    """Whether it saves more time than it takes, on a link of this many bytes a second."""
+    least = max(0.1, link / (_DEFLATING * cores))  # the share of its size that it must lose
     middle = max(0, (len(piece) - _SAMPLE) // 2)
     sample = piece[middle : middle + _SAMPLE]
-    if len(zlib.compress(sample, 1)) < 0.9 * len(sample):
-        return packet(DEFLATED, zlib.compress(piece, 1), reach)
-    return packet(PLAIN, piece, reach)
+    return least < 1 and len(zlib.compress(sample, 1)) < (1 - least) * len(sample)
 
 
-def unpack(whole: bytes) -> bytes:
+def _deflated(piece: bytes, reach: int) -> bytes:
+    return packet(DEFLATED, zlib.compress(piece, 1), reach)
+
+
+def keep_freed_memory() -> None:
+    """glibc gives the memory of large blocks back at once, and faulting it in again for each
+    packet costs more than the copying. It keeps up to twice the largest block that it has freed."""
+    bytes(16 << 20)
+
+
+def unpack(whole: Packet) -> Any:
+    """The piece, as bytes or a view of them."""
     body = memoryview(whole)[HEAD.size :]
-    return zlib.decompress(body) if HEAD.unpack_from(whole)[2] == DEFLATED else bytes(body)
+    return zlib.decompress(body) if HEAD.unpack_from(whole)[2] == DEFLATED else body
 
 
-def split(data: bytes) -> List[bytes]:
+def split(data: bytes) -> List[Packet]:
     """Packets that were joined."""
-    packets, at = [], 0
+    packets: List[Packet] = []
+    at = 0
     while at < len(data):
         end = at + HEAD.size + HEAD.unpack_from(data, at)[0]
-        packets.append(data[at:end])
+        packets.append(memoryview(data)[at:end])
         at = end
     return packets
 
 
 class Packer:
-    """Reads a source ahead, and compresses it on several cores."""
+    """Reads a source ahead, and compresses it on several cores where the link is slow."""
 
     def __init__(self, source: Source) -> None:
+        keep_freed_memory()
         self._source = source
         self._closed = False
+        self._link = 0.0  # bytes a second, by how soon the taker comes back for more
+        self._bytes = self._seconds = 0.0
+        self._given = (0, time.monotonic())
         self._ready: "queue.Queue[Any]" = queue.Queue(16)
         threading.Thread(target=self._read, daemon=True).start()
 
-    def take(self) -> List[bytes]:
+    def take(self) -> List[Packet]:
         """The next few packets, or none after a short wait. The last of all is END."""
-        packets: List[bytes] = []
+        self._time_link(*self._given)
+        packets: List[Packet] = []
         while len(packets) < 4:
             try:
                 item = self._ready.get(not packets, 0.2)
@@ -90,19 +111,32 @@ class Packer:
             if isinstance(item, Exception):
                 raise item
             packets.append(item if isinstance(item, bytes) else item.result())
+        self._given = sum(map(len, packets)), time.monotonic()
         return packets
 
     def close(self) -> None:
         self._closed = True
         self._source.close()
 
+    def _time_link(self, size: int, since: float) -> None:
+        if size:
+            kept = _MEMORY / (_MEMORY + size)
+            self._bytes = self._bytes * kept + size
+            self._seconds = self._seconds * kept + time.monotonic() - since
+            self._link = self._bytes / max(self._seconds, 1e-6)
+
     def _read(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        cores = min(8, os.cpu_count() or 1)
+        with ThreadPoolExecutor(cores) as pool:
             try:
                 for reach, piece in self._source.pieces():
-                    if not self._put(pool.submit(pack, reach, piece)):
+                    if worth_deflating(piece, self._link, cores):
+                        item: Any = pool.submit(_deflated, piece, reach)
+                    else:
+                        item = packet(PLAIN, piece, reach)
+                    if not self._put(item):
                         return
                 self._put(packet(END))
             except Exception as error:

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import subprocess
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+
+_WIDE_PIPE = 1 << 20  # the most that Linux gives an ordinary user
 
 
 class Piped:
@@ -27,8 +31,8 @@ class Piped:
         self.errors = b""  # the end of standard error
         self._on_output = on_output
         self._on_errors = on_errors
-        self._unsent = bytearray()
-        self._behind = False
+        self._unsent: deque[memoryview] = deque()
+        self._behind = self._wide = False
         self._loop = asyncio.get_running_loop()
         pipe = subprocess.PIPE
         # Its own session keeps the terminal's Ctrl-C from it, so that jobs can be ended in order.
@@ -43,9 +47,15 @@ class Piped:
         self._loop.add_reader(self._stderr, self._read_errors)
 
     def write(self, data: bytes) -> None:
-        if not self._stdin.closed:
-            self._unsent += data
-            self._flush()
+        if self._stdin.closed:
+            return
+        # Only for bulk data, because a user's pipes share one allowance.
+        if len(data) > _WIDE_PIPE * 3 // 4 and not self._wide:
+            self._wide = True
+            with contextlib.suppress(AttributeError, OSError):  # Linux alone has it
+                fcntl.fcntl(self._stdin, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
+        self._unsent.append(memoryview(data))
+        self._flush()
 
     def close_input(self) -> None:
         if not self._stdin.closed:
@@ -75,7 +85,11 @@ class Piped:
 
     def _flush(self) -> None:
         try:
-            del self._unsent[: os.write(self._stdin.fileno(), self._unsent)]
+            while self._unsent:
+                written = os.write(self._stdin.fileno(), self._unsent[0])
+                if rest := self._unsent.popleft()[written:]:
+                    self._unsent.appendleft(rest)
+                    break
         except BlockingIOError:
             pass
         except OSError:

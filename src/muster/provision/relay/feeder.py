@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import time
 
+from muster.agent.relay_packets import Packet
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -20,25 +21,29 @@ class Feeder:
         self.place = place
         self._node, self._key, self._most = node, key, most
         self._window, self._sent = 2, 0
-        self._calls: set[asyncio.Task[None]] = set()
+        self._calls: dict[asyncio.Task[None], int] = {}  # and how many packets each carries
         self._closed = False
 
-    async def send(self, packet: bytes) -> None:
-        while len(self._calls) >= self._window:
-            await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
-            self._calls = {call for call in self._calls if not call.done()}
-        if not self._closed:
-            self._calls.add(asyncio.create_task(self._call(self._sent, packet)))
+    async def send(self, packets: list[Packet]) -> None:
+        """Several share a call where the link is fast, since each call costs the node a thread."""
+        while packets and not self._closed:
+            some = packets[: max(1, self._window // 3)]
+            if sum(self._calls.values()) + len(some) > self._window:
+                await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
+                self._calls = {call: n for call, n in self._calls.items() if not call.done()}
+                continue
+            self._calls[asyncio.create_task(self._call(self._sent, some))] = len(some)
             self._sent += 1
+            packets = packets[len(some) :]
 
     def close(self) -> None:
         self._closed = True
         for call in self._calls:
             call.cancel()
 
-    async def _call(self, number: int, packet: bytes) -> None:
+    async def _call(self, number: int, packets: list[Packet]) -> None:
         began = time.monotonic()
         with contextlib.suppress(HostError):  # which the round learns by watching the node
-            await self._node.call("relay.feed", packet, key=self._key, number=number)
-        step = 1 if time.monotonic() - began < _PROMPT else -1
+            await self._node.call("relay.feed", b"".join(packets), key=self._key, number=number)
+        step = len(packets) if time.monotonic() - began < _PROMPT else -len(packets)
         self._window = max(1, min(self._most, self._window + step))

@@ -13,7 +13,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from muster.agent.relay_packets import END, HEAD, Packer, Source, split
+from muster.agent.relay_packets import END, HEAD, Packer, Packet, Source, split
 from muster.core.durations import format_duration
 from muster.core.errors import HostError, MusterError
 from muster.fleet.fleet import fan_out
@@ -125,22 +125,22 @@ class Round:
         heads = {node: place for place, node in enumerate(self._order) if node not in self._linked}
         if self._origin and self._order[0] in self._linked:
             heads[self._origin] = -1
-        most = max(2, min(10, 256 // len(heads)))  # ssh itself keeps only 2 MB under way
+        most = max(2, min(12, 256 // len(heads)))  # ssh itself keeps only 2 MB under way
         self._feeders = {n: Feeder(n, place, self._key, most) for n, place in heads.items()}
         packer = Packer(source) if isinstance(source, Source) else None
         try:
-            kind = None
-            while kind != END:
-                for packet in await self._next_packets(packer):
-                    _, reach, kind = HEAD.unpack_from(packet)
-                    for feeder in self._feeders.values():
-                        if reach >= feeder.place:
-                            await feeder.send(packet)
+            packets: list[Packet] = []
+            while not packets or HEAD.unpack_from(packets[-1])[2] != END:
+                packets = await self._next_packets(packer)
+                for feeder in self._feeders.values():
+                    await feeder.send(
+                        [p for p in packets if HEAD.unpack_from(p)[1] >= feeder.place]
+                    )
         finally:
             if packer:
                 packer.close()
 
-    async def _next_packets(self, packer: Packer | None) -> list[bytes]:
+    async def _next_packets(self, packer: Packer | None) -> list[Packet]:
         if isinstance(source := self._source, Remote):
             return split(await self._call(source.node, "draw", source=source.source))
         assert packer
