@@ -142,6 +142,7 @@ def test_the_commands_end_with_muster(admin, number, status):
 
 
 def test_a_process_sent_to_the_background_stays(admin):
+    assert "status 143" in admin.muster("exec", "--", "kill 0", status=1).err
     admin.muster("exec", "--", "nohup sleep 901 >/dev/null 2>&1 &")
     admin.muster("exec", "--", "true")
     assert len(sleepers(admin.lab)) == 3

@@ -15,14 +15,19 @@ from project import Project, finish
 
 SIZE = 6 << 20
 ALL = "-w", "n[1-4]"
+# A host without power never answers, so waiting for it longer would show no more.
+IMPATIENT = """
+    from muster.provision.relay import broadcast
+    broadcast._IN_COMPANY, broadcast._SIGN_OF_LIFE = 3.0, 2.0
+"""
 
 
 def counted(machine, direction):
     return int(machine.sh(f"cat /sys/class/net/eth0/statistics/{direction}_bytes"))
 
 
-def data_set(project):
-    return project.write("data/big", os.urandom(SIZE)).read_bytes()
+def data_set(project, size=SIZE):
+    return project.write("data/big", os.urandom(size)).read_bytes()
 
 
 def paths(project):
@@ -78,10 +83,10 @@ def test_hosts_that_cannot_reach_each_other_get_direct_copies(lab, unshared):
 
 
 def test_an_interrupted_copy_resumes_and_shows_a_bar(lab, unshared):
-    data = data_set(unshared)
+    data = data_set(unshared, 2 * SIZE)  # well above what is under way at the interruption
     screen, terminal = pty.openpty()
     with Links(lab) as links, open(screen, "rb", 0) as shown, open(terminal) as errors:
-        links.slow_host("ctl", 16)
+        links.slow_host("ctl", 32)
         command = unshared.start(
             "sync", *paths(unshared), *ALL, stderr=errors, env={"TERM": "xterm"}
         )
@@ -101,7 +106,7 @@ def test_an_interrupted_copy_resumes_and_shows_a_bar(lab, unshared):
 
     before = counted(lab.controller, "tx")
     unshared.muster("sync", *paths(unshared), *ALL)
-    assert counted(lab.controller, "tx") - before < 0.8 * SIZE
+    assert counted(lab.controller, "tx") - before < len(data) - 0.2 * SIZE
     for host in lab.hosts:
         assert os.listdir(copy_on(host, unshared, "data")) == ["big"]
         assert copy_on(host, unshared).read_bytes() == data
@@ -123,12 +128,13 @@ def test_a_full_disk_leaves_the_old_file_and_the_next_host_is_served(lab, unshar
 def test_a_host_that_dies_is_named_and_a_rerun_completes_it(new_lab):
     lab, project = new_lab, Project(Path(tempfile.mkdtemp(dir=new_lab.private)), new_lab)
     data = data_set(project)
+    env = {"PYTHONPATH": str(project.write("site/sitecustomize.py", IMPATIENT).parent)}
     with Links(lab) as links:
         links.slow_host("ctl", 24)
-        command = project.start("sync", *paths(project), "-w", "n[1-3]")
+        command = project.start("sync", *paths(project), "-w", "n[1-3]", env=env)
         wait_for(lambda: under_way(lab["n2"], project))
         lab.power_off(lab["n2"])
-        done = finish(command, 1)
+    done = finish(command, 1)
     assert "muster: n2 " in done.err and "n[1,3]: " in done.out
     assert [copy_on(lab[name], project).read_bytes() for name in ("n1", "n3")] == [data, data]
     lab.power_on(lab["n2"])
