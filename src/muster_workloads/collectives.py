@@ -12,11 +12,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
+from muster_workloads.startup import importing_torch
 
-from muster_workloads.collectives_cases import COLLECTIVES, Case, Collective, Values
-from muster_workloads.world import World, join
+with importing_torch():
+    import torch
+    import torch.distributed as dist
+
+    from muster_workloads.collectives_cases import COLLECTIVES, Case, Collective, Values
+    from muster_workloads.world import World, join
 
 _TYPES = {
     "float": torch.float32,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from muster_workloads.trainer.loop import Trainer
-from muster_workloads.trainer.settings import parse_arguments
-from muster_workloads.world import join
+from muster_workloads.startup import importing_torch
+
+with importing_torch():
+    from muster_workloads.trainer.loop import Trainer
+    from muster_workloads.trainer.settings import parse_arguments
+    from muster_workloads.world import join
 
 
 def main() -> None:

@@ -14,13 +14,16 @@ import time
 from datetime import timedelta
 from typing import Any
 
-import torch
-import torch.distributed as dist
-from torch._C._distributed_c10d import TCPStore
+from muster_workloads.startup import importing_torch
 
-from muster_workloads.collectives import over_ranks
-from muster_workloads.collectives_cases import start_exchange
-from muster_workloads.world import World, choose_device
+with importing_torch():
+    import torch
+    import torch.distributed as dist
+    from torch._C._distributed_c10d import TCPStore
+
+    from muster_workloads.collectives import over_ranks
+    from muster_workloads.collectives_cases import start_exchange
+    from muster_workloads.world import World, choose_device
 
 MARK = "muster-reply "
 _LARGEST = 32 << 20  # of one message

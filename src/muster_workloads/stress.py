@@ -11,10 +11,13 @@ import statistics
 import sys
 import time
 
-import torch
-import torch.distributed as dist
+from muster_workloads.startup import importing_torch
 
-from muster_workloads.world import World, choose_device, join
+with importing_torch():
+    import torch
+    import torch.distributed as dist
+
+    from muster_workloads.world import World, choose_device, join
 
 
 def matmul() -> dict[str, object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import importlib.util
 import os
@@ -71,3 +72,4 @@ def join(wanted_device: str = "auto", backend: str | None = None) -> Iterator[Wo
     yield World(dist.get_rank(), dist.get_world_size(), device, backend)
     # Not after an error: this can wait for peers that are waiting for us.
     dist.destroy_process_group()
+    gc.freeze()  # or the exit searches all that torch has imported since the start for garbage

@@ -7,8 +7,11 @@
 `python -m muster_workloads.attention` times it.
 """
 
-from muster_workloads.attention.masks import Mask
-from muster_workloads.attention.parallel import LAYOUTS, METHODS, ContextParallel
-from muster_workloads.attention.recompute import checkpoint
+from muster_workloads.startup import importing_torch
+
+with importing_torch():
+    from muster_workloads.attention.masks import Mask
+    from muster_workloads.attention.parallel import LAYOUTS, METHODS, ContextParallel
+    from muster_workloads.attention.recompute import checkpoint
 
 __all__ = ["LAYOUTS", "METHODS", "ContextParallel", "Mask", "checkpoint"]

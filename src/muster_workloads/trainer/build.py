@@ -46,7 +46,9 @@ def _initialize(module: nn.Module, prefix: str, shape: Shape, seed: int) -> None
     """A weight depends only on the seed and its name, and so not on the layout."""
     for name, parameter in module.named_parameters():
         if parameter.dim() > 1:
-            torch.manual_seed(random.Random(f"{seed} {prefix}{name}").getrandbits(32))
+            # torch.manual_seed formats a traceback for each kind of device that is not in use.
+            reseed = torch.default_generator.manual_seed if parameter.is_cpu else torch.manual_seed
+            reseed(random.Random(f"{seed} {prefix}{name}").getrandbits(32))
             # What adds to the residual stream starts smaller, so that depth keeps its scale.
             scale = 1 / math.sqrt(2 * shape.layers) if "_out." in name else 1
             nn.init.normal_(parameter, std=0.02 * scale)
