@@ -18,6 +18,7 @@ GIB = 1 << 30
 PEAKS = {
     "GB200": 2500,
     "B200": 2250,
+    "H200 NVL": 835,
     "H200": 989,
     "H100 PCIE": 756,
     "H100 NVL": 835,
@@ -33,6 +34,8 @@ PEAKS = {
 
 def peak_of(name: str) -> float | None:
     words = set(re.findall(r"[A-Z0-9]+", name.upper()))
+    if "MIG" in words:  # a slice carries the name of the whole GPU
+        return None
     return next((peak for known, peak in PEAKS.items() if words >= set(known.split())), None)
 
 

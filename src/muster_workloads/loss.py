@@ -31,6 +31,8 @@ def fused_loss(
     `group` split the vocabulary, `weight` has this rank's rows, from `first_id`."""
     if chunk < 1:
         raise ValueError(f"chunk is {chunk}, and must be 1 or more.")
+    if x.dtype == torch.float16:  # the gradients are formed before any loss scale can lift them
+        x, weight = x.float(), weight.float()
     settings = (chunk, count, group, first_id, torch.is_grad_enabled())
     loss: Tensor = _FusedLoss.apply(x.flatten(0, -2), weight, targets.flatten(), settings)  # type: ignore[no-untyped-call]
     return loss

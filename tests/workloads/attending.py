@@ -1,8 +1,10 @@
 """What the ranks do in attention's tests."""
 
 import itertools
+import math
 import random
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -129,9 +131,9 @@ def hops_between_nodes(node_size):
         hops.append(operations[-1].peer // 2 != dist.get_rank() // 2)
         return real(operations)
 
-    dist.batch_isend_irecv = counting
     context = ContextParallel(dist.group.WORLD, node_size=node_size)
-    context.attention(*(context.shard(tensor, 2) for tensor in inputs()[:3]))
+    with mock.patch.object(dist, "batch_isend_irecv", counting):
+        context.attention(*(context.shard(tensor, 2) for tensor in inputs()[:3]))
     return sum(hops)
 
 
@@ -202,11 +204,35 @@ def tiles_cover_each_mask_exactly_once():
     return True
 
 
-def plain_kernel_gap():
-    kernels.Kernel.rows = 5
-    kernels.choose = lambda q: kernels.Kernel()
+def gap_with(kernel, tensors, masks):
     context = ContextParallel(dist.group.WORLD)
-    return max(gap(context, inputs(kv_heads=4), mask) for mask in MASKS.values())
+    with mock.patch.object(kernels, "choose", lambda q: kernel):
+        return max(gap(context, tensors, mask) for mask in masks)
+
+
+def plain_kernel_gaps():
+    """In fp32; then in bf16 with large scores, beside the fused kernel's."""
+    plain = kernels.Kernel()
+    plain.rows = 5
+    q, k, v, grad = (tensor.bfloat16() for tensor in inputs(heads=2, kv_heads=2, size=64))
+    halves = [gap_with(one, (q * 4, k * 4, v, grad), [{}]) for one in (plain, kernels.CpuFlash())]
+    return gap_with(plain, inputs(kv_heads=4), MASKS.values()), *halves
+
+
+class OldRocm(kernels.CpuFlash):
+    def forward(self, *arguments):
+        out, lse = super().forward(*arguments)
+        return out, lse / math.log(2)
+
+    def backward(self, saved, *arguments):
+        return super().backward((*saved[:-1], saved[-1] * math.log(2)), *arguments)
+
+
+def gaps_in_either_base():
+    """The error with a base-2 kernel as it is, and once its base is found; then a natural one's."""
+    zeros = torch.zeros(1, 1, 32, 8)
+    found = [kernels.in_base_e(kernel, zeros) for kernel in (OldRocm(), kernels.CpuFlash())]
+    return [gap_with(kernel, inputs(kv_heads=4), [{}]) for kernel in (OldRocm(), *found)]
 
 
 def cuda_shapes():
@@ -260,3 +286,15 @@ def fused_loss_gap_and_largest_tensor():
         ours = (fused, *torch.autograd.grad(3 * fused, (x, weight)))
     theirs = (plain, *torch.autograd.grad(3 * plain, (x, weight)))
     return max((a - b).abs().max().item() for a, b in zip(ours, theirs, strict=True)), watch.largest
+
+
+def fused_loss_error_in_fp16():
+    """Of the gradients, relative to their size, under the loss scale that fp16 training uses."""
+    torch.manual_seed(0)
+    x, weight = (torch.randn(rows, 8).mul(0.3).half().requires_grad_() for rows in (16, 4000))
+    targets, count = torch.randint(4000, (16,)), 1 << 20
+    logits = x.float() @ weight.float().T
+    plain = torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / count
+    losses = (fused_loss(x, weight, targets, count=count), plain)
+    pairs = zip(*(torch.autograd.grad(65536 * loss, (x, weight)) for loss in losses), strict=True)
+    return max(float((a - b).float().norm() / b.float().norm()) for a, b in pairs)

@@ -73,7 +73,14 @@ def test_tiles_cover_each_mask_exactly_once():
 
 
 def test_the_kernel_for_other_devices_is_right():
-    assert max(on_ranks(2, "attending.plain_kernel_gap")) < 1e-4
+    for fp32, bf16, fused_bf16 in on_ranks(2, "attending.plain_kernel_gaps"):
+        assert fp32 < 1e-4
+        assert bf16 < 2 * fused_bf16
+
+
+def test_a_kernel_whose_log_sum_exp_is_in_base_2_is_noticed():
+    for unnoticed, *noticed in on_ranks(2, "attending.gaps_in_either_base"):
+        assert max(noticed) < 1e-4 < 0.01 < unnoticed
 
 
 def test_the_cuda_kernels_are_called_as_torch_declares_them():
@@ -107,3 +114,7 @@ def test_the_fused_loss_is_cross_entropy_without_the_whole_logits():
     ((gap, largest),) = on_ranks(1, "attending.fused_loss_gap_and_largest_tensor")
     assert gap < 1e-5
     assert largest == 16 * 300
+
+
+def test_the_fused_loss_keeps_small_gradients_in_fp16():
+    assert on_ranks(1, "attending.fused_loss_error_in_fp16")[0] < 2e-3

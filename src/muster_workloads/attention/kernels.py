@@ -6,6 +6,7 @@ Tensors are (batch, heads, tokens, head size), and the log-sum-exp is (batch, he
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class Kernel:
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
     ) -> tuple[Tensor, Tensor]:
-        outs, sums = [], []
+        outs, sums, k = [], [], k.to(wide(k.dtype))
         for start in range(0, q.shape[2], self.rows):
             scores = self._scores(q, k, start, causal, scale)
             sums.append(scores.logsumexp(-1))
@@ -48,7 +49,9 @@ class Kernel:
         return dq.to(saved[1].dtype), dk.to(saved[1].dtype), dv.to(saved[1].dtype)
 
     def _scores(self, q: Tensor, k: Tensor, start: int, causal: bool, scale: float) -> Tensor:
-        scores = (q[:, :, start : start + self.rows] @ k.mT).to(wide(q.dtype)) * scale
+        """`k` is wide already. In bf16 the scores would be too coarse for the exponential."""
+        with torch.autocast(q.device.type, enabled=False):
+            scores = q[:, :, start : start + self.rows].to(k.dtype) @ k.mT * scale
         if causal:
             later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(start + 1)
             scores.masked_fill_(later, -torch.inf)
@@ -117,6 +120,29 @@ class CudaEfficient(Kernel):
         return dq, dk, dv
 
 
+class BaseTwo(Kernel):
+    """Around a kernel whose log-sum-exp is in base 2, as ROCm's were until AOTriton changed that.
+    Within one call it makes no difference, but tiles would be summed with the wrong weights."""
+
+    def __init__(self, inner: Kernel) -> None:
+        self._inner, self.grouped = inner, inner.grouped
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        out, lse = self._inner.forward(q, k, v, causal, scale)
+        return out, lse * math.log(2)
+
+    def backward(self, saved: tuple[Tensor, ...], causal: bool, scale: float) -> Gradients:
+        return self._inner.backward((*saved[:-1], saved[-1] / math.log(2)), causal, scale)
+
+
+def in_base_e(kernel: Kernel, zeros: Tensor) -> Kernel:
+    """Vendors' builds mix releases, so we ask the kernel: n scores of 0 give the logarithm of n."""
+    _, lse = kernel.forward(zeros, zeros, zeros, False, 1.0)
+    return BaseTwo(kernel) if abs(float(lse.mean()) - math.log2(zeros.shape[2])) < 0.1 else kernel
+
+
 @functools.cache
 def _extras(forward: Any, device: torch.device, dtype: torch.dtype, *arguments: Any) -> Any:
     """The backward kernels want the random state of a forward call even without dropout, and its
@@ -140,9 +166,9 @@ def _choose(device: torch.device, dtype: torch.dtype, head_size: int) -> Kernel:
             grouping = (False,) if torch_since(2, 5) else ()
             question = cuda.SDPAParams(tiny, tiny, tiny, None, 0.0, True, *grouping)
             if cuda.can_use_flash_attention(question):
-                return CudaFlash()
+                return in_base_e(CudaFlash(), tiny.detach())
             if cuda.can_use_efficient_attention(question):
-                return CudaEfficient()
+                return in_base_e(CudaEfficient(), tiny.detach())
     return Kernel()
 
 
