@@ -63,6 +63,11 @@ def shell_words(words: Iterable[object]) -> str:
     return literal(shlex.join(map(str, words)))
 
 
+def workload_program(module: str) -> str:
+    """Shell text that starts a built-in workload with the job's own Python."""
+    return f'"$(command -v python || command -v python3)" -m muster_workloads.{module}'
+
+
 def variables(settings: Iterable[str], flag: str) -> dict[str, str]:
     """An `env` mapping from `NAME=VALUE` words."""
     env = {}

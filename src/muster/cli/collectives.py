@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.benches import literal, shell_words, variables
+from muster.cli.benches import literal, shell_words, variables, workload_program
 from muster.cli.output import print_table
 from muster.core.errors import InputError
 from muster.core.shell import quote_path
@@ -43,7 +43,7 @@ def built_in(sweep: Sweep, device: str | None, backend: str | None) -> dict[str,
     options = {f"--{name.replace('_', '-')}": value for name, value in vars(sweep).items()}
     options |= {"--device": device, "--backend": backend, "--check": None}
     words = [*_given(options), *([] if sweep.check else ["--no-check"])]
-    program = '"$(command -v python || command -v python3)" -m muster_workloads.collectives'
+    program = workload_program("collectives")
     return {"run": f"{program} --collective {{{{ collective }}}} {shell_words(words)}"}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from muster.cli.benches import shell_words
+from muster.cli.benches import shell_words, workload_program
 from muster.cli.options import F
 
 METHODS = ("burst", "ring", "ulysses", "hybrid")
@@ -50,7 +50,7 @@ def workload_keys(module: str, settings: Mapping[str, Any], extra: Iterable[str]
     """An experiment that gives each setting to the workload as a flag. A list is an axis, and
     None is left out."""
     given = {name: value for name, value in settings.items() if value is not None}
-    words = [f'"$(command -v python || command -v python3)" -m muster_workloads.{module}']
+    words = [workload_program(module)]
     for name, value in given.items():
         text = f"{{{{ {name} }}}}" if isinstance(value, list) else shell_words([value])
         words.append(f"--{name.replace('_', '-')} {text}")
