@@ -2,7 +2,8 @@
 
 - Slow links: `muster bench attention` on four lab hosts whose links carry 100 Mbit/s, so that the
   wire decides. Ring and burst share all code but the direction of the backward pass.
-- Times on one rank are the least CPU time of several turns, on one thread.
+- Times on one rank are CPU times on one thread. The contenders take many short turns, and a figure
+  is the median of their ratios within a round. So the trainer's are of one layer.
 - Memory is the peak of live tensors, counted by torch's profiler. Attention's includes its inputs.
   The trainer's is that of one forward and backward pass, without weights and optimiser.
   Rings of up to four need more buffers as they grow, so memory cannot halve exactly.
@@ -47,7 +48,7 @@ def slow_links():
 
 def one_rank():
     for seq in (1024, 4096):
-        ((ours, theirs),) = on_ranks(1, "measuring.alone_and_torch", 7, 4, seq, 64)
+        ((ours, theirs),) = on_ranks(1, "measuring.alone_and_torch", 15, 4, seq, 64)
         detail = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms"
         what = f"Attention on one rank, {seq} tokens: time over torch's own"
         report(what, ours / theirs, at_most=1.15, detail=detail)
@@ -63,16 +64,17 @@ def memory_by_ranks():
         report(what, after / before, at_most=0.55, detail=detail)
 
 
-def savings(model, *switches):
+def savings(model, rounds, *switches):
     """Each switch's memory and time over those of the first."""
     commands = [f"{model} --global-batch 1 {flags}" for _, flags in switches]
     (sizes,) = on_ranks(1, "measuring.pass_memory", *commands)
-    (times,) = on_ranks(1, "measuring.pass_seconds", 3, *commands)
+    one_layer = [f"{command} --layers 1" for command in commands]
+    (times,) = on_ranks(1, "measuring.pass_seconds", rounds, *one_layer)
     for (name, _), size, seconds in list(zip(switches, sizes, times, strict=True))[1:]:
         what = f"{name}, over {switches[0][0]}"
         detail = f"{size * MIB:.1f} MiB against {sizes[0] * MIB:.1f} MiB"
         report(f"{what}: memory", size / sizes[0], detail=detail)
-        detail = f"{seconds:.2f} s against {times[0]:.2f} s"
+        detail = f"{seconds * 1e3:.0f} ms against {times[0] * 1e3:.0f} ms, for one layer"
         report(f"{what}: time", seconds / times[0], detail=detail)
 
 
@@ -81,11 +83,13 @@ if __name__ == "__main__":
     memory_by_ranks()
     savings(
         "--arch llama --layers 2 --hidden 128 --heads 2 --vocab 32000 --seq 2048",
+        5,
         ("the plain loss", "--no-fused-loss"),
         ("Fused loss in chunks of 256", "--loss-chunk 256"),
     )
     savings(
         "--arch llama --layers 8 --hidden 64 --heads 1 --seq 4096",
+        31,
         ("no recomputation", ""),
         ("Full recomputation", "--recompute full"),
         ("Selective checkpointing that keeps half", "--recompute sequence"),

@@ -1,5 +1,6 @@
 """What the ranks do in the attention benchmark's tests, and in benchmarks/bench_workloads.py."""
 
+import statistics
 import time
 
 import torch
@@ -34,7 +35,7 @@ def pass_memory(*commands):
 
 
 def pass_seconds(rounds, *commands):
-    return _least([lambda one=one: one.gradients(1) for one in map(trainer, commands)], rounds)
+    return _in_turns([lambda one=one: one.gradients(1) for one in map(trainer, commands)], rounds)
 
 
 def alone_and_torch(rounds, heads, seq, size):
@@ -44,16 +45,22 @@ def alone_and_torch(rounds, heads, seq, size):
         ContextParallel().attention,
         lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True),
     )
-    return _least([lambda one=one: with_gradients(one, *tensors) for one in contenders], rounds)
+    return _in_turns([lambda one=one: with_gradients(one, *tensors) for one in contenders], rounds)
 
 
-def _least(functions, rounds):
-    """Each one's least time. They take turns, and on one thread its CPU time is its time."""
+def _in_turns(functions, rounds):
+    """Each one's CPU time, which on one thread is its time.
+
+    A shared machine's speed drifts by a third within seconds, so the least times of two functions
+    come from different speeds. Times are therefore compared within each round, and the median of
+    those ratios is multiplied by the first function's median time."""
 
     def seconds(function):
         began = time.thread_time()
         function()
         return time.thread_time() - began
 
-    table = [list(map(seconds, functions)) for _ in range(rounds)]
-    return list(map(min, zip(*table, strict=True)))
+    _, *table = (list(map(seconds, functions)) for _ in range(1 + rounds))  # after one to warm up
+    ratios = zip(*([taken / row[0] for taken in row] for row in table), strict=True)
+    first = statistics.median(row[0] for row in table)
+    return [first * statistics.median(column) for column in ratios]
