@@ -1,5 +1,6 @@
 """Real gloo processes that start at once: they are forked from one that has imported torch."""
 
+import contextlib
 import functools
 import importlib
 import multiprocessing
@@ -9,17 +10,50 @@ import tempfile
 import traceback
 
 _PRELOADED = [
+    "muster_workloads.gpt",
     "torch._dynamo",
     "torch.distributed.checkpoint",
     "torch.distributed.fsdp",
     "torch.distributed.pipelining",
     "torch.distributed.tensor.parallel",
-    "muster_workloads.trainer.loop",
 ]
+_kept = None  # within `keeping_ranks`, the idle groups by their size
 
 
 class RankFailed(Exception):
     pass
+
+
+def on_ranks(count, function, *arguments, timeout=200):
+    """What `function`, named as `module.name` in this folder, returns on each of `count` ranks."""
+    group = (_kept or {}).pop(count, None) or _Group(count)
+    try:
+        answers = group.call(function, arguments, timeout)
+    except BaseException:
+        group.end()
+        raise
+    if _kept is None or group.spent:
+        group.end()
+    else:
+        _kept[count] = group
+    return answers
+
+
+@contextlib.contextmanager
+def keeping_ranks():
+    """Ranks serve one call after another, since torch does most things slowly the first time. So
+    a function must undo what it patches.
+
+    They are replaced after a failure, and once they have made more process groups: each of those
+    has a thread that wakes 100 times a second, and in a file's tests there would be hundreds."""
+    global _kept
+    _kept = {}
+    try:
+        yield
+    finally:
+        for group in _kept.values():
+            group.end()
+        _kept = None
 
 
 @functools.cache
@@ -29,41 +63,42 @@ def _context():
     return context
 
 
-def on_ranks(count, function, *arguments, timeout=200):
-    """What `function`, named as `module.name` in this folder, returns on each of `count` ranks."""
-    with tempfile.TemporaryDirectory() as folder:
-        processes, pipes = [], []
-        try:
-            for rank in range(count):
-                ours, theirs = _context().Pipe(duplex=False)
-                job = (rank, count, folder, function, arguments, theirs)
-                processes.append(_context().Process(target=_rank, args=job))
-                processes[-1].start()
-                theirs.close()
-                pipes.append(ours)
-            return _answers(pipes, timeout)
-        finally:
-            for process in processes:
-                process.kill()
-                process.join()
+class _Group:
+    def __init__(self, count):
+        self._folder = tempfile.TemporaryDirectory()
+        self._processes, self._pipes, self.spent = [], [], False
+        for rank in range(count):
+            ours, theirs = _context().Pipe()
+            job = (rank, count, self._folder.name, theirs)
+            self._processes.append(_context().Process(target=_serve, args=job, daemon=True))
+            self._processes[-1].start()
+            theirs.close()
+            self._pipes.append(ours)
+
+    def call(self, function, arguments, timeout):
+        pipes, answers = self._pipes, {}
+        for pipe in pipes:
+            pipe.send((function, arguments))
+        while waiting := [pipe for pipe in pipes if pipe not in answers]:
+            ready = multiprocessing.connection.wait(waiting, timeout)
+            assert ready, f"ranks {list(map(pipes.index, waiting))} hang"
+            for pipe in ready:
+                try:
+                    good, answers[pipe], self.spent = pipe.recv()
+                except (EOFError, ConnectionError):
+                    good, answers[pipe] = False, "it was killed"
+                if not good:
+                    raise RankFailed(f"rank {pipes.index(pipe)}: {answers[pipe]}")
+        return [answers[pipe] for pipe in pipes]
+
+    def end(self):
+        for process in self._processes:
+            process.kill()
+            process.join()
+        self._folder.cleanup()
 
 
-def _answers(pipes, timeout):
-    answers = {}
-    while waiting := [pipe for pipe in pipes if pipe not in answers]:
-        ready = multiprocessing.connection.wait(waiting, timeout)
-        assert ready, f"ranks {list(map(pipes.index, waiting))} hang"
-        for pipe in ready:
-            try:
-                good, answers[pipe] = pipe.recv()
-            except EOFError:
-                good, answers[pipe] = False, "it was killed"
-            if not good:
-                raise RankFailed(f"rank {pipes.index(pipe)}: {answers[pipe]}")
-    return [answers[pipe] for pipe in pipes]
-
-
-def _rank(rank, count, folder, function, arguments, pipe):
+def _serve(rank, count, folder, pipe):
     import torch
     import torch.distributed as dist
 
@@ -73,11 +108,13 @@ def _rank(rank, count, folder, function, arguments, pipe):
     torch.set_num_threads(1)
     try:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
-        module, name = function.split(".")
-        answer = getattr(importlib.import_module(f"workloads.{module}"), name)(*arguments)
-        dist.barrier()
-        pipe.send((True, answer))
+        while True:
+            function, arguments = pipe.recv()
+            module, name = function.split(".")
+            answer = getattr(importlib.import_module(f"workloads.{module}"), name)(*arguments)
+            dist.barrier()
+            pipe.send((True, answer, dist.get_pg_count() > 1))
     except SystemExit as refusal:
-        pipe.send((False, str(refusal)))
+        pipe.send((False, str(refusal), True))
     except BaseException:
-        pipe.send((False, traceback.format_exc()))
+        pipe.send((False, traceback.format_exc(), True))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from project import Project
 from workloads.ranks import on_ranks
 
 TWO = ("--ranks-per-node", "2", "--env", "OMP_NUM_THREADS=1")
@@ -19,9 +20,23 @@ def test_bench_attention_reports_time_bytes_and_memory(project):
     assert figures["tflops_per_gpu"] * figures["step_time_ms"] == pytest.approx(flops / 1e9, 1e-3)
 
 
-def test_bench_train_skips_what_is_impossible_and_measures_the_rest(project):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("train"))
     flags = "--hidden 32 --layers 2 --seq 32 --cp 2,3 --steps 3 --peak-tflops 0.5 --json"
+    flags += f" --out {project.out} --env PYTHONPROFILEIMPORTTIME=1"
     done = project.muster("bench", "train", *TWO, *flags.split())
+    return done, project.log(done.runs[0]["id"]).read_text()
+
+
+def test_a_small_run_on_two_ranks_imports_none_of_torchs_slow_parts(trained):
+    imported = {line.split("|")[-1].strip() for line in trained[1].splitlines()}
+    assert "torch.nn" in imported
+    assert not imported & {"torch._dynamo", "torch.distributed.tensor", "sympy"}
+
+
+def test_bench_train_skips_what_is_impossible_and_measures_the_rest(trained):
+    done, _ = trained
     ran, skipped = done.runs
     assert (ran["status"], skipped["status"]) == ("ok", "skipped")
     assert "seq (32) must divide by 2 x cp (6). Try seq 30 or 36." in done.err

@@ -2,8 +2,7 @@
 
 import functools
 import os
-import subprocess
-import sys
+import re
 
 import pytest
 
@@ -86,20 +85,12 @@ def test_ranks_that_share_no_folder_say_so_and_train_on(tmp_path):
 
 
 def test_with_no_flag_it_saves_by_the_clock_and_resumes(tmp_path):
-    def until(wanted):
-        command = [sys.executable, "-m", "muster_workloads.gpt", *SMALL.split(), "--steps=999999"]
-        env = os.environ | {"MUSTER_RUN_DIR": str(tmp_path), "OMP_NUM_THREADS": "1"}
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                line = next(line for line in process.stdout if line.startswith(wanted))
-                return line, next(process.stdout)
-            finally:
-                process.kill()
-
-    saved, next_step = until("saved step")
-    resumed, first_step = until(("resumed", "step="))
-    assert resumed.startswith(f"resumed from step {saved.split()[2]} ")
-    assert outcome(first_step) == outcome(next_step)
+    first, again = (
+        on_ranks(2, "training.train_by_a_fast_clock", SMALL, str(tmp_path))[0] for _ in range(2)
+    )
+    assert re.findall(r"saved step (\d+) ", first) == ["3", "6", "9"]
+    assert "resumed from step 9 " in again
+    assert outcome(again) == outcome(first)[9:]
 
 
 @pytest.mark.parametrize("name", ["USR1", "TERM"])

@@ -69,6 +69,7 @@ def test_plan_counts_what_the_trainer_builds():
 
 def test_the_trainer_and_plan_know_the_same_peaks():
     peaks = {device.name: device.peak_tflops for device in DEVICES if device.bf16}
+    peaks |= {"NVIDIA H200 NVL": 835, "NVIDIA A100-SXM4-40GB MIG 1g.5gb": None}
     assert on_ranks(1, "training.peaks", *peaks) == [list(peaks.values())]
 
 
@@ -110,16 +111,6 @@ def test_bad_data_is_refused_with_its_cause(tmp_path):
     (messages,) = on_ranks(1, "training.refusals", *(f"--data {tmp_path}/{x}" for x in wanted))
     for part, message in zip(wanted.values(), messages, strict=True):
         assert part in message
-
-
-def test_a_small_data_parallel_run_imports_none_of_torchs_slow_parts(project):
-    python = "python -X importtime -m muster_workloads.gpt --steps 1"
-    project.experiment(cluster={"local": 2}, ranks_per_node=1, run=f"{python} --device cpu")
-    (run,) = project.run("--json").runs
-    log = project.log(run["id"]).read_text()
-    imported = {line.split("|")[-1].strip() for line in log.splitlines()}
-    assert "torch.nn" in imported
-    assert not imported & {"torch._dynamo", "torch.distributed.tensor", "sympy"}
 
 
 def test_a_layout_that_an_older_torch_gets_wrong_is_refused():

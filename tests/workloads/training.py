@@ -6,12 +6,15 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import FileSystemWriter
 
 from muster_workloads.figures import peak_of
+from muster_workloads.trainer import checkpoints
 from muster_workloads.trainer.loop import Trainer
 from muster_workloads.trainer.settings import parse_arguments
 from muster_workloads.world import World
@@ -51,8 +54,8 @@ def die_in_second_save(flags, moment):
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*arguments, **options)
 
-    setattr(owner, name, fatal)
-    train(flags)
+    with mock.patch.object(owner, name, fatal):
+        train(flags)
 
 
 def gradient_gaps(base, switches):
@@ -93,24 +96,42 @@ def refusals(*commands):
     return found
 
 
-def warned_in_step_4(flags, name):
-    """Only the last rank gets the signal. Returns the log and the exit status."""
+def _train_calling(flags, in_each_step, variables):
+    """Returns the log and the exit status."""
     real = Trainer.gradients
 
     def gradients(self, step):
-        if step == 4 and dist.get_rank() == dist.get_world_size() - 1:
-            signal.raise_signal(signal.Signals[f"SIG{name}"])
+        in_each_step(step)
         return real(self, step)
 
-    Trainer.gradients = gradients
-    if name != "USR1":
-        os.environ["MUSTER_WARNING_SIGNAL"] = name
-    with contextlib.redirect_stdout(io.StringIO()) as log:
+    with (
+        mock.patch.object(Trainer, "gradients", gradients),
+        mock.patch.dict(os.environ, variables),
+        contextlib.redirect_stdout(io.StringIO()) as log,
+    ):
         try:
             trainer(flags).train()
         except SystemExit as end:
             return log.getvalue(), end.code
     return log.getvalue(), 0
+
+
+def warned_in_step_4(flags, name):
+    """Only the last rank gets the signal."""
+
+    def warn(step):
+        if step == 4 and dist.get_rank() == dist.get_world_size() - 1:
+            signal.raise_signal(signal.Signals[f"SIG{name}"])
+
+    return _train_calling(flags, warn, {} if name == "USR1" else {"MUSTER_WARNING_SIGNAL": name})
+
+
+def train_by_a_fast_clock(flags, run_dir):
+    """The log, where each step takes a second by rank 0's clock and no time by the others'."""
+    done = []
+    clock = SimpleNamespace(monotonic=lambda: 0 if dist.get_rank() else len(done))
+    with mock.patch.object(checkpoints, "time", clock):
+        return _train_calling(flags, done.append, {"MUSTER_RUN_DIR": run_dir})[0]
 
 
 def peaks(*names):
@@ -121,11 +142,11 @@ def settings(*jobs):
     """What the trainer makes of each number of ranks and command line."""
     found = []
     for ranks, words in jobs:
-        os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE="8")
-        found.append(repr(parse_arguments(words)))
+        with mock.patch.dict(os.environ, WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE="8"):
+            found.append(repr(parse_arguments(words)))
     return found
 
 
 def refusals_under(release, *commands):
-    torch.__version__ = type(torch.__version__)(release)
-    return refusals(*commands)
+    with mock.patch.object(torch, "__version__", type(torch.__version__)(release)):
+        return refusals(*commands)
