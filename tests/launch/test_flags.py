@@ -40,6 +40,7 @@ def words(container=None, **facts):
             "--group-add=keep-groups --userns=keep-id",
         ),
         ({"vendor": "gaudi"}, "--runtime=habana --env=HABANA_VISIBLE_DEVICES=all"),
+        ({"vendor": "gaudi", "gpus": "2,3"}, "--env=HABANA_VISIBLE_DEVICES=2,3"),
         (
             {"devices": RDMA, "memlock": -1},
             "--device=/dev/infiniband --cap-add=IPC_LOCK --ulimit=memlock=-1:-1",
@@ -58,6 +59,13 @@ def test_an_option_replaces_the_flag_of_its_kind():
     found = words(Container("job:1", options=options), vendor="nvidia", memlock=-1)
     assert found[-7:] == [*options, "job:1"]
     assert not {"--gpus=all", "--ipc=host", "--network=host", "--ulimit=memlock=-1:-1"} & set(found)
+
+
+def test_a_program_after_no_python_may_be_python():
+    run = Run("id", "--no-python python3 -m train", "/code", launcher="torchrun")
+    site = Site(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip")
+    (rank,) = build_job(run, Placement((site,), "192.0.2.1", "1")).nodes[0].processes
+    assert rank.argv[-1].endswith("; python3 -m train")
 
 
 def test_pyxis():

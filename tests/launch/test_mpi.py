@@ -80,19 +80,25 @@ def test_nodes_that_are_one_machine(project):
         launcher="mpi",
         ranks_per_node=2,
         before=[f"mpicc.openmpi {source} -o ring"],
-        run="./ring",
+        # systemd spares only sticky files when it clears /tmp, under a job that lasts for weeks.
+        run='./ring; find "$OMPI_MCA_btl_sm_backing_directory"/{control,order,shim} ! -perm -1000',
         timeout="60s",
     )
     (run,) = project.run("--json").runs
     assert project.log(run["id"], 3).read_text().endswith("rank 3 of 4, sum 6\n")
 
 
-def test_worlds_of_one_rank_are_a_failure_even_if_all_end_well(project):
+def test_worlds_of_one_rank_or_ranks_cut_short_are_a_failure_even_if_all_end_well(project):
     need("/usr/bin/mpirun")
-    project.experiment(launcher="mpi", ranks_per_node=2, run="echo Hello from rank 0 of 1")
-    failure = project.run("--json", status=1).runs[0]["failure"]
-    assert failure["cause"] == "environment"
-    assert "2 MPI worlds of one rank" in failure["message"]
+    # A launcher ends a rank by a signal to its whole group.
+    variants = {"alone": "echo Hello from rank 0 of 1", "cut": "trap 'exit 0' TERM; kill 0"}
+    project.experiment(
+        launcher="mpi", ranks_per_node=2, variants={k: {"run": v} for k, v in variants.items()}
+    )
+    alone, cut = (run["failure"] for run in project.run("--json", status=1).runs)
+    assert alone["cause"] == "environment"
+    assert "2 MPI worlds of one rank" in alone["message"]
+    assert "early" in cut["message"]
 
 
 def test_a_submitted_job_gives_the_ranks_its_gpus_and_its_warning(over_ssh, slurm, ring):

@@ -88,7 +88,10 @@ def test_a_queued_job_shows_its_reason_and_can_be_cancelled(slurm, site):
     site.experiment(run="true", slurm={"options": ["--hold"]})
     done = site.run("--detach", "--json")
     assert (done.json["controller"], done.runs[0]["status"]) == ("queued", "queued")
-    assert "is pending (JobHeldUser)" in site.muster("status", OUT).out
+    # Root stands for a colleague who may write to the folder.
+    colleague = f"{VENV}/bin/python -m muster"
+    assert "is pending (JobHeldUser)" in slurm.admin(f"{colleague} status {site.out}")
+    assert "another user" in slurm.admin(f"{colleague} cancel {site.out} 2>&1", check=False)
     assert site.muster("cancel", OUT, "--json").runs[0]["status"] == "cancelled"
     assert not slurm.jobs()
 

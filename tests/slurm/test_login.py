@@ -29,6 +29,7 @@ def laptop(slurm, site):
     laptop.write("job.sh", JOB)
     laptop.experiment(
         run=f"bash job.sh {site.folder}",
+        before=[{"run": "echo fetching the data", "on": "login"}],
         nodes=2,
         pass_env=["A_TOKEN"],
         collect=["*.txt"],

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import muster
 from lab.slurm import need_slurm
 from muster.core import hostlist
-from muster.slurm import endings
+from muster.slurm import client, endings
 
 
 def scripts(project, out=None, **keys):
@@ -132,11 +133,28 @@ def test_the_log_alone_tells_how_a_forgotten_job_ended(why, status, cause):
     assert (found, failure and failure.cause) == (status, cause)
 
 
+def stand_in(project, monkeypatch, **answers):
+    for name in ("sbatch", "squeue", "sacct", "scancel"):
+        project.write(f"bin/{name}", f"#!/bin/sh\n{answers.get(name, '')}\n", 0o755)
+    monkeypatch.setenv("PATH", str(project.folder / "bin"), prepend=":")
+
+
 def test_accounting_tells_how_a_forgotten_job_ended(project, monkeypatch):
     """Scripts stand in for a site that has accounting, and has dropped the job from its queue."""
-    answers = {"sbatch": "echo 41", "squeue": "true", "sacct": "echo '41|OUT_OF_MEMORY'"}
-    for name, answer in answers.items():
-        project.write(f"bin/{name}", f"#!/bin/sh\n{answer}\n", 0o755)
-    monkeypatch.setenv("PATH", str(project.folder / "bin"))
+    stand_in(project, monkeypatch, sbatch="echo 41", sacct="echo '41|OUT_OF_MEMORY'")
     state = muster.detach(project.experiment(run="true", cluster={"slurm": {}}), out=project.out)
     assert (state.runs[0].status, state.runs[0].failure.cause) == ("failed", "out-of-memory")
+
+
+def test_the_shell_s_variables_do_not_beat_a_short_option(project, monkeypatch):
+    stand_in(project, monkeypatch, sbatch='echo "41$SBATCH_CONSTRAINT"')
+    monkeypatch.setenv("SBATCH_CONSTRAINT", "v100")
+    assert client.submit(project.write("job", "#SBATCH -Ca100"), {}) == "41"
+
+
+def test_nothing_is_submitted_after_a_cancel_during_a_login_step(project, monkeypatch):
+    stand_in(project, monkeypatch, sbatch="echo 41")
+    step = {"run": f"{sys.executable} -m muster cancel {project.out}", "on": "login"}
+    file = project.experiment(run="true", cluster={"slurm": {}}, before=[step])
+    assert muster.run(file, out=project.out).runs[0].status == "cancelled"
+    assert not list(project.out.rglob("job-41"))

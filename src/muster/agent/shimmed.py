@@ -14,6 +14,7 @@ import errno
 import os
 import shlex
 import shutil
+import stat
 import threading
 from typing import Any, Callable, Dict, List, Optional
 
@@ -23,6 +24,8 @@ from .rank import Rank, Started
 _LAST_WORDS = 0.5  # from a container, a rank's output and its status come by different ways
 _CONTAINER_EXIT = 2.0
 _CLEANUP_PATIENCE = 600.0  # it may copy files out of a container
+# systemd clears /tmp of files that are ten days old, unless they are sticky. A job may last longer.
+_KEEP = stat.S_ISVTX
 
 
 class Shimmed(Rank):
@@ -59,7 +62,8 @@ class Session:
     def write(self, path: str, text: str) -> None:
         with open(native.raw(path), "wb") as file:
             file.write(native.raw(text))
-        os.chmod(native.raw(path), 0o755)  # for a container's other user; the parent is private
+        # For a container's other user; the parent is private.
+        os.chmod(native.raw(path), 0o755 | _KEEP)
 
     def expect(self, spec: Dict[str, Any], follow: bool) -> Rank:
         rank = Shimmed(spec, follow, f"{self._folder}/out-{spec['rank']}")
@@ -181,7 +185,7 @@ def _in_background(function: Any, *arguments: Any) -> threading.Thread:
 
 def _make_fifo(path: str, flags: int) -> int:
     os.mkfifo(native.raw(path))
-    os.chmod(native.raw(path), 0o666)
+    os.chmod(native.raw(path), 0o666 | _KEEP)
     return os.open(native.raw(path), flags)
 
 

@@ -18,6 +18,7 @@ from muster.detached.here import run_here
 from muster.detached.journal import Diary
 from muster.detached.order import (
     JOBS,
+    LOG,
     Order,
     carried_secrets,
     carry,
@@ -29,7 +30,6 @@ from muster.detached.shares import refuse_live_jobs
 from muster.results import lock, verdict
 from muster.results.store import Store
 
-LOG = "controller.log"
 _READY, _REFUSED = b"ready", b"refused"
 
 

@@ -15,10 +15,10 @@ from muster.core.record import RunRecord
 from muster.core.text import count
 from muster.detached import submission
 from muster.detached.closing import close_experiment
-from muster.detached.here import forget_plan
 from muster.detached.journal import Listener
 from muster.detached.leaving import Leaving
 from muster.detached.order import Order
+from muster.detached.plan import forget_plan
 from muster.detached.queue import Queue
 from muster.detached.result import Result, notify, stored_records, write_result
 from muster.detached.shares import (
@@ -26,6 +26,7 @@ from muster.detached.shares import (
     ShareFolder,
     in_use,
     live_jobs,
+    refuse_colleagues_jobs,
     share_folders,
 )
 from muster.experiment.context import Context
@@ -119,6 +120,7 @@ class Follower:
     def _join(self) -> bool:
         """Find the jobs that are at work in this folder, and close what dead ones left open."""
         folders = share_folders(self._store)
+        refuse_colleagues_jobs(folders)
         queue = self._queue.now() if folders else []
         live = live_jobs(folders, queue)
         if not live:
@@ -164,7 +166,8 @@ class Follower:
                 return
             try:
                 for folder in self._folders:
-                    self._send(folder)
+                    if not folder.cancelled.exists():  # by `muster cancel`, during a login step
+                        self._send(folder)
             except InputError:
                 if any(folder.jobs() for folder in self._folders):
                     self._queue.cancel(self._folders)
@@ -225,6 +228,8 @@ class Follower:
         if self._rival:
             return None
         self._listener.listen()
+        if not folder.unfinished():  # NFS may still show an `open` that the job has removed
+            return folder.open.unlink(missing_ok=True)
         state, status, failure = folder.ending(queue)
         said = failure.message if failure else "The job was cancelled."
         unsent = not folder.jobs() and not folder.cancelled.exists()

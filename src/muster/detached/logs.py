@@ -12,8 +12,8 @@ from muster.core.errors import InputError, MusterError
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
-from muster.detached.here import current_records
 from muster.detached.journal import Tail
+from muster.detached.plan import current_records
 from muster.detached.queue import Queue
 from muster.detached.shares import UNFINISHED, live_jobs, open_folders
 from muster.detached.state import manifest_of
@@ -114,7 +114,7 @@ class _Watch:
 
     def _live(self) -> bool:
         if folders := open_folders(self._store):
-            if (queue := self._queue.if_due()) is not None:
+            if (queue := self._queue.if_due(folders)) is not None:
                 self._queued = bool(live_jobs(folders, queue))
             if self._queued:
                 return True

@@ -80,7 +80,7 @@ class Receiver:
     def __init__(self, observer: Observer, write: Callable[[bytes], None]) -> None:
         self._observer = observer
         self._write = write
-        self._running: dict[str, RunRecord] = {}
+        self._records: dict[str, RunRecord] = {}
 
     def hear(self, event: str, values: dict[str, Any]) -> None:
         observer = self._observer
@@ -89,14 +89,15 @@ class Receiver:
         elif event == "note":
             observer.note(values["message"])
         elif event == "planned":
-            observer.planned(
-                *(from_plain(list[RunRecord], values[k]) for k in ("to_run", "reused"))
-            )
+            to_run, reused = (from_plain(list[RunRecord], values[k]) for k in ("to_run", "reused"))
+            # A step on the login node prints before its run has started.
+            self._records.update((record.id, record) for record in to_run)
+            observer.planned(to_run, reused)
         elif event == "started":
             record = from_plain(RunRecord, values["record"])
-            self._running[record.id] = record
+            self._records[record.id] = record
             observer.started(record)
         elif event == "output":
-            observer.output(self._running[values["run"]], values["rank"], values["lines"])
+            observer.output(self._records[values["run"]], values["rank"], values["lines"])
         elif event == "finished":
             observer.finished(from_plain(RunRecord, values["record"]))

@@ -18,7 +18,7 @@ from muster.experiment.code import CodeReader
 from muster.results.store import Store
 
 FORMAT = 1
-JOBS = "jobs"  # in the results folder
+JOBS, LOG = "jobs", "controller.log"  # in the results folder
 # Secrets reach a controller in its environment, and so are in no file and no command line.
 SECRETS_VARIABLE = "MUSTER_SECRETS"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from muster.core.observer import Observer
-from muster.detached.shares import ShareFolder
+from muster.detached.shares import ShareFolder, users_of
 from muster.slurm import client
 from muster.slurm.client import Job, NoAnswer
 
@@ -31,13 +31,14 @@ class Queue:
         """Something has changed, so more may."""
         self._pause = SHORTEST
 
-    def if_due(self) -> list[Job] | None:
-        """None if it is too early to ask, or if there was no answer."""
+    def if_due(self, watched: Sequence[ShareFolder] = ()) -> list[Job] | None:
+        """None if it is too early to ask, or if there was no answer. For `watched` folders, a
+        colleague's jobs count too."""
         if time.monotonic() < self._asked + self._pause:
             return None
         self._pause = min(LONGEST, self._pause * 1.4)
         try:
-            return self._once(client.queue)
+            return self._once(lambda: client.queue(users_of(watched)))
         except NoAnswer:
             return None
 

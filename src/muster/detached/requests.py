@@ -9,12 +9,15 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from muster.core.errors import MusterError
 from muster.core.files import write_text
-from muster.experiment.controller import Controller
 from muster.results import lock
 from muster.results.store import Store
+
+if TYPE_CHECKING:
+    from muster.experiment.controller import Controller
 
 _CANCEL, _STACKS, _REPLY = ".muster-cancel", ".muster-stacks", ".muster-reply"
 _INTERVAL = 0.3

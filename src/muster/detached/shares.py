@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import pwd
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -141,10 +142,31 @@ def live_jobs(folders: Iterable[ShareFolder], queue: list[Job]) -> list[Job]:
     ]
 
 
+def users_of(folders: Iterable[ShareFolder]) -> list[int]:
+    """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
+    users = {os.getuid()}
+    for folder in folders:
+        with contextlib.suppress(OSError, KeyError):  # squeue refuses a user that it does not know
+            users.add(pwd.getpwuid(folder.open.stat().st_uid).pw_uid)
+    return sorted(users)
+
+
+def refuse_colleagues_jobs(folders: list[ShareFolder]) -> None:
+    """They are not in this user's queue, and so would pass for jobs that have ended."""
+    others = [user for user in users_of(folders) if user != os.getuid()]
+    if others and (jobs := live_jobs(folders, client.queue(others))):
+        raise InputError(
+            f"Slurm job {', '.join(job.id for job in jobs)} of another user is working in "
+            f"{folders[0].store.root}. `muster status` and `muster logs` show it, but only that "
+            "user can pick it up or cancel it."
+        )
+
+
 def refuse_live_jobs(store: Store) -> None:
     folders = open_folders(store)
     if not folders or not shutil.which("squeue"):
         return
+    refuse_colleagues_jobs(folders)
     queue = client.queue()
     if jobs := live_jobs(folders, queue):
         raise in_use(store, jobs)

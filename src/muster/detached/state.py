@@ -13,12 +13,20 @@ from muster.core.errors import InputError, MusterError
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
-from muster.detached import here, requests
+from muster.detached import plan, requests
 from muster.detached.closing import close_experiment
 from muster.detached.order import Order, carried_secrets
 from muster.detached.queue import Queue
 from muster.detached.result import stored_records, write_result
-from muster.detached.shares import UNFINISHED, end_record, live_jobs, open_folders, share_folders
+from muster.detached.shares import (
+    UNFINISHED,
+    end_record,
+    live_jobs,
+    open_folders,
+    refuse_colleagues_jobs,
+    share_folders,
+    users_of,
+)
 from muster.results import lock, tables, verdict
 from muster.results.live import Progress, progress
 from muster.results.store import Store
@@ -81,6 +89,7 @@ def cancel(store: Store, observer: Observer) -> State:
     folders = share_folders(store)
     if any(folder.open.exists() for folder in folders) and not shutil.which("scancel"):
         raise MusterError(f"{store.root} has Slurm jobs, and there is no scancel on the PATH.")
+    refuse_colleagues_jobs(folders)
     queue = Queue(observer)
     jobs = queue.now() if folders and shutil.which("scancel") else []
     if busy := [f for f in folders if f.open.exists() or live_jobs([f], jobs)]:
@@ -118,7 +127,7 @@ def _of_slurm(store: Store) -> State | None:
         return None
     manifest, out = manifest_of(store), str(store.root)
     try:
-        queue = client.queue()
+        queue = client.queue(users_of(folders))
     except NoAnswer as error:
         detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
         return State("unknown", detail, out, stored_records(store, manifest))
@@ -141,10 +150,10 @@ def _of_slurm(store: Store) -> State | None:
 def _of_controller(store: Store) -> State:
     # In this order, so that a controller that ends meanwhile is not taken for a dead one.
     holder = lock.holder(store)
-    out, records = str(store.root), here.current_records(store, manifest_of(store))
+    out, records = str(store.root), plan.current_records(store, manifest_of(store))
     if holder:
         return State("running", f"The controller is running: {holder}.", out, records)
-    if not here.was_cut_off(store):
+    if not plan.was_cut_off(store):
         return State("finished", "The experiment has ended.", out, records)
     for record in records:
         if record.attempts and record.status in UNFINISHED:

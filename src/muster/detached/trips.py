@@ -13,8 +13,7 @@ from muster.core.codec import digest, from_plain, to_plain
 from muster.core.files import write_text
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
-from muster.detached.background import LOG
-from muster.detached.order import FORMAT, JOBS, Order
+from muster.detached.order import FORMAT, JOBS, LOG, Order
 from muster.detached.remote import Remote
 from muster.detached.result import Result, stored_records, write_result
 from muster.detached.state import State

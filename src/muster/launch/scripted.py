@@ -35,6 +35,8 @@ def rank_command(launch: Launch) -> str:
     run, flags = launch.run, set()
     rest = _COMMENTS.sub("", run.command, count=1)
     while flag := _FLAG.match(rest):
+        if "--no-python" in flags and flag[1].startswith("python"):
+            break  # it is the program
         flags.add(flag[1].replace("_python", "-python"))
         rest = rest[flag.end() :]
     start = f"{_PYTHON} -m " if flags & {"-m", "--module"} else f"{_PYTHON} "

@@ -40,7 +40,8 @@ def srun_launcher(launch: Launch, tasks: int, words: str) -> Process:
         *([NO_HOST_PYTHON] if launch.run.container else []),
         f"export SLURM_HOSTFILE={launch.placement.pipes(0)}/{TASKS_FILE}",
     ]
+    # Without --wait, a site's WaitTime would end a rank that goes on saving after the others.
     command = f"""\
 exec "$muster_srun" --overlap --mpi="$muster_mpi" --ntasks={tasks} --distribution=arbitrary \\
-  --whole --overcommit --cpu-bind=none --export=ALL --kill-on-bad-exit=1 {words}"""
+  --whole --overcommit --cpu-bind=none --export=ALL --kill-on-bad-exit=1 --wait=0 {words}"""
     return launch.outside(0, command, REMEMBER, last)

@@ -235,8 +235,10 @@ class Supervisor:
             outcome.host_errors.append(self._complaints[0])
         elif failed := [exit for exit in self._told if exit.status != 0]:
             failed[0].asked = False
-        elif self._told and (self.running or any(exit.status for exit in outcome.exits)):
-            self._complain(self._shares[0][0], f"ended rank {self._told[0].rank} early")
+        elif self._told:  # a rank that saves and leaves at the signal exits with 0, unfinished
+            first = self._told[0]
+            node = next(node for node, _ in self._shares if node.name == first.host)
+            self._complain(node, f"ended rank {first.rank} early")
             outcome.host_errors += self._complaints
         elif self._job.mpi and not outcome.cancelled and (error := many_worlds(outcome.exits)):
             outcome.host_errors.append(error)

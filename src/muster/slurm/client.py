@@ -21,7 +21,16 @@ _SLOW = f"gave no answer in {_TIMEOUT} s"
 # What a user's shell, or the job that we are in, sets and Slurm's commands would act on.
 _FOREIGN = re.compile(r"SQUEUE_|SCANCEL_|SACCT_|SINFO_|SRUN_|SLURMD_|SLURM_(?!CONF|CLUSTERS$|JWT)")
 # sbatch lets a variable beat the script. Most are named after their option.
-_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "p": "PARTITION", "A": "ACCOUNT"}
+_VARIABLES = {
+    "time": "TIMELIMIT",
+    "mem": "MEM_PER_NODE",
+    "A": "ACCOUNT",
+    "C": "CONSTRAINT",
+    "J": "JOB_NAME",
+    "p": "PARTITION",
+    "q": "QOS",
+    "t": "TIMELIMIT",
+}
 
 
 class NoAnswer(MusterError):
@@ -72,10 +81,11 @@ def submit(script: Path, variables: Mapping[str, str], flags: Sequence[str] = ()
     raise InputError(f"Slurm refused the job:\n{said}")
 
 
-def queue() -> list[Job]:
-    """This user's jobs, with those that ended in the last minutes."""
+def queue(users: Iterable[int] = ()) -> list[Job]:
+    """Their jobs, by default this user's, with those that ended in the last minutes."""
+    whose = "--user=" + (",".join(map(str, users)) or str(os.getuid()))
     fields = "--format=%A|%T|%S|%N|%r|%Z"
-    text = _ask("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", fields)
+    text = _ask("squeue", "--noheader", "--all", "--states=all", whose, fields)
     rows = (line.split("|", 5) for line in text.splitlines() if re.match(r"[0-9]+\|", line))
     return [
         Job(row[0], row[1], "" if row[2] == "N/A" else row[2], *row[3:])

@@ -164,7 +164,7 @@ def _devices(container: Container, engine: Engine) -> Iterator[str]:
     elif engine.vendor == "amd":
         yield "--security-opt=seccomp=unconfined"  # ROCm pins memory with calls that it forbids
     elif engine.vendor == "gaudi" and not _given(container, "--runtime"):
-        yield from ("--runtime=habana", "--env=HABANA_VISIBLE_DEVICES=all")
+        yield from ("--runtime=habana", f"--env=HABANA_VISIBLE_DEVICES={engine.gpus or 'all'}")
     elif engine.vendor == _UNKNOWN:
         yield _UNKNOWN
     yield from (f"--device={device}" for device in engine.devices)
