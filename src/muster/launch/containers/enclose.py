@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from posixpath import dirname
 
 from muster.core.container import APPTAINERS
 from muster.core.job import NodeJob
@@ -123,7 +124,13 @@ def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
     plain = flags.exec_command(launch, node, "-e", "MUSTER_OWNER")
     fed = flags.exec_command(launch, node, "-i", "-e", "MUSTER_OWNER")
     make = f"umask 077; mkdir -p {pipes}; cd {pipes}; mkfifo control order {' '.join(outputs)}"
-    lines = [f"{fed} {SHELL} -ec '{make}; cat >workloads.zip' <{quote(site.workloads)}"]
+    make += '; echo "$0" >id; cat >workloads.zip'
+    mark, token = _mark(launch, node, "id"), launch.placement.token
+    lines = [
+        f"muster_id=$(cat {mark} 2>/dev/null) || true",
+        f'[ -n "$muster_id" ] || {{ muster_id={token}; echo {token} >{mark}; }}',
+        f"{fed} {SHELL} -ec '{make}' \"$muster_id\" <{quote(site.workloads)}",
+    ]
     lines += [f"{plain} cat {pipes}/{name} >{pipes}/{name} &" for name in outputs]
     lines.append(f"{plain} {SHELL} -c 'exec cat 0<>{pipes}/control' 1<>{pipes}/control &")
     if launch.run.launcher == "mpi":
@@ -138,11 +145,22 @@ def _arrival(launch: Launch, node: int, files: dict[str, str]) -> str:
     lines = [f"printf %s {quote(text)} >{path}" for path, text in ours.items()]
     if f"{pipes}/rsh" in ours:
         lines.append(f"chmod +x {pipes}/rsh")
-    lines.append(
-        f"[ -e {quote(site.paths['hostfile'])} ] || "
-        f"{{ mkdir -p {quote(site.run_dir)} && : >{pipes}/unshared; }}"
-    )
+    folder, copy = quote(site.run_dir), _mark(launch, node, "copy-of")
+    # A run that starts afresh may have its old path, where the container still has checkpoints.
+    lines.append(f"""\
+if [ ! -e {_mark(launch, node, "id")} ]; then
+  read -r muster_id <{pipes}/id; muster_old=$(cat {copy} 2>/dev/null)
+  [ "${{muster_old:-$muster_id}}" = "$muster_id" ] || [ ! -e {folder} ] ||
+    mv {folder} {folder}"-$muster_old" || exit 1
+  mkdir -p {folder} && echo "$muster_id" >{copy} && : >{pipes}/unshared
+fi""")
     return "\n".join(lines) + "\n"
+
+
+def _mark(launch: Launch, node: int, name: str) -> str:
+    """A file beside the run's folder. The node's `id` is new whenever the folder is, and a
+    container that sees it shares the folder."""
+    return quote(f"{dirname(launch.placement.sites[node].run_dir)}/.muster-{name}")
 
 
 def _departure(launch: Launch, node: int) -> str:
