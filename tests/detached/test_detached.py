@@ -10,6 +10,7 @@ import pytest
 
 import muster
 from lab.machine import wait_for
+from launch.in_process import InProcess
 from project import finish
 
 OUT = "results/experiment"
@@ -26,6 +27,11 @@ def gone(pid):
 
 def said_by_hook(project):
     return "".join(path.read_text() for path in project.folder.glob("hook"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return InProcess(tmp_path)
 
 
 @pytest.fixture
@@ -96,9 +102,16 @@ def test_a_dead_controller_is_told_from_a_live_one(waiting):
 
 
 def test_cancel_reaches_a_run_in_another_terminal(project):
-    project.experiment(run="touch started; sleep 100", on_finish="echo oops; exit 7")
+    project.experiment(
+        cluster={"local": 2},
+        launcher="node",
+        ranks_per_node=4,
+        run="[ $NODE_RANK = 0 ] || echo step=3 loss=2.5; sleep 100",  # as Megatron, on the last
+        on_finish="echo oops; exit 7",
+    )
     running = project.start("run", "experiment.yaml")
-    wait_for((project.folder / "started").exists)
+    wait_for(lambda: list(project.out.glob("runs/*/*/rank-1.log")))
+    wait_for(lambda: muster.status(project.out).progress, what="the last node's step")
     assert muster.cancel(project.out).runs[0].status == "cancelled"
     assert "oops\nWarning: on_finish ended with status 7" in finish(running, 130).err
 

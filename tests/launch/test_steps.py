@@ -58,7 +58,7 @@ def test_steps_run_in_order_each_in_its_place(project):
 
 def test_once_is_until_it_has_succeeded_for_that_text_and_host(project):
     def experiment(word):
-        step = f"{NOTE.format(word)}; [ $NODE_RANK = 0 ] || {{ sleep 0.5; test -e mended; }}"
+        step = f"{NOTE.format(word)}; [ $NODE_RANK = 0 -o -e mended ] || {{ sleep 0.5; false; }}"
         steps = [{"run": step, "on": "each", "once": True}]
         project.experiment(cluster={"local": 2}, before=steps, run=":", sweep={"n": [1]})
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from muster.core.manifest import Run
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import printable, screen_lines
@@ -17,6 +18,11 @@ from muster.detached.shares import UNFINISHED
 from muster.results.store import Store
 
 _MOST_OUTPUT = 1 << 16  # of one rank, at one look
+
+
+def log_count(run: Run) -> int:
+    """Under `node` and `none`, Muster sees fewer processes than the run has ranks."""
+    return {"none": 1, "node": run.nodes}.get(run.launcher, run.world_size)
 
 
 class Diary(Observer):
@@ -130,7 +136,7 @@ class Listener:
     def started(self, record: RunRecord, attempt: int) -> None:
         self._drop(record.id)
         self._observer.started(record)
-        ranks = {0, record.run.world_size - 1}
+        ranks = {0, log_count(record.run) - 1}
         tails = {rank: Tail(self._store.log(record.id, attempt, rank)) for rank in sorted(ranks)}
         self._running[record.id] = record, tails
 

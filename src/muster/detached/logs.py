@@ -12,7 +12,7 @@ from muster.core.errors import InputError, MusterError
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
-from muster.detached.journal import Tail
+from muster.detached.journal import Tail, log_count
 from muster.detached.plan import current_records
 from muster.detached.queue import Queue
 from muster.detached.shares import UNFINISHED, live_jobs, open_folders
@@ -103,7 +103,7 @@ class _Watch:
 
     def log(self, record: RunRecord, attempt: int) -> Path:
         run, rank = record.run, self._choice.rank
-        logs = {"none": 1, "node": run.nodes}.get(run.launcher, run.world_size)
+        logs = log_count(run)
         if not -logs <= rank < logs:
             raise InputError(f"run {run.label} has the ranks 0 to {logs - 1}.", "--rank")
         self._observer.note(f"Run {run.label}, attempt {attempt}, rank {rank % logs}:")

@@ -15,6 +15,7 @@ from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.detached import plan, requests
 from muster.detached.closing import close_experiment
+from muster.detached.journal import log_count
 from muster.detached.order import Order, carried_secrets
 from muster.detached.queue import Queue
 from muster.detached.result import stored_records, write_result
@@ -169,7 +170,7 @@ def _stacks(store: Store) -> str:
 
 
 def _progress(store: Store, record: RunRecord) -> Progress | None:
-    for rank in (0, record.run.world_size - 1):
+    for rank in (0, log_count(record.run) - 1):
         log = store.log(record.id, record.attempts[-1].number, rank)
         with contextlib.suppress(OSError), log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LAST_BYTES))
