@@ -6,17 +6,24 @@ import pytest
 from lab import Lab
 from lab.slurm import Slurm, need_slurm
 from project import Project
-
-# Slurm then ends a job that outgrows its --mem, with no cgroup.
-_WATCH_MEMORY = "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill"
+from slurm.endings import under_way
 
 
 @pytest.fixture(scope="package")
-def _standing_slurm(lab_available):
+def endings(lab_available):
+    need_slurm()
+    with under_way() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def _standing_slurm(lab_available, request):
     """n1 to n3 are compute nodes, with no sshd. n4 is a login node."""
     need_slurm()
+    if any("endings" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("endings")
     with Lab(hosts=4) as lab:
-        yield Slurm(lab, lab.hosts[:3], settings=_WATCH_MEMORY)
+        yield Slurm(lab, lab.hosts[:3])
 
 
 @pytest.fixture
