@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,9 @@ class Engine:
         self.choice = ("-w", ",".join(host.name for host in hosts))
 
     def __call__(self, arguments):
-        return [host.sh(f"{self.name} {arguments}", user=True).split() for host in self.hosts]
+        with ThreadPoolExecutor() as pool:
+            said = pool.map(lambda host: host.sh(f"{self.name} {arguments}", user=True), self.hosts)
+        return [text.split() for text in said]
 
     def containers(self):
         return self("ps -a --format {{.Names}}")
@@ -36,16 +39,19 @@ class Engine:
 
 
 @pytest.fixture(scope="module", params=["docker", "podman"])
-def _engine(request, engines):
-    return Engine(request.param, engines[request.param])
+def engine(request, engines, _both_kinds):
+    """With somebody else's container, `other`, running on each host."""
+    engine = Engine(request.param, engines[request.param])
+    engine("run -d --name other --network host --stop-signal KILL job:1 sleep 900")
+    yield engine
+    engine("rm -f other || true")  # the tests on Slurm end Podman's with the user's processes
+    _both_kinds.lab.end_user_processes()
 
 
 @pytest.fixture
-def engine(_engine):
-    """With somebody else's container, `other`, running on each host."""
-    _engine("run -d --name other --network host --stop-signal KILL job:1 sleep 900")
-    yield _engine
-    _engine("rm -f other")
+def over_ssh(_both_kinds):
+    """The logins and `other` stay from test to test. Each test checks what it has left."""
+    return Project(Path(tempfile.mkdtemp(dir=_both_kinds.lab.shared)), _both_kinds.lab)
 
 
 def logs(project, run, ranks):
@@ -150,6 +156,32 @@ def test_a_container_that_is_up_serves_and_stays(over_ssh, engine):
     assert engine("exec other sh -c 'echo /tmp/muster-*/node-*'") == [["/tmp/muster-*/node-*"]] * 2
 
 
+def test_a_container_that_is_up_keeps_no_old_checkpoint_and_copies_none_onto_itself(
+    over_ssh, engines
+):
+    storage = over_ssh.write("storage/.keep", "").parent
+    docker = Engine("docker", engines["docker"][:1])
+    docker(f"run -d --name up --network host -v {storage}:{storage} job:1 sleep 900")
+    keys = {
+        "container": {"name": "up", "user": str(UID)},
+        "before": ["ls {{ run_dir }}; touch {{ run_dir }}/data"],
+        "run": "cd {{ run_dir }}; rm data; touch checkpoint",
+    }
+    try:
+        docker(f"exec up mkdir -pm 777 {over_ssh.out}")
+        over_ssh.experiment(**keys)
+        over_ssh.run(*docker.choice)
+        (run,) = over_ssh.run("--json", "--fresh", *docker.choice).runs
+        assert (over_ssh.log(run["id"]).parent / "before-1/rank-0.log").read_text() == ""
+        keys |= {"before": [], "run": "cd {{ run_dir }}; touch checkpoint; ln checkpoint .."}
+        over_ssh.experiment(cluster={"hosts": "n1", "storage": str(storage)}, **keys)
+        over_ssh.run()
+        (checkpoint,) = storage.rglob("work/checkpoint")
+        assert checkpoint.samefile(checkpoint.parents[1] / "checkpoint")
+    finally:
+        docker("rm -f up")
+
+
 def test_torchrun_across_docker_and_podman_on_slurm(on_slurm, engines):
     on_slurm.write(
         "train.py",
@@ -186,19 +218,25 @@ def test_the_image_s_own_mpirun(cluster, engines, ring):
 
 
 def test_each_obstacle_has_its_own_message(over_ssh, engines):
-    def message(container, host="n1"):
-        over_ssh.experiment(container=container, run="true")
-        failure = over_ssh.run("--json", "-w", host, status=1).runs[0]["failure"]
-        assert (failure["cause"], failure["host"]) == ("environment", host)
-        return failure["message"]
+    def check(obstacles):
+        variants = {f"v{n}": {"container": one} for n, one in enumerate(obstacles.values())}
+        over_ssh.experiment(variants=variants, run="true")
+        runs = over_ssh.run("--json", "-w", "n1", status=1).runs
+        for words, run in zip(obstacles, runs, strict=True):
+            assert (run["failure"]["cause"], run["failure"]["host"]) == ("environment", "n1")
+            assert words in run["failure"]["message"]
 
-    assert "no container runtime" in message({"image": "job:1", "runtime": "docker"}, "n3")
-    assert "has no ~/gone" in message({"image": "job:1", "mounts": ["~/gone:/data"]})
-    assert "no running container named gone" in message({"name": "gone"})
-    assert "status 125" in message({"image": "job:1", "options": "--gups all"})
+    check(
+        {
+            "no container runtime": {"image": "job:1", "runtime": "podman"},
+            "has no ~/gone": {"image": "job:1", "mounts": ["~/gone:/data"]},
+            "no running container named gone": {"name": "gone"},
+            "status 125": {"image": "job:1", "options": "--gups all"},
+        }
+    )
     socket = engines["docker"][0].path("/run/docker.sock")
     socket.chmod(0o600)
     try:
-        assert "no permission on Docker's socket" in message("job:1")
+        check({"no permission on Docker's socket": "job:1"})
     finally:
         socket.chmod(0o660)

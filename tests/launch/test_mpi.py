@@ -106,7 +106,9 @@ def test_a_submitted_job_gives_the_ranks_its_gpus_and_its_warning(over_ssh, slur
         cluster={"slurm": {"gpus_per_node": 2, "cpus_per_node": 4, "signal": "USR1@60"}},
         nodes=2,
         launcher="mpi",
-        run=f"trap 'echo warned' USR1; {ring}; echo $CUDA_VISIBLE_DEVICES up; sleep 50 & wait",
+        # With another status than 0, srun would kill the ranks that are still to be warned.
+        run=f"{ring}; sleep 50 & trap 'echo warned; kill $!' USR1; "
+        "echo $CUDA_VISIBLE_DEVICES up; wait || true",
     )
     process = over_ssh.start("run", "experiment.yaml")
     for rank in range(4):
