@@ -44,13 +44,14 @@ def engine(request, engines, _both_kinds):
     engine = Engine(request.param, engines[request.param])
     engine("run -d --name other --network host --stop-signal KILL job:1 sleep 900")
     yield engine
-    engine("rm -f other || true")  # the tests on Slurm end Podman's with the user's processes
+    engine("rm -f other")
     _both_kinds.lab.end_user_processes()
 
 
 @pytest.fixture
 def over_ssh(_both_kinds):
-    """The logins and `other` stay from test to test. Each test checks what it has left."""
+    """The logins and `other` stay from test to test. No test here may take `slurm`, which ends
+    the user's processes: Podman does not get over that while it has a container."""
     return Project(Path(tempfile.mkdtemp(dir=_both_kinds.lab.shared)), _both_kinds.lab)
 
 
@@ -86,13 +87,14 @@ def test_what_a_rank_finds_inside(over_ssh, engine):
     assert engine.is_clean()
 
 
-def test_a_job_that_is_all_in_its_image(slurm, engines):
-    laptop = Project(Path(tempfile.mkdtemp(dir=slurm.lab.private)), slurm.lab)
+def test_a_job_that_is_all_in_its_image(_both_kinds, engines):
+    lab = _both_kinds.lab
+    laptop = Project(Path(tempfile.mkdtemp(dir=lab.private)), lab)
     laptop.experiment(container="job:1", run="cat in-the-image; touch /dev/shm/seen")
     done = laptop.run("--json", "-w", "n1,n3")
     assert logs(laptop, done.runs[0], 2) == ["yes", "yes"]
     assert "is not on n[1,3]" in done.err
-    assert all(slurm.lab[name].path("/dev/shm/seen").exists() for name in ("n1", "n3"))
+    assert all(lab[name].path("/dev/shm/seen").exists() for name in ("n1", "n3"))
 
 
 def test_one_rank_fails_as_another_user(over_ssh, engine):
@@ -180,41 +182,6 @@ def test_a_container_that_is_up_keeps_no_old_checkpoint_and_copies_none_onto_its
         assert checkpoint.samefile(checkpoint.parents[1] / "checkpoint")
     finally:
         docker("rm -f up")
-
-
-def test_torchrun_across_docker_and_podman_on_slurm(on_slurm, engines):
-    on_slurm.write(
-        "train.py",
-        """
-        import os, torch.distributed as dist
-        dist.init_process_group("gloo")
-        dist.barrier()
-        print(dist.get_world_size(), os.path.exists("/in-the-image"))
-        dist.destroy_process_group()
-        """,
-    )
-    on_slurm.experiment(
-        container={"image": "job:1", "mounts": python_mounts()},
-        env={"PATH": {"prepend": f"{sys.prefix}/bin"}},
-        launcher="torchrun",
-        run="train.py",
-        timeout="90s",
-    )
-    (run,) = on_slurm.run("--json", "-w", "n3,n1").runs
-    assert [log.splitlines()[-1] for log in logs(on_slurm, run, 2)] == ["2 True"] * 2
-
-
-def test_the_image_s_own_mpirun(cluster, engines, ring):
-    shared = [f"{path}:{path}:ro" for path in ("/usr", "/etc/alternatives", "/etc/openmpi", ring)]
-    cluster.experiment(
-        container={"image": "job:1", "mounts": shared},
-        launcher="mpi",
-        ranks_per_node=2,
-        run=f"cat /in-the-image; {ring}",
-        timeout="30s",
-    )
-    (run,) = cluster.run("--json", "-w", "n2,n1").runs
-    assert cluster.log(run["id"], 2).read_text() == "yesn1: rank 2 of 4, sum 6\n"
 
 
 def test_each_obstacle_has_its_own_message(over_ssh, engines):

@@ -43,6 +43,7 @@ class Ending:
 
 def main(path: Path) -> int:
     folder = ShareFolder(path)
+    folder.store.claim_file.touch()  # or an earlier job's tables would pass for a stranger's files
     with lock.claim(folder.store, shared=True):
         return Batch(folder).run()
 

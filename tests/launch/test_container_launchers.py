@@ -1,0 +1,41 @@
+"""torchrun and mpirun inside real Docker engines and rootless Podman."""
+
+import sys
+
+from lab.engines import python_mounts
+
+
+def test_torchrun_across_docker_and_podman_on_slurm(on_slurm, engines):
+    on_slurm.write(
+        "train.py",
+        """
+        import os, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier()
+        print(dist.get_world_size(), os.path.exists("/in-the-image"))
+        dist.destroy_process_group()
+        """,
+    )
+    on_slurm.experiment(
+        container={"image": "job:1", "mounts": python_mounts()},
+        env={"PATH": {"prepend": f"{sys.prefix}/bin"}},
+        launcher="torchrun",
+        run="train.py",
+        timeout="90s",
+    )
+    (run,) = on_slurm.run("--json", "-w", "n3,n1").runs
+    logs = (on_slurm.log(run["id"], rank).read_text() for rank in (0, 1))
+    assert [log.splitlines()[-1] for log in logs] == ["2 True"] * 2
+
+
+def test_the_image_s_own_mpirun(cluster, engines, ring):
+    shared = [f"{path}:{path}:ro" for path in ("/usr", "/etc/alternatives", "/etc/openmpi", ring)]
+    cluster.experiment(
+        container={"image": "job:1", "mounts": shared},
+        launcher="mpi",
+        ranks_per_node=2,
+        run=f"cat /in-the-image; {ring}",
+        timeout="30s",
+    )
+    (run,) = cluster.run("--json", "-w", "n2,n1").runs
+    assert cluster.log(run["id"], 2).read_text() == "yesn1: rank 2 of 4, sum 6\n"
