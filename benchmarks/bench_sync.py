@@ -1,7 +1,7 @@
 """`muster sync` and `muster image copy` beside rsync and `docker save | ssh docker load`.
 
 All run as an ordinary user on hosts with real sshd servers. For the 100 MB and the image, every
-machine sends and receives at 100 Mbit/s. The 1 GB and the unchanged tree, which has 20,000 files in
+machine sends and receives at 100 Mbit/s. The 500 MB and the unchanged tree, of 20,000 files in
 200 folders, have no limit on the links, so the processors set their pace. The files are random, so
 that compression gains nothing. The image is a quarter random and otherwise text, and the peer sends
 it as it is, as people do. Muster keeps its ssh connections between commands, as it does for its
@@ -67,8 +67,8 @@ def large_file(lab):
 
 
 def fast_link(lab):
-    what = "`sync` of 1 GB to one host against rsync, with no limit on the link"
-    compare(what, *copy_random(lab, 1000, "n1"), None)
+    what = "`sync` of 500 MB to one host against rsync, with no limit on the link"
+    compare(what, *copy_random(lab, 500, "n1"), None)
 
 
 def unchanged_tree(lab):
