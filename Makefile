@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 ACTIVE := VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(BIN):$$PATH"
+AT_ONCE := $(MAKE) --no-print-directory -j 4
 
-.PHONY: demo test lint lab bench
+.PHONY: demo test lint lab lab-apt lab-conda lab-pip bench
 
 demo: .venv/.installed
 	@$(ACTIVE) muster run examples/demo/experiment.yaml
 
-test: lint lab
+test:
+	@$(AT_ONCE) lint lab
 	$(ACTIVE) pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed
@@ -16,11 +18,13 @@ lint: .venv/.installed
 	$(ACTIVE) mypy
 	$(ACTIVE) lint-imports
 
-lab: .venv/.installed
-	@sh scripts/install-lab.sh
+lab: lab-apt lab-conda lab-pip
+lab-pip: .venv/.installed
+lab-apt lab-conda lab-pip: lab-%:
+	@sh scripts/install-lab.sh $* $(MORE_LISTS)
 
-bench: .venv/.installed
-	@sh scripts/install-lab.sh --peers
+bench:
+	@$(AT_ONCE) lab MORE_LISTS=benchmarks
 	@for file in benchmarks/bench_*.py; do $(ACTIVE) PYTHONPATH=tests python $$file || exit; done
 
 .venv/.installed: pyproject.toml requirements-dev.txt

@@ -41,7 +41,7 @@ def test_torchrun(cluster):
 
 
 needs_deepspeed = pytest.mark.skipif(
-    not DEEPSPEED.exists(), reason="DeepSpeed comes with `scripts/install-lab.sh --peers`"
+    not DEEPSPEED.exists(), reason="DeepSpeed comes with `make lab MORE_LISTS=benchmarks`"
 )
 
 
