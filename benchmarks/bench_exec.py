@@ -8,7 +8,7 @@ import shutil
 import statistics
 import subprocess
 
-from harness import compile_sources, report, seconds
+from harness import report, seconds
 from lab import Lab
 from lab.machine import UID
 from project import finish
@@ -18,7 +18,6 @@ NAMES = f"n[1-{HOSTS}]"
 
 
 def main():
-    compile_sources()
     with Lab(hosts=HOSTS) as lab:
         lab.shared.joinpath("cluster.yaml").write_text(f"hosts: {NAMES}\n")
 

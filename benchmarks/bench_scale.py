@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from harness import compile_sources, report
+from harness import report
 from lab.simulated import log_text, run_job
 
 FEW, MANY = 250, 1000
@@ -27,7 +27,6 @@ def measure(nodes):
 
 
 def main():
-    compile_sources()
     rounds = [(measure(FEW), measure(MANY)) for _ in range(ROUNDS)]
     peak = max(measured.peak_mb for _, measured in rounds)
     report(f"Controller's memory, a job that logs on {MANY:,} nodes", peak, "MB", at_most=500)

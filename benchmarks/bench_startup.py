@@ -4,11 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import compile_sources, report, side_by_side
+from harness import report, side_by_side
 
 
 def main():
-    compile_sources()
 
     def runner(*argv):
         return lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)

@@ -13,7 +13,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import compile_sources, report, seconds, side_by_side
+from harness import report, seconds, side_by_side
 from lab import Lab
 from lab.engines import load_image, start_docker
 from lab.links import Links
@@ -102,7 +102,6 @@ def image(lab):
 
 
 def main():
-    compile_sources()
     with Lab(hosts=8) as lab:
         for part in (large_file, fast_link, unchanged_tree, image):
             if part.__name__ in sys.argv or len(sys.argv) == 1:

@@ -5,10 +5,8 @@ import statistics
 import time
 from pathlib import Path
 
-
-def compile_sources():
-    """As an install does. A checkout may be read-only, or Python told to keep no bytecode."""
-    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
+# As an install does. A checkout may be read-only, or Python told to keep no bytecode.
+compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 
 
 def seconds(function):
