@@ -47,7 +47,7 @@ def test_bad_input_is_exit_2(project):
     assert "no file in" in muster("parse", project.folder, status=2).err
     path = project.write("y.log", logs.osu())
     assert '"torchtitan"' in muster("parse", path, "--format", "titan", status=2).err
-    assert "exclude each other" in muster("parse", path, "--format", "csv", "--json", status=2).err
+    assert "exclude each other" in muster("parse", path, "--csv", "--json", status=2).err
     assert "not in the format" in muster("parse", path, "--format", "gpt-neox", status=2).err
 
 

@@ -44,7 +44,7 @@ def command(
     from muster.results.logfiles import STDIN, read_logs
 
     if format in ("csv", "json", "table"):  # what people expect of a flag of this name
-        as_csv, as_json, format = as_csv or format == "csv", as_json or format == "json", None
+        as_csv, as_json, format = format == "csv", format == "json", None
     if as_csv and as_json:
         raise InputError("--csv and --json exclude each other. Choose one.")
     if not files and sys.stdin.isatty():
