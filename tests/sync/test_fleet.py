@@ -56,6 +56,13 @@ def test_the_bytes_leave_the_sender_once(lab, unshared):
     wait_for(lambda: not lab.job_processes())
 
 
+def test_a_destination_may_lead_out_of_home(lab, unshared):
+    data = data_set(unshared, 10)
+    around = f"~/../{HOME.rpartition('/')[2]}/{unshared.folder.name}/data"
+    unshared.muster("sync", "data", around, "-w", "n1")
+    assert copy_on(lab.hosts[0], unshared).read_bytes() == data
+
+
 def test_the_destination_is_the_source_s_path_by_default(lab, unshared):
     lab.controller.write(f"{HOME}/notes/one", "text")
     unshared.muster("sync", f"{HOME}/notes", "-w", "n1")

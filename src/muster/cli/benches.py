@@ -13,6 +13,7 @@ import click
 
 from muster.cli.options import PATH, F, host_options, json_option
 from muster.core.errors import InputError
+from muster.core.nodes import JOB_PYTHON
 
 if TYPE_CHECKING:
     from muster.api import Result
@@ -65,7 +66,7 @@ def shell_words(words: Iterable[object]) -> str:
 
 def workload_program(module: str) -> str:
     """Shell text that starts a built-in workload with the job's own Python."""
-    return f'"$(command -v python || command -v python3)" -m muster_workloads.{module}'
+    return f"{JOB_PYTHON} -m muster_workloads.{module}"
 
 
 def variables(settings: Iterable[str], flag: str) -> dict[str, str]:

@@ -16,6 +16,7 @@ from muster.cli.hosts import note, note_errors
 from muster.cli.output import print_json
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import by_value, fold
+from muster.core.nodes import is_at_home, normal_path
 from muster.core.text import printable
 
 if TYPE_CHECKING:
@@ -136,5 +137,5 @@ def node_path(text: str) -> str:
 
     if not text or re.match(r"[\w.@\[\],-]+:[/~]", text):
         raise InputError(f'"{text}" is not a path. Write only the path, and name hosts with -w.')
-    path = os.path.normpath(text) if text.partition("/")[0] == "~" else os.path.abspath(text)
+    path = normal_path(text) if is_at_home(text) else os.path.abspath(text)
     return path + "/" * (text.endswith("/") and path != "/")

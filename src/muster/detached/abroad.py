@@ -13,6 +13,7 @@ from typing import Any
 from muster.core.cluster import Cluster
 from muster.core.codec import digest, from_plain
 from muster.core.errors import HostError, InputError
+from muster.core.nodes import at_home
 from muster.core.observer import Observer
 from muster.core.text import count
 from muster.detached import archive, places
@@ -24,7 +25,6 @@ from muster.detached.remote import Remote, login_for
 from muster.detached.result import Result
 from muster.detached.state import State
 from muster.detached.trips import Trip, bring_back, read_trip, write_trip
-from muster.experiment.storage import at_home
 from muster.fleet.node import Node
 from muster.provision.relay.cargo import Setting
 from muster.provision.sync.copy import Options, copy_listing

@@ -14,6 +14,7 @@ from typing import Any
 from muster.core.codec import to_plain
 from muster.core.environment import redact
 from muster.core.manifest import Manifest, Run
+from muster.core.nodes import shell_argv
 from muster.core.observer import Observer
 from muster.core.record import Failure, RunRecord
 from muster.core.text import screen_lines
@@ -87,13 +88,12 @@ def notify(
         "MUSTER_SUMMARY": verdict.summary(result.runs, result.checks),
         "MUSTER_OUT": str(result.out),
     }
-    shell = ["bash", "--norc", "-eo", "pipefail", "-c"] if shutil.which("bash") else ["sh", "-ec"]
     folder = Path(manifest.source).parent
     # A file and not a pipe, which something that it leaves in the background would hold open.
     with tempfile.TemporaryFile() as output:
         try:
             status = subprocess.run(
-                [*shell, manifest.on_finish],
+                [*shell_argv(bool(shutil.which("bash"))), manifest.on_finish],
                 env=env,
                 cwd=folder if folder.is_dir() else result.out,
                 stdin=subprocess.DEVNULL,

@@ -9,10 +9,11 @@ from muster.core.container import APPTAINERS, ENGINES
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.core.manifest import Run
+from muster.core.nodes import at_home
 from muster.core.record import RunRecord
 from muster.experiment.context import Context
 from muster.experiment.images import settle_image
-from muster.experiment.storage import Layout, at_home, plan_layout
+from muster.experiment.storage import Layout, plan_layout
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.launch.containers.survey import survey

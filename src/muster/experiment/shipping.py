@@ -10,7 +10,6 @@ import asyncio
 import dataclasses
 import itertools
 import os
-import posixpath
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from muster.core.codec import digest
 from muster.core.environment import Environment
 from muster.core.errors import HostError, InputError
 from muster.core.manifest import Run
+from muster.core.nodes import normal_path
 from muster.core.shell import fill_slots
 from muster.core.sync import Sync
 from muster.core.text import count
@@ -106,7 +106,7 @@ def _moved(run: Run, sync: Sync, dest: str, listing: Listing | None) -> Run:
             return path
         copied = (listing or list_code(sync)).holds(inner)
         if copied or (made_there and not os.path.lexists(path)):
-            return posixpath.normpath(f"{dest}/{inner}")
+            return normal_path(f"{dest}/{inner}")
         return path
 
     def layer(one: Environment) -> Environment:
@@ -126,7 +126,7 @@ def _moved(run: Run, sync: Sync, dest: str, listing: Listing | None) -> Run:
         container = dataclasses.replace(container, image=moved(container.image), mounts=mounts)
     return dataclasses.replace(
         run,
-        workdir=posixpath.normpath(f"{dest}/{sync.inside}"),
+        workdir=normal_path(f"{dest}/{sync.inside}"),
         environment=tuple(map(layer, run.environment)),
         container=container,
     )

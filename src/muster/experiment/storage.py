@@ -60,10 +60,6 @@ def _storage(cluster: Cluster, store: Store, sharing: Sharing) -> str:
     return cluster.storage or default[sharing]
 
 
-def at_home(path: str, home: str) -> str:
-    return home + path[1:] if path == "~" or path.startswith("~/") else path
-
-
 class Storage:
     """Asks each node once what it shares, and sends it the workloads once."""
 

@@ -20,7 +20,7 @@ from muster.fleet.transport import Transport
 
 T = TypeVar("T")
 
-_LOGINS_AT_ONCE = 64
+LOGINS_AT_ONCE = 64
 
 
 class Fleet:
@@ -44,7 +44,7 @@ class Fleet:
         self._srun = SrunTransport(cluster, note) if cluster.allocation and not transport else None
         self._remote = transport or self._srun or SshTransport(cluster.ssh, lease, note)
         self._nodes: dict[str, Node] = {}
-        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
+        self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
         _allow_open_files(4 * len(cluster.hosts) + 256)
 
     async def __aenter__(self) -> Fleet:

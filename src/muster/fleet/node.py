@@ -56,7 +56,7 @@ class Ran:
 
     @property
     def last_words(self) -> str:
-        return last_words(self.errors or self.out) or f"exit status {self.status or 0}"
+        return last_words(self.errors) or last_words(self.out) or f"exit status {self.status or 0}"
 
 
 class Link(Protocol):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from muster.core.hostlist import fold
 from muster.core.text import count
 from muster.health.survey import Survey
-from muster.health.verdicts import Seen, fail, last_words, ok, or_ok, skip, warn
+from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
 from muster.network.adapters import Choice, choose_adapters, describe_state
 from muster.network.fabric import Port
 
@@ -121,7 +121,7 @@ def acs(survey: Survey) -> Iterator[Seen]:
     if ran.status is None:
         yield warn("lspci timed out", "A device hangs: look at the kernel log.")
     elif ran.status:
-        yield skip(f"lspci cannot be run: {last_words(ran)}", "Install pciutils.")
+        yield skip(f"lspci cannot be run: {ran.last_words}", "Install pciutils.")
     elif on:
         fix = "It slows or breaks GPUDirect. Turn ACS off in the BIOS, unless this is a VM."
         yield warn(f"ACS is on at the PCIe bridges {', '.join(on[:8])}", fix)

@@ -11,7 +11,7 @@ from muster.core.text import count
 from muster.health.accelerators import TOOL_OF
 from muster.health.survey import Survey
 from muster.health.vendors.devices import Gpu, Holder, Unreadable
-from muster.health.verdicts import Seen, fail, last_words, ok, or_ok, size, skip, usual, warn
+from muster.health.verdicts import Seen, fail, ok, or_ok, size, skip, usual, warn
 from muster.network.fabric import PciGpu
 
 _RESET = "Reset the GPU or reboot the host; if it comes back, have the GPU replaced."
@@ -60,10 +60,10 @@ def _trouble(trouble: Unreadable, survey: Survey) -> Seen:
         )
         return fail(f"{name} timed out after {format_duration(survey.timeout)}", fix)
     if ran.status in (126, 127) or re.search("permission", ran.errors + ran.out[:500], re.I):
-        return skip(f"{name} cannot be run: {last_words(ran)}", "Let this user use the devices.")
+        return skip(f"{name} cannot be run: {ran.last_words}", "Let this user use the devices.")
     if ran.status == 0:
         return warn(f"the output of {name} cannot be read", f"Run {name} there and look at it.")
-    message = f"{name} failed: {last_words(ran)}"
+    message = f"{name} failed: {ran.last_words}"
     if _NO_DRIVER.search(ran.out + ran.errors):
         fix = "Load the driver that matches the libraries: `muster driver reload`, or reboot."
         if not has_accelerators(survey) and "mismatch" not in message:
@@ -126,7 +126,7 @@ def xid(survey: Survey) -> Iterable[Seen]:
         return [warn("dmesg timed out", "Run dmesg there and look at it.")]
     if log.ran.status:
         fix = "Let users read it with `sysctl kernel.dmesg_restrict=0`, or check as root."
-        return [skip(f"the kernel log cannot be read: {last_words(log.ran)}", fix)]
+        return [skip(f"the kernel log cannot be read: {log.ran.last_words}", fix)]
     since_load = re.split("NVRM: loading NVIDIA", log.ran.out)[-1]
     listed = survey.inventory.gpus if survey.inventory else []
     unused = {gpu.bus for gpu in listed} - {gpu.bus for gpu in survey.gpus} - {""}

@@ -9,8 +9,9 @@ from typing import get_args
 from muster.core.checks import ENTRY_POINTS, Finding, SiteCheck, Verdict
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
+from muster.core.nodes import shell_argv
 from muster.fleet.node import Node
-from muster.health.verdicts import Seen, fail, last_words, ok, skip
+from muster.health.verdicts import Seen, fail, ok, skip
 
 Plugin = Callable[[Node], Awaitable[Iterable[Finding]]]
 _SKIPPED = 77  # as in Automake and Meson
@@ -18,16 +19,16 @@ _SKIPPED = 77  # as in Automake and Meson
 
 async def run_command(check: SiteCheck, node: Node, timeout: float) -> list[Seen]:
     timeout = check.timeout or timeout
-    shell = ("bash", "--norc", "-eo", "pipefail", "-c") if node.facts.bash else ("sh", "-ec")
+    shell = shell_argv(node.facts.bash)
     ran = await node.run([*shell, check.run], timeout, {"MUSTER_HOST": node.name})
     fix = check.fix or f"Run it on the host to see why: {check.run.strip()}"
     if ran.status is None:
         return [Seen(check.severity, f"it timed out after {format_duration(timeout)}", fix)]
     if ran.status == 0:
-        return [ok(last_words(ran) if ran.out.strip() else "it passes")]
+        return [ok(ran.last_words if ran.out.strip() else "it passes")]
     if ran.status in (_SKIPPED, 126, 127):
-        return [skip(last_words(ran))]
-    return [Seen(check.severity, last_words(ran), fix)]
+        return [skip(ran.last_words)]
+    return [Seen(check.severity, ran.last_words, fix)]
 
 
 def plugins() -> dict[str, Callable[[], Plugin]]:

@@ -17,6 +17,7 @@ from muster.core.environment import Environment, redact
 from muster.core.errors import HostError
 from muster.core.job import log_name
 from muster.core.manifest import Run
+from muster.core.nodes import JOB_PYTHON
 from muster.core.shell import quote
 from muster.core.text import screen_lines
 from muster.fleet.fleet import fan_out, on_all
@@ -31,7 +32,7 @@ from muster.network.plan import NetworkPlan
 _RESULT = re.compile(rb"^muster-result (\{.*\})\r?$", re.M)
 PYTHON = "muster_python"  # the variable that tells a trial which one was found
 _FIND_PYTHON = (
-    f"{PYTHON}=$(command -v python || command -v python3) || "
+    f"{PYTHON}={JOB_PYTHON} || "
     f"{{ echo 'there is neither python nor python3 on its PATH'; exit 1; }}; export {PYTHON}; "
 )
 

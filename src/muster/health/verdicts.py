@@ -8,8 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from muster.core.checks import Verdict
 from muster.core.hostlist import by_value, fold
-from muster.core.text import screen_lines
-from muster.fleet.node import Ran
 
 T = TypeVar("T")
 
@@ -38,13 +36,6 @@ def skip(reason: str, fix: str = "") -> Seen:
 
 def or_ok(problems: Iterable[Seen], message: str) -> list[Seen]:
     return list(problems) or [ok(message)]
-
-
-def last_words(ran: Ran) -> str:
-    """What a command said last, for a message."""
-    lines = screen_lines((ran.errors.strip() or ran.out.strip()).encode(errors="replace"), 200)
-    said = " / ".join(line.strip() for line in lines[-2:] if line.strip())
-    return said.rstrip(".") or f"exit status {ran.status}"
 
 
 def size(number: float) -> str:

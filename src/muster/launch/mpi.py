@@ -5,6 +5,7 @@ from __future__ import annotations
 from muster.core.shell import quote
 from muster.launch.processes import Launch
 from muster.launch.shim import SHELL, pick_shim
+from muster.network import variables
 
 OPEN_MPI = '*"Open MPI"*|*OpenRTE*|*"Spectrum MPI"*'
 # Under another MPI's launcher, a program starts as a world of one and all looks well. These make
@@ -99,7 +100,7 @@ def _hydra_hosts(launch: Launch) -> str:
 def _interfaces(launch: Launch) -> str:
     """mpirun hands its own settings to every node, where the interface may have another name."""
     lines = []
-    for name in ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include"):
+    for name in variables.OPEN_MPI:
         values = [site.network.get(name) for site in launch.placement.sites]
         if values[0] and len(set(values)) > 1:
             joined = ",".join(dict.fromkeys(filter(None, values)))

@@ -73,8 +73,12 @@ def build_prelude(
 def host_prelude(layers: Sequence[Environment]) -> str:
     """The part of the environment that belongs to the host, and not inside a container."""
     outer = [Environment(x.pre_setup, x.modules, origins=x.origins) for x in layers]
-    text = "\n".join(build_prelude(outer, None))
-    return fill_slots(text, {"run_dir": "/tmp", "hostfile": "/dev/null"})  # there is no run yet
+    return without_a_run("\n".join(build_prelude(outer, None)))
+
+
+def without_a_run(prelude: str) -> str:
+    """For a prelude that runs where there is no run's folder or hostfile."""
+    return fill_slots(prelude, {"run_dir": "/tmp", "hostfile": "/dev/null"})
 
 
 def secret_carriers(layers: Sequence[Environment]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from muster.core.cluster import Host
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process, launcher_log_name, log_name
 from muster.core.manifest import Run
+from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.core.shell import fill_slots, quote
 from muster.launch.prelude import build_prelude, export, secret_carriers
 from muster.launch.sites import Placement
@@ -18,8 +19,6 @@ from muster.launch.sites import Placement
 PRELUDE = "MUSTER_PRELUDE"
 RUN_PRELUDE = f'eval "${PRELUDE}"; '
 PACKAGES_FILE = "packages.json"
-# Under ssh, Debian's bash would read ~/.bashrc again, and a banner would land in the log.
-BASH, SH = ("bash", "--norc", "-eo", "pipefail", "-c"), ("sh", "-ec")
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Launch:
             command,
             Process(
                 rank=rank,
-                argv=BASH if site.bash or run.container else SH,
+                argv=shell_argv(site.bash or bool(run.container)),
                 cwd=fill_slots(inner, site.paths) or self.workdir(node),
                 log=f"{site.attempt_dir}/{log_name(rank)}",
                 env=env,
@@ -102,7 +101,7 @@ class Launch:
             command,
             Process(
                 rank=node,
-                argv=BASH if site.bash else SH,
+                argv=shell_argv(site.bash),
                 cwd=self.workdir(node) if has_workdir else "/",
                 log=f"{site.attempt_dir}/{launcher_log_name(node)}",
                 env=self._variables(node),
@@ -111,12 +110,10 @@ class Launch:
         )
 
     def list_packages(self, node: int) -> str:
-        """Only the job's own shell knows which Python the job gets."""
         target = f"{self.placement.sites[node].attempt_dir}/{PACKAGES_FILE}"
         return (
             f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{quote(self.workloads(node))} '
-            '"$(command -v python || command -v python3)" -m muster_workloads.versions '
-            f"{quote(target)} >/dev/null 2>&1 || true"
+            f"{JOB_PYTHON} -m muster_workloads.versions {quote(target)} >/dev/null 2>&1 || true"
         )
 
     def _variables(self, node: int) -> dict[str, str]:

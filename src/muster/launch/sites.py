@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from muster.core.cluster import Host
 from muster.core.container import Runtime
+from muster.core.nodes import at_home
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Site:
         return {"run_dir": self.run_dir, "hostfile": f"{self.attempt_dir}/hostfile"}
 
     def at_home(self, path: str) -> str:
-        return self.home + path[1:] if path == "~" or path.startswith("~/") else path
+        return at_home(path, self.home)
 
 
 @dataclass(frozen=True)

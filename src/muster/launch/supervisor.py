@@ -13,10 +13,9 @@ from muster.core.codec import to_plain
 from muster.core.environment import redact
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
-from muster.core.text import screen_lines
+from muster.core.text import last_words, screen_lines
 from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Node
-from muster.launch.containers.detect import last_words
 from muster.launch.diagnosis import is_echo
 from muster.launch.outcome import Exit, Outcome
 from muster.launch.prelude import with_secrets
@@ -207,7 +206,7 @@ class Supervisor:
             self._pass_on("0", "")  # which ends the remote shell that stood for it
         if status != 0:
             words = last_words(redact(said.decode(errors="replace"), self._secrets.values()))
-            self._complain(node, f"ended with status {status}: {words}")
+            self._complain(node, f"ended with status {status}: {words or 'it said nothing'}")
             self._end_in(_WAIT_FOR_CULPRIT)
         if not (self.running or self._launchers):
             self._over.set()

@@ -12,11 +12,11 @@ from typing import Any
 from muster.agent.host import declared_devices
 from muster.core.environment import Environment
 from muster.core.errors import HostError
-from muster.core.shell import fill_slots
+from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
-from muster.launch.prelude import build_prelude, secret_carriers
+from muster.launch.prelude import build_prelude, secret_carriers, without_a_run
 from muster.network.settings import declared_variables
 from muster.pathfinder.endpoints import Endpoint
 from muster.pathfinder.survey import Reading
@@ -28,7 +28,7 @@ _GROUP_TIMEOUT = 60.0
 _COMMAND = (
     'cd "$MUSTER_FOLDER" 2>/dev/null || true; '
     'eval "$MUSTER_PRELUDE"; export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$MUSTER_PACKAGE"; '
-    'exec "$(command -v python || command -v python3)" -m muster_workloads.links'
+    f"exec {JOB_PYTHON} -m muster_workloads.links"
 )
 
 
@@ -68,13 +68,13 @@ class Rank:
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML numbers them
             "MUSTER_HOST": self._node.name,
             "MUSTER_FOLDER": environment.folder,
-            "MUSTER_PRELUDE": fill_slots(prelude, {"run_dir": "/tmp", "hostfile": "/dev/null"}),
+            "MUSTER_PRELUDE": without_a_run(prelude),
         }
 
     async def start(self) -> None:
         if not self.facts:
-            shell = ["bash", "--norc", "-eo", "pipefail"] if self._node.facts.bash else ["sh", "-e"]
-            arguments = {"argv": [*shell, "-c", _COMMAND], "env": self._env, "mark": _MARK}
+            shell = shell_argv(self._node.facts.bash)
+            arguments = {"argv": [*shell, _COMMAND], "env": self._env, "mark": _MARK}
             await self._node.call(
                 "dialogue.start", workloads.archive(), name=self._name, **arguments
             )

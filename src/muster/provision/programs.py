@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from muster.core.nodes import shell_argv
 from muster.core.text import screen_lines
 from muster.fleet.node import Node
 
@@ -27,7 +28,7 @@ def after_prelude(node: Node, prelude: str, argv: Sequence[str]) -> list[str]:
     """What the prelude prints goes to standard error, since standard output may be data."""
     if not prelude:
         return list(argv)
-    shell = ["bash", "--norc", "-ec"] if node.facts.bash else ["sh", "-ec"]
+    shell = shell_argv(node.facts.bash, pipefail=False)
     script = f'muster_prelude() {{\n{prelude}\n}}\nmuster_prelude >&2 </dev/null\nexec "$@"'
     return [*shell, script, "muster", *argv]
 

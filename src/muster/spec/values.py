@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from muster.core.nodes import is_at_home, normal_path
 from muster.core.shell import show_slots
 
 _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]{3})*")
@@ -58,8 +59,7 @@ class Text(str):
 
     def node_path(self) -> str:
         """A path on the nodes, where `~` is left for each node to fill in."""
-        at_home = self == "~" or self.startswith("~/")
-        return os.path.normpath(self if at_home else self.folder / self)
+        return normal_path(self if is_at_home(self) else str(self.folder / self))
 
 
 def current_folder() -> Path:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from muster.core.container import ENGINES, Runtime
 from muster.core.errors import HostError
-from muster.core.text import screen_lines
+from muster.core.nodes import shell_argv
+from muster.core.text import last_words
 from muster.fleet.node import Node, Ran
 from muster.launch.prelude import FAILED
 
@@ -46,22 +47,18 @@ async def detect_runtime(
 
 async def run_shell(node: Node, prelude: str, script: str) -> Ran:
     """Raises HostError if `prelude` fails."""
-    shell = ["bash", "--norc", "-ec"] if node.facts.bash else ["sh", "-ec"]
+    shell = shell_argv(node.facts.bash, pipefail=False)
     ran = await node.run([*shell, f"{prelude}\nset +e\n{script}"], _PATIENCE)
     before, failed, step = ran.errors.partition(FAILED)
     if failed:
-        problem = f"could not build the environment at {step.strip()}: {last_words(before)}"
+        said = last_words(before) or "it said nothing"
+        problem = f"could not build the environment at {step.strip()}: {said}"
         raise HostError(node.name, problem, "Correct that line.", "environment")
     return ran
 
 
-def last_words(text: str) -> str:
-    lines = [line.strip() for line in screen_lines(text.encode(), 300) if line.strip()]
-    return " / ".join(lines[-3:]).rstrip(".") or "it said nothing"
-
-
 def _refusal(host: str, runtime: Runtime, ran: Ran) -> HostError:
-    said = "it does not answer" if ran.status is None else last_words(ran.errors)
+    said = "it does not answer" if ran.status is None else ran.last_words
     if runtime == "docker" and re.search(r"(?i)permission denied", ran.errors):
         problem = "gives this user no permission on Docker's socket"
         advice = "Have the user added to the `docker` group there, or use Podman or Apptainer."

@@ -12,7 +12,7 @@ from muster.core.errors import HostError
 from muster.core.manifest import Run
 from muster.core.shell import quote
 from muster.fleet.node import Node
-from muster.launch.containers.detect import detect_runtime, last_words, run_shell
+from muster.launch.containers.detect import detect_runtime, run_shell
 from muster.launch.prelude import host_prelude
 from muster.launch.sites import Engine
 
@@ -85,7 +85,7 @@ async def _running(node: Node, run: Run, runtime: Runtime) -> str:
     question = f"container inspect --format '{{{{.Id}}}} {{{{.State.Running}}}}' {quote(name)}"
     ran = await run_shell(node, host_prelude(run.environment), f"{runtime} {question}")
     if ran.out.split()[-1:] != ["true"]:
-        detail = f" ({last_words(ran.errors)})" if ran.status else ""
+        detail = f" ({ran.last_words})" if ran.status else ""
         advice = "Start it there, for example with `muster compose up`."
         raise HostError(
             node.name, f"has no running container named {name}{detail}", advice, "environment"

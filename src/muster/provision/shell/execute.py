@@ -10,7 +10,7 @@ from typing import Protocol
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError
-from muster.fleet.fleet import Fleet
+from muster.fleet.fleet import LOGINS_AT_ONCE, Fleet
 from muster.fleet.pipes import Piped
 from muster.fleet.ssh import CONNECT_TIMEOUT, Route, SshTransport
 from muster.fleet.transport import NoHello
@@ -20,7 +20,6 @@ from muster.provision.shell.by_agent import AgentShell
 from muster.provision.shell.script import Script
 from muster.provision.shell.session import SILENCE, Ending, Session, Start, WantsPassword
 
-_LOGINS_AT_ONCE = 64
 _START_TIMEOUT = 60
 
 
@@ -48,7 +47,7 @@ class Execution:
         self._password = Password(ask)
         self._ssh = SshTransport(fleet.cluster.ssh, SILENCE, note)
         self._running = asyncio.Semaphore(request.fanout)
-        self._logins = asyncio.Semaphore(_LOGINS_AT_ONCE)
+        self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
 
     async def on_all_hosts(self) -> None:
         tasks = [asyncio.ensure_future(self._on(host)) for host in self._fleet.cluster.hosts]
