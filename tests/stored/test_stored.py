@@ -29,7 +29,10 @@ def test_it_opens_whole(old):
 
 
 def test_its_finished_runs_are_reused(old):
-    table = old.folder / "results/stored/results.csv"
-    before = table.read_text()
+    old.out = old.folder / "results/stored"
+    *finished, failed = old.rows()
     assert "2 finished runs reused" in old.run().err
-    assert table.read_text() == before
+    *reused, again = old.rows()
+    assert reused == finished
+    # It runs again, and its other rank may or may not print some figures before it is ended.
+    assert (again["id"], again["status"]) == (failed["id"], "failed")
