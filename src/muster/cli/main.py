@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from muster.cli.groups import LazyGroup
+from muster.core.collector import collect_less
 from muster.core.errors import MusterError
 from muster.core.version import VERSION
 
@@ -28,6 +29,7 @@ class _Main(LazyGroup):
 
 
 def _prepare_process() -> None:
+    collect_less()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)

@@ -6,6 +6,7 @@ import importlib
 import sys
 from pathlib import Path
 
+from muster.core.collector import collect_less
 from muster.core.errors import MusterError, disk_error
 
 _ROLES = ("batch", "background", "service")
@@ -14,6 +15,7 @@ _ROLES = ("batch", "background", "service")
 def main() -> None:
     if len(sys.argv) != 3 or sys.argv[1] not in _ROLES:
         sys.exit("This is Muster's controller. `muster run` starts it.")
+    collect_less()
     role = importlib.import_module(f"muster.detached.{sys.argv[1]}")
     try:
         sys.exit(role.main(Path(sys.argv[2])))
