@@ -20,7 +20,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Their lab tests come first, since they leave the processors to the other worker.
-MOSTLY_WAITING = ("images", "prepare", "slurm", "sync")
+MOSTLY_WAITING = ("faults", "launch", "pathfinder")
+# OpenSSH's default takes three times the processor time for a login. The benchmarks keep that one.
+Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
 
 
 def pytest_sessionstart():

@@ -1,6 +1,7 @@
 """A real gloo job in which one rank meets a fault: `faulty.py FAULT RANK`."""
 
 import ctypes
+import gc
 import os
 import pathlib
 import resource
@@ -58,6 +59,7 @@ def meet_fault():
 
 def main():
     threading.Thread(target=keep_talking, daemon=True).start()
+    gc.disable()  # which would slow the import by a third
     import torch
     import torch.distributed as dist
 

@@ -43,6 +43,7 @@ class Lab:
     Both have the same path outside. The hosts have this checkout's venv, for torch, and no Muster.
     """
 
+    sshd_settings = ""  # for every host of every lab
     _open = 0
     _turn = None
 
@@ -137,7 +138,8 @@ class Lab:
         key = "/etc/ssh/lab_host_key"
         machine.sh(f"test -e {key} || ssh-keygen -q -t ed25519 -N '' -f {key}")
         config, log = f"/etc/ssh/lab-{port}.conf", f"/run/sshd-{port}.log"
-        machine.path(config).write_text(f"Port {port}\n{settings}\n{_SSHD.format(key=key)}")
+        lines = f"Port {port}", settings, self.sshd_settings, _SSHD.format(key=key)
+        machine.path(config).write_text("\n".join(lines))
         machine.path(log).write_text("")
         sshd = shutil.which("sshd", path=PATH)
         server = machine.popen([sshd, "-D", "-f", config, "-E", log])
