@@ -20,7 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Their lab tests come first, since they leave the processors to the other worker.
-MOSTLY_WAITING = ("faults", "launch", "pathfinder")
+MOSTLY_WAITING = ("launch", "prepare", "slurm", "sync")
 # OpenSSH's default takes three times the processor time for a login. The benchmarks keep that one.
 Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
 
