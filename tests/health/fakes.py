@@ -13,7 +13,8 @@ _GPU = """
   <product_name>{name}</product_name><uuid>GPU-{bus:08x}</uuid><vbios_version>96.00</vbios_version>
   <addressing_mode>{mode}</addressing_mode>
   <mig_mode><current_mig>{mig}</current_mig></mig_mode>
-  <fabric><state>{fabric}</state><status>{fabric_status}</status></fabric>
+  <fabric><state>{fabric}</state><status>{fabric_status}</status>
+    <health><summary>{fabric_health}</summary></health></fabric>
   <pci><pci_gpu_link_info><link_widths>
     <max_link_width>16x</max_link_width><current_link_width>{width}x</current_link_width>
   </link_widths></pci_gpu_link_info></pci>
@@ -41,6 +42,7 @@ _HEALTHY = {
     "heat": "Not Active",
     "fabric": "Completed",
     "fabric_status": "Success",
+    "fabric_health": "Healthy",
     "used": "0 MiB",
     "use": 0,
     "ecc": 0,

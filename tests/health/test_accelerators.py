@@ -92,6 +92,7 @@ def test_a_healthy_host_has_no_problem(host):
         (on_nvidia, {"links": (18, 0)}, "fail: all the NVLinks of GPU 1 are down"),
         (on_nvidia, {"links": (18, 0), "every": PCIE_CARDS}, "warn: GPU 1 has no NVLink up, and"),
         (on_nvidia, {"fabric": "In Progress"}, "fail: the NVSwitch fabric is not ready"),
+        (on_nvidia, {"fabric_health": "Unhealthy"}, "warn: the NVSwitch fabric is 'Unhealthy' for"),
         (on_nvidia, {"used": "ERR!"}, "fail: nvidia-smi gives an error for used of GPU 1"),
         (on_nvidia, {"mode": "Unknown Error"}, "warn: nvidia-smi gives an error for addressing"),
         (on_nvidia, {"processes": process(7)}, "warn: GPU 1 is in use by ada (python, pid 7)"),

@@ -260,6 +260,9 @@ def fabric_manager(survey: Survey) -> Iterator[Seen]:
     states = {gpu.fabric for gpu in survey.gpus} - {""}
     if bad := sorted(states - {"ready"}):
         yield fail(f"the NVSwitch fabric is not ready: {bad[0]}", fix)
+    elif ill := [g for g in survey.gpus if re.search("(?i)unhealthy|limited", g.fabric_health)]:
+        message = f"the NVSwitch fabric is {ill[0].fabric_health!r} for GPU {ill[0].index}"
+        yield warn(message, "`nvidia-smi -q` has the reason, under Fabric and Health.")
     elif states or survey.fabric_manager:
         yield ok("the NVSwitch fabric is ready" if states else "Fabric Manager runs")
     elif survey.fabric_manager is None or survey.system.confined:

@@ -57,6 +57,7 @@ class Gpu:
     width: float | None = None
     max_width: float | None = None
     fabric: str = ""  # "ready", or what keeps it from the NVSwitch fabric
+    fabric_health: str = ""  # the driver's summary of a fabric that is ready
     mig: bool = False
     unreadable: list[str] = field(default_factory=list)  # fields that came back as errors
     lost: bool = False  # one of those errors says that it is lost, or needs a reset

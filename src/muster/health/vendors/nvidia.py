@@ -135,6 +135,7 @@ def _gpu(index: str, element: Element) -> Gpu:
     if state and state != "Not Supported":
         ready = state == "Completed" and status.lower() in ("success", "nvml_success")
         gpu.fabric = "ready" if ready else f"{state}, {status}" if status else state
+        gpu.fabric_health = _text(element, "fabric/health/summary")
     _add_processes(gpu, element)
     return gpu
 
