@@ -15,7 +15,7 @@ from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet import bundle
 from muster.fleet.transport import start_agent
-from muster.provision.relay import broadcast
+from muster.provision.relay import broadcast, patience
 from muster.provision.relay.cargo import Setting
 from muster.provision.sync.cargo import _Reader
 from muster.provision.sync.copy import Options, copy_listing
@@ -24,7 +24,7 @@ from muster.provision.sync.listing import list_source
 NAMES = ("a", "b", "c", "d")
 
 
-def sync(folder, on_progress=lambda nodes: None, source="source"):
+def sync(folder, on_progress=lambda nodes: None, source="source", **more):
     async def start(name):
         (folder / name).mkdir(exist_ok=True)
         host, env = (
@@ -40,7 +40,7 @@ def sync(folder, on_progress=lambda nodes: None, source="source"):
         setting = Setting(progress=lambda *_: on_progress(nodes))
         try:
             listing = list_source(folder / source)
-            return await copy_listing(nodes, listing, "~/copy", Options(), setting)
+            return await copy_listing(nodes, listing, "~/copy", Options(), setting, **more)
         finally:
             for node in nodes:
                 if not node.lost:
@@ -94,7 +94,7 @@ def test_a_piece_is_compressed_only_where_that_saves_time():
 def test_a_node_that_dies_or_stalls_holds_up_no_other(tmp_path, monkeypatch, victim, blow):
     monkeypatch.setattr(broadcast, "_IN_COMPANY", 1.5)
     monkeypatch.setattr(broadcast, "_SIGN_OF_LIFE", 2.0)
-    pieces, struck = _Reader.pieces, threading.Event()
+    pieces, struck, events = _Reader.pieces, threading.Event(), []
 
     def half_then_the_rest(reader):
         for number, piece in enumerate(pieces(reader)):
@@ -107,10 +107,20 @@ def test_a_node_that_dies_or_stalls_holds_up_no_other(tmp_path, monkeypatch, vic
             os.kill(nodes[victim].agent["pid"], blow)
             struck.set()
 
+    async def within(node, call, seconds):
+        try:
+            return await patience.within(node, call, seconds)
+        except patience.Stalled:
+            events.extend(["given up"] * (seconds == broadcast._SIGN_OF_LIFE))
+            raise
+
+    monkeypatch.setattr(broadcast, "within", within)
     monkeypatch.setattr(_Reader, "pieces", half_then_the_rest)
     (tmp_path / "source").mkdir()
     (tmp_path / "source/big").write_bytes(data := os.urandom(4 << 20))
-    outcomes = sync(tmp_path, strike)
+    outcomes = sync(tmp_path, strike, on_synced=lambda node: events.append(node.name))
+    assert sorted(events[:3]) == sorted({*NAMES} - {NAMES[victim]})
+    assert events[3:] == ["given up"] * (blow == signal.SIGSTOP)
     assert isinstance(outcomes.pop(NAMES[victim]), HostError)
     assert all((tmp_path / name / "copy/big").read_bytes() == data for name in outcomes)
     assert not any(isinstance(outcome, HostError) for outcome in outcomes.values())

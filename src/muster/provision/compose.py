@@ -107,6 +107,7 @@ class Composer:
     project: Project
     folder: str  # the project's, on the node
     layer: Environment = field(default_factory=Environment)
+    has_folder: bool = False  # before anything is copied
 
     async def run(
         self,
@@ -169,4 +170,5 @@ async def find_composer(
         raise HostError(node.name, f"has no Compose: neither {names} runs", advice, "environment")
     choices = [dest] if dest else [str(project.folder), f"{_FALLBACK}/{project.folder.name}"]
     folder = await within(node, node.call("tree_places.choose", paths=choices), _PATIENCE)
-    return Composer(engine, program, project, folder, layer)
+    there = await within(node, node.call("files.can_enter", path=folder), _PATIENCE)
+    return Composer(engine, program, project, folder, layer, there)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.core.cluster import Host
 from muster.core.environment import Environment
 from muster.core.errors import HostError
-from muster.fleet.fleet import Fleet, fan_out, guarded, sort_out
+from muster.fleet.fleet import Fleet, guarded, sort_out
+from muster.fleet.node import Node
 from muster.network.rendezvous import candidates
 from muster.provision.compose import Composer, Project, Service, find_composer
 from muster.provision.relay.cargo import Setting
@@ -43,12 +44,21 @@ async def compose(
     ranks = {host.name: rank for rank, host in enumerate(hosts)}
     arrivals = [asyncio.ensure_future(guarded(reach(host))) for host in hosts]
     outcomes: dict[str, list[Service] | HostError] = {}
-    common: dict[str, str] = {}
+    common: asyncio.Future[dict[str, str]] | None = None
     speaker = ""  # the others say much the same
 
+    async def common_variables(composers: Sequence[Composer]) -> dict[str, str]:
+        # Only the first host knows its address, so a project that needs it must wait.
+        needed = order.action in ("up", "restart") and order.project.may_use("MASTER_ADDR")
+        first = await arrivals[0] if needed or arrivals[0].done() else None
+        return {"NNODES": str(len(hosts)), "MASTER_ADDR": _address(fleet, first, composers)}
+
     async def act(composer: Composer) -> list[Service]:
+        nonlocal speaker
+        assert common
         name = composer.engine.name
-        variables = common | {"MUSTER_HOST": name, "NODE_RANK": str(ranks[name])}
+        speaker = speaker or name
+        variables = await common | {"MUSTER_HOST": name, "NODE_RANK": str(ranks[name])}
 
         def on_line(line: str) -> None:
             if name == speaker:
@@ -66,38 +76,44 @@ async def compose(
     async with Errands() as errands:
         async for wave in waves(arrivals):
             composers, errors = sort_out(wave)
-            outcomes.update(errors | await _send_project(composers, order, setting))
-            composers = [one for one in composers if one.engine.name not in outcomes]
             if composers and not common:
-                # Only the first host knows its address, so a project that needs it must wait.
-                needed = order.action in ("up", "restart") and order.project.may_use("MASTER_ADDR")
-                first = await arrivals[0] if needed or arrivals[0].done() else None
-                common = {
-                    "NNODES": str(len(hosts)),
-                    "MASTER_ADDR": _address(fleet, first, composers),
-                }
-                speaker = composers[0].engine.name
-            for composer in composers:
-                errands.start(conclude(composer))
+                errands.start(common := asyncio.ensure_future(common_variables(composers)))
+            errors |= await _send_project(
+                composers, order, setting, lambda composer: errands.start(conclude(composer))
+            )
+            outcomes.update(errors)
     return outcomes
 
 
 async def _send_project(
-    composers: Sequence[Composer], order: Order, setting: Setting
+    composers: Sequence[Composer],
+    order: Order,
+    setting: Setting,
+    on_ready: Callable[[Composer], None],
 ) -> dict[str, HostError]:
-    """`down` keeps the file that the containers came from, so that it knows all of them."""
-    if order.action == "down":
-        looks = (c.engine.node.call("files.can_enter", path=c.folder) for c in composers)
-        there = await fan_out(looks)
-        composers = [c for c, answer in zip(composers, there, strict=True) if answer is False]
-    if order.action == "ps" or not composers:
+    """`on_ready` hears of each host as soon as it has the project. Returns the others' errors."""
+    lacking: dict[Node, Composer] = {}
+    for composer in composers:
+        # `down` keeps the file that the containers came from, so that it knows all of them.
+        if order.action == "ps" or (order.action == "down" and composer.has_folder):
+            on_ready(composer)
+        else:
+            lacking[composer.engine.node] = composer
+    if not lacking:
         return {}
     listing = await asyncio.to_thread(order.project.listing, order.everything)
-    errors = {}
-    for folder in dict.fromkeys(composer.folder for composer in composers):
-        nodes = [composer.engine.node for composer in composers if composer.folder == folder]
-        outcomes = await copy_listing(nodes, listing, folder, Options(force=order.force), setting)
+    errors: dict[str, HostError] = {}
+
+    async def send(folder: str, nodes: list[Node]) -> None:
+        options = Options(force=order.force)
+        outcomes = await copy_listing(
+            nodes, listing, folder, options, setting, lambda node: on_ready(lacking[node])
+        )
         errors.update({name: e for name, e in outcomes.items() if isinstance(e, HostError)})
+
+    async with Errands() as errands:
+        for folder in dict.fromkeys(composer.folder for composer in lacking.values()):
+            errands.start(send(folder, [n for n, one in lacking.items() if one.folder == folder]))
     return errors
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -21,27 +21,42 @@ _IN_COMPANY = 8.0  # how long others wait for a node. It gets another turn after
 _ALONE = 120.0
 _SIGN_OF_LIFE = 4.0
 
+OnNode = Callable[[Node], None]
+
 
 async def broadcast(
-    nodes: Sequence[Node], cargo: Cargo, setting: Setting, from_node: bool = False
+    nodes: Sequence[Node],
+    cargo: Cargo,
+    setting: Setting,
+    from_node: bool = False,
+    on_served: OnNode = lambda node: None,
 ) -> dict[Node, HostError]:
-    """Returns the nodes that failed. Raises MusterError if the source does."""
+    """Returns the nodes that failed. `on_served` hears of each other one, before a stalled node
+    gets its second turn. Raises MusterError if the source fails."""
     # Only a connection of the node's own carries bulk data. srun's input goes to every node.
     if all(isinstance(node.link, Piped) for node in nodes):
-        return await _broadcast(nodes, _Relay(cargo, setting, from_node, None))
+        return await _broadcast(nodes, _Relay(cargo, setting, from_node, None), on_served)
     async with this_machine() as gateway:
-        return await _broadcast(nodes, _Relay(cargo, setting, True, gateway))
+        return await _broadcast(nodes, _Relay(cargo, setting, True, gateway), on_served)
 
 
-async def _broadcast(nodes: Sequence[Node], relay: _Relay) -> dict[Node, HostError]:
-    await relay.serve(nodes, _IN_COMPANY if len(nodes) > 1 else _ALONE)
+async def _broadcast(
+    nodes: Sequence[Node], relay: _Relay, on_served: OnNode
+) -> dict[Node, HostError]:
+    async def serve(some: Sequence[Node], patience: float) -> None:
+        await relay.serve(some, patience)
+        for node in some:
+            if node not in relay.errors:
+                on_served(node)
+
+    await serve(nodes, _IN_COMPANY if len(nodes) > 1 else _ALONE)
     if len(nodes) > 1:
         slow = [node for node, error in relay.errors.items() if isinstance(error, Stalled)]
         answers = await fan_out(within(n, n.call("facts.gather"), _SIGN_OF_LIFE) for n in slow)
         awake = [n for n, answer in zip(slow, answers, strict=True) if isinstance(answer, dict)]
         for node in awake:
             del relay.errors[node]
-        await relay.serve(awake, _ALONE)
+        await serve(awake, _ALONE)
     return relay.errors
 
 

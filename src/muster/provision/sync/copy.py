@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from muster.core.errors import HostError
-from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.fleet import Fleet, fan_out, guarded
 from muster.fleet.node import CallError, Node
-from muster.provision.relay.broadcast import broadcast
+from muster.provision.relay.broadcast import OnNode, broadcast
 from muster.provision.relay.cargo import Setting
-from muster.provision.relay.patience import Stalled, aside, waves, within
+from muster.provision.relay.patience import Errands, Stalled, aside, waves, within
 from muster.provision.sync.cargo import Files
 from muster.provision.sync.listing import Listing, check_source
 from muster.provision.sync.sharing import Group, Place, find_groups, refuse_deleting
@@ -30,6 +30,8 @@ __all__ = [
 ]
 
 Outcomes = dict[str, Synced | HostError]
+
+_DELETING = 3600.0  # nobody has counted what the folders hold. The next sync goes on from there
 
 
 async def copy_to_fleet(
@@ -48,9 +50,15 @@ async def copy_to_fleet(
 
 
 async def copy_listing(
-    nodes: Sequence[Node], listing: Listing, dest: str, options: Options, setting: Setting
+    nodes: Sequence[Node],
+    listing: Listing,
+    dest: str,
+    options: Options,
+    setting: Setting,
+    on_synced: OnNode = lambda node: None,
 ) -> Outcomes:
-    sync = _Sync(listing, dest, options, setting)
+    """`on_synced` hears of each node as soon as it has all, whatever the others are doing."""
+    sync = _Sync(listing, dest, options, setting, on_synced)
     todo = list(nodes)
     # Where the node that copied for others was lost, one of them takes its turn.
     while todo := [node for node in todo if node.name not in sync.outcomes]:
@@ -62,8 +70,11 @@ async def copy_listing(
 
 
 class _Sync:
-    def __init__(self, listing: Listing, dest: str, options: Options, setting: Setting) -> None:
+    def __init__(
+        self, listing: Listing, dest: str, options: Options, setting: Setting, on_synced: OnNode
+    ) -> None:
         self.outcomes: Outcomes = {}
+        self._on_synced = on_synced
         self._listing, self._dest, self._options, self._setting = listing, dest, options, setting
         self._key = os.urandom(8).hex()
         self._survey = Survey(listing, dest, options, self._key)
@@ -87,19 +98,30 @@ class _Sync:
     async def serve(self, groups: list[Group]) -> None:
         for group in groups:
             if group.is_source:
-                self.outcomes.update({n.name: Synced(is_source=True) for n in group.nodes})
+                for node in group.nodes:
+                    self._note(node, Synced(is_source=True))
             else:
                 self._groups[group.nodes[0].name] = group
         async for wave in waves(self._survey.of(g.nodes) for g in groups if not g.is_source):
-            plans: dict[Node, Synced] = dict(self.sort_out(wave))
-            files = Files(self._listing, self._key)
-            needy = [
-                node for node, plan in plans.items() if plan.files and not self._options.dry_run
-            ]
-            errors = await broadcast(needy, files, self._setting)
+            await self._carry_out(dict(self.sort_out(wave)))
+
+    async def _carry_out(self, plans: dict[Node, Synced]) -> None:
+        files = Files(self._listing, self._key)
+
+        async def finish(node: Node) -> None:
+            self.sort_out([await guarded(self._finish(node, plans[node], files))])
+
+        async with Errands() as errands:
+            needy = []
+            for node, plan in plans.items():
+                if plan.files and not self._options.dry_run:
+                    needy.append(node)
+                else:
+                    errands.start(finish(node))
+            errors = await broadcast(
+                needy, files, self._setting, on_served=lambda node: errands.start(finish(node))
+            )
             self.sort_out(list(errors.values()))
-            ends = (self._finish(n, plan, files) for n, plan in plans.items() if n not in errors)
-            self.sort_out(await fan_out(ends))
 
     async def _finish(self, node: Node, plan: Synced, files: Files) -> None:
         listing = self._listing
@@ -110,7 +132,8 @@ class _Sync:
         if not self._options.dry_run:
             with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
                 call = node.call("tree_finish.finish", key=self._key, delete=delete)
-                await (call if delete else within(node, call, PATIENCE + len(listing.paths) / 100))
+                seconds = PATIENCE + len(listing.paths) / 100 + _DELETING * bool(delete)
+                await within(node, call, seconds)
             plan = dataclasses.replace(plan, bytes=files.sent.get(node, 0))
         if unread:
             path, reason = next(iter(unread.items()))
@@ -122,8 +145,13 @@ class _Sync:
 
     def _succeed(self, node: Node, synced: Synced) -> None:
         for other in self._groups.pop(node.name).nodes:
-            self.outcomes[other.name] = dataclasses.replace(synced, through=node.name)
+            if other is not node:
+                self._note(other, dataclasses.replace(synced, through=node.name))
+        self._note(node, synced)
+
+    def _note(self, node: Node, synced: Synced) -> None:
         self.outcomes[node.name] = synced
+        self._on_synced(node)
 
     def _fail(self, error: HostError) -> None:
         if isinstance(error, CallError):
