@@ -1,7 +1,8 @@
 """`muster exec true` on 64 hosts with real sshd servers, beside `pdsh -R ssh -f 64 true`.
 
 Both run as an ordinary user, with the same key and known_hosts. Before each first time, Muster's
-shared connections are closed. pdsh has ssh's defaults, and so logs in afresh every time.
+shared connections are closed. pdsh has ssh's defaults, and so logs in afresh every time. A figure
+is the median of the rounds' own ratios, since the machine's speed drifts.
 """
 
 import shutil
@@ -13,7 +14,7 @@ from lab import Lab
 from lab.machine import UID
 from project import finish
 
-HOSTS, ROUNDS = 64, 5
+HOSTS, ROUNDS = 64, 9
 NAMES = f"n[1-{HOSTS}]"
 
 
@@ -41,15 +42,19 @@ def main():
         for _ in range(1 + ROUNDS):
             rounds.append([seconds(function) for function in (pdsh, muster, muster, with_file)])
             disconnect()
-    peer, first, again, filed = map(statistics.median, zip(*rounds[1:], strict=True))
+    peer, first, again, filed = zip(*rounds[1:], strict=True)
     for how, taken, target in (
         ("the first time", first, 1.15),
         ("repeated", again, 0.35),
         ("repeated, with a cluster file", filed, 0.35),
     ):
-        detail = f"{taken:.2f} s against {peer:.2f} s"
+        ratios = [ours / theirs for ours, theirs in zip(taken, peer, strict=True)]
+        detail = (
+            f"{statistics.median(taken):.2f} s against {statistics.median(peer):.2f} s; "
+            f"rounds from {min(ratios):.2f}x to {max(ratios):.2f}x"
+        )
         what = f"`exec true` on {HOSTS} hosts against pdsh, {how}"
-        report(what, taken / peer, at_most=target, detail=detail)
+        report(what, statistics.median(ratios), at_most=target, detail=detail)
 
 
 if __name__ == "__main__":
