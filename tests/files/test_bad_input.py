@@ -31,6 +31,7 @@ CASES = {
     "circle": ("run: x\nparams:\n  a: '{{ b }}'\n  b: '{{ a }}'", 4, "depends on itself"),
     "sandbox": ("run: echo {{ ''.__class__.__mro__ }}", 1, "sandbox"),
     "tab": ("run: x\nenv:\n\tA: 1", 3, "not tabs"),
+    "no-break space": ("nodes: 1\nrun:\xa0x\nenv: {A: 1}", 2, "no-break space"),
     "bare placeholder": ("run: x\nnodes: {{ n }}", 2, "needs quotes"),
     "zero nodes": ("run: x\nnodes: 0", 2, "whole number"),
     "bad time": ("run: x\ntimeout: soon", 2, "Write 90s"),

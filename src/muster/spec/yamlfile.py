@@ -25,6 +25,7 @@ _UNFILLED = re.compile(
     r"(?:your|insert|replace|path[ _-]to)[ _-])[\w -]*>",
     re.IGNORECASE,
 )
+_NO_BREAK_SPACE = re.compile(r"^ *(?:[\w-]+:|-)?\xa0", re.M)  # where YAML needs a plain one
 
 
 def load_file(path: Path, what: str, where: str = "") -> dict[Text, Any]:
@@ -159,6 +160,9 @@ def _syntax_error(error: YAMLError, origin: Text) -> InputError:
     line = [*origin.split("\n"), ""][index]
     if "\t" in line or "'\\t'" in problem:
         advice = "Use spaces, not tabs."
+    elif blank := _NO_BREAK_SPACE.search(origin):
+        index = origin.count("\n", 0, blank.start())
+        advice = "This line has a no-break space, as from a web page. Type a plain one."
     elif re.search(r"(:|-)\s+\{\{|[\[,]\s*\{\{", line):
         advice = 'A value that starts with {{ needs quotes: "{{ x }}".'
     elif "escape" in problem + context:
