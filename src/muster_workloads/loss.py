@@ -12,7 +12,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from muster_workloads.cpu_math import settle_kernels
+
 IGNORE = -100
+
+settle_kernels()
 
 
 def fused_loss(

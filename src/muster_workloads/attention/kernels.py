@@ -13,10 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from muster_workloads.cpu_math import settle_kernels
 from muster_workloads.releases import torch_since
 
 _aten = torch.ops.aten
 Gradients = tuple[Tensor, Tensor, Tensor]
+
+settle_kernels()
 
 
 class Kernel:
