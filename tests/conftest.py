@@ -1,4 +1,5 @@
 import compileall
+import gc
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from lab import Lab, why_no_lab
 from lab.machine import REPOSITORY
 from lab.software import lacking
+from muster.core.collector import collect_less
 from project import Project
 
 settings.register_profile(
@@ -39,6 +41,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.lab)
         item.add_marker(pytest.mark.xdist_group("lab" if in_lab else item.path.stem))
     items.sort(key=lambda item: item.path.parent.name not in MOSTLY_WAITING)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the tests' modules stay, and torch among them is slow to walk
+    collect_less()
 
 
 @pytest.fixture(scope="session")

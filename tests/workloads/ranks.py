@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import multiprocessing
 import multiprocessing.connection
@@ -106,6 +107,8 @@ def _serve(rank, count, folder, pipe):
         os.environ.pop(name, None)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(count), GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
+    gc.freeze()  # or the collector would touch, and so copy, all that the fork shares
+    gc.set_threshold(50_000)
     try:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
         while True:
