@@ -8,7 +8,10 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
+import forked
 from lab.machine import UID
+
+_TIMEOUT = 200
 
 
 @dataclass
@@ -57,11 +60,10 @@ class Project:
     def start(self, *arguments, env=None, **options):
         if self.lab:
             return self.lab.muster(*arguments, cwd=self.folder, env=env, **options)
-        outside = {k: v for k, v in os.environ.items() if not k.startswith(("MUSTER_", "SLURM_"))}
         process = subprocess.Popen(
             [sys.executable, "-m", "muster", *map(str, arguments)],
             cwd=self.folder,
-            env=outside | {"VIRTUAL_ENV": sys.prefix} | (env or {}),
+            env=_environment(env),
             encoding="utf-8",
             errors="replace",
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
@@ -70,7 +72,11 @@ class Project:
         return process
 
     def muster(self, *arguments, status=0, env=None):
-        return finish(self.start(*arguments, env=env), status)
+        # Variables may be meant for the interpreter's start.
+        if self.lab or env:
+            return finish(self.start(*arguments, env=env), status)
+        done = Done(*forked.run([*map(str, arguments)], self.folder, _environment(), _TIMEOUT))
+        return _checked(done, status)
 
     def run(self, *arguments, **options):
         return self.muster("run", "experiment.yaml", *arguments, **options)
@@ -86,13 +92,21 @@ class Project:
         return self.out / "runs" / run_id / f"attempt-{attempt}" / f"rank-{rank}.log"
 
 
+def _environment(more=None):
+    outside = {k: v for k, v in os.environ.items() if not k.startswith(("MUSTER_", "SLURM_"))}
+    return outside | {"VIRTUAL_ENV": sys.prefix} | (more or {})
+
+
 def finish(process, status=0):
     """Wait for a command. It must end with `status`, and never with a traceback of Muster's own."""
     try:
-        out, err = process.communicate(timeout=200)
+        out, err = process.communicate(timeout=_TIMEOUT)
     finally:
         process.kill()
-    done = Done(process.returncode, out or "", err or "")
+    return _checked(Done(process.returncode, out or "", err or ""), status)
+
+
+def _checked(done, status):
     assert done.status == status, f"exit {done.status}, not {status}:\n{done.text[-6000:]}"
     assert "\nTraceback" not in "\n" + done.err, done.err
     return done

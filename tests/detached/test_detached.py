@@ -10,7 +10,6 @@ import pytest
 
 import muster
 from lab.machine import wait_for
-from launch.in_process import InProcess
 from project import finish
 
 OUT = "results/experiment"
@@ -27,11 +26,6 @@ def gone(pid):
 
 def said_by_hook(project):
     return "".join(path.read_text() for path in project.folder.glob("hook"))
-
-
-@pytest.fixture
-def project(tmp_path):
-    return InProcess(tmp_path)
 
 
 @pytest.fixture

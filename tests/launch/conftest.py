@@ -8,7 +8,6 @@ from lab import Lab
 from lab.engines import load_image, need_engines, start_docker, start_podman
 from lab.slurm import Slurm, need_slurm
 from lab.software import need
-from launch.in_process import InProcess
 from project import Project
 
 PROGRAMS = Path(__file__).parent
@@ -23,11 +22,6 @@ class Allocated(Project):
 
     def start(self, *arguments, env=None):
         return self.slurm.salloc("-N4", *arguments, cwd=self.folder, env=env)
-
-
-@pytest.fixture
-def project(tmp_path):
-    return InProcess(tmp_path)
 
 
 @pytest.fixture(scope="package")
