@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from enum import Enum
 
+from muster.core.nodes import is_at_home
+
 
 class Quoting(Enum):
     """What surrounds the place where a value goes."""
@@ -76,6 +78,6 @@ def quote(value: str, quoting: Quoting = Quoting.BARE) -> str:
 
 def quote_path(path: str) -> str:
     """Shell text for a path on a node, where a leading `~` is the node's home."""
-    if path == "~" or path.startswith("~/"):
+    if is_at_home(path):
         return '"$HOME"' + (quote(path[1:]) if path[1:] else "")
     return quote(path)
