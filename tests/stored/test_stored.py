@@ -35,4 +35,5 @@ def test_its_finished_runs_are_reused(old):
     *reused, again = old.rows()
     assert reused == finished
     # It runs again, and its other rank may or may not print some figures before it is ended.
-    assert (again["id"], again["status"]) == (failed["id"], "failed")
+    figures = dict.fromkeys(("step", "loss", "step_time_ms", "score"))
+    assert list(again) == list(failed) and again | figures == failed | figures
