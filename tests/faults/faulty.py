@@ -1,4 +1,4 @@
-"""A real gloo job in which one rank meets a fault: `faulty.py FAULT RANK`."""
+"""A real torch job in which one rank meets a fault: `faulty.py FAULT RANK [DEVICE]`."""
 
 import ctypes
 import gc
@@ -11,6 +11,7 @@ import threading
 import time
 
 fault, victim = sys.argv[1], int(sys.argv[2])
+device = sys.argv[3] if sys.argv[3:] else "cpu"
 joined = threading.Event()
 
 
@@ -41,6 +42,8 @@ def exhaust_memory():
 
 
 def meet_fault():
+    import torch
+
     if fault == "exception":
         raise KeyError("staged")
     if fault == "segfault":
@@ -51,6 +54,10 @@ def meet_fault():
         pathlib.Path("/run/small/checkpoint").write_bytes(bytes(1 << 20))
     elif fault == "memory":
         exhaust_memory()
+    elif fault == "gpu-memory":
+        torch.empty(1 << 40, device=device)
+    elif fault == "index":
+        torch.ones(1, device=device)[torch.tensor([5], device=device)]
     elif fault == "loader":
         load_batch()
     else:
@@ -63,13 +70,14 @@ def main():
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group("gloo")
+    dist.init_process_group("gloo" if device == "cpu" else "nccl")
     dist.barrier()
     joined.set()
     for step in range(1, 6):
         if step == 3 and dist.get_rank() == victim:
             meet_fault()
-        dist.all_reduce(torch.ones(1))
+        dist.all_reduce(total := torch.ones(1, device=device))
+        total.item()  # under NCCL, this is where a rank waits
         if dist.get_rank() == 0:
             print(f"step={step} loss=1.0 step_time_ms=1" if step > 3 else "warming up")
     dist.destroy_process_group()

@@ -3,16 +3,19 @@
 import itertools
 import math
 import random
+import re
 from pathlib import Path
 from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from muster_workloads.attention import LAYOUTS, METHODS, ContextParallel, Mask, checkpoint, kernels
 from muster_workloads.attention.placement import Share
 from muster_workloads.loss import fused_loss
+from workloads.training import this_world
 
 SEQ = 48
 DOCUMENTS = torch.tensor([[0] * 5 + [1] + [2] * 30 + [3] * 12, [7] * 25 + [4] * 23])
@@ -53,15 +56,17 @@ def by_definition(tensors, mask):
     def attend(q, k, v):
         k, v = (part.repeat_interleave(q.shape[1] // k.shape[1], 1) for part in (k, v))
         scores = q @ k.mT / q.shape[-1] ** 0.5
-        return scores.masked_fill(~allowed(q.shape[2], **mask), -torch.inf).softmax(-1) @ v
+        seen = allowed(q.shape[2], **mask).to(q.device)
+        return scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v
 
-    return with_gradients(attend, *(tensor.double() for tensor in tensors))
+    return [t.cpu() for t in with_gradients(attend, *(tensor.double() for tensor in tensors))]
 
 
 def results(context, tensors, mask):
-    shards = [context.shard(tensor, 2) for tensor in tensors]
+    shards = [context.shard(tensor.to(this_world().device), 2) for tensor in tensors]
     mask = mask if isinstance(mask, Mask) else Mask(**mask)
-    return with_gradients(lambda *qkv: context.attention(*qkv, mask), *shards)
+    found = with_gradients(lambda *qkv: context.attention(*qkv, mask), *shards)
+    return [tensor.cpu() for tensor in found]
 
 
 def gap(context, tensors, mask, expected=None):
@@ -71,8 +76,8 @@ def gap(context, tensors, mask, expected=None):
     return float(torch.stack([(a - context.shard(b, 2)).abs().max() for a, b in pairs]).max())
 
 
-def every_case(heads, kv_heads, options):
-    tensors, gaps = inputs(heads, kv_heads), {}
+def every_case(heads, kv_heads, options, dtype="float32"):
+    tensors, gaps = [tensor.to(getattr(torch, dtype)) for tensor in inputs(heads, kv_heads)], {}
     network = dist.new_group() if "node_size" in options else None
     for name, mask in MASKS.items():
         expected, reused = by_definition(tensors, mask), Mask(**mask)
@@ -87,6 +92,32 @@ def every_case(heads, kv_heads, options):
 def some_cases(*cases):
     tensors = inputs()
     return [gap(ContextParallel(dist.group.WORLD, **case), tensors, {}) for case in cases]
+
+
+def long_case(dtype, size, seq):
+    """The fused kernels that the ring called, its worst error, and that of torch's own attention.
+    The same shapes come in two orders in memory, and the documents' ids are on the device."""
+    device = this_world().device
+    tensors = [t.to(device, getattr(torch, dtype)) for t in inputs(4, 2, seq, size)]
+    by_token = [t.transpose(1, 2).contiguous().transpose(1, 2) for t in tensors]
+    ids = torch.stack([torch.arange(seq) // 501, torch.arange(seq) // 1024])
+    ours, theirs, called = [], [], set()
+    for mask in ({}, {"window": seq // 4}, {"causal": False, "documents": ids}):
+        expected, seen = by_definition(tensors, mask), allowed(seq, **mask).to(device)
+        moved = mask | {"documents": ids.to(device)} if "documents" in mask else mask
+        for layout, group in itertools.product(LAYOUTS, (dist.group.WORLD, None)):
+            context = ContextParallel(group, layout=layout)
+            with Watch() as watch:
+                for given in (tensors, [*tensors[:3], by_token[3]], by_token):
+                    ours.append(gap(context, given, moved, expected))
+            called |= watch.kernels
+
+        def attend(*qkv, seen=seen):
+            return functional.scaled_dot_product_attention(*qkv, seen, enable_gqa=True)
+
+        plain = with_gradients(attend, *tensors)
+        theirs += [float((a.cpu() - b).abs().max()) for a, b in zip(plain, expected, strict=True)]
+    return called, float(torch.tensor(ours).max()), max(theirs)
 
 
 def precision():
@@ -138,12 +169,15 @@ def hops_between_nodes(node_size):
 
 
 class Watch(TorchDispatchMode):
-    """The largest tensor made, and the query-key pairs that the forward kernel computed."""
+    """The largest tensor made, the query-key pairs that the CPU's forward kernel computed, and the
+    fused kernels that were called."""
 
     largest = pairs = 0
+    kernels = frozenset()
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         result = function(*arguments, **(options or {}))
+        self.kernels |= set(re.findall(r"_scaled_dot_product_([a-z]+)_", str(function)))
         if function is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:
             causal = len(arguments) > 4 and arguments[4]
             self.pairs += arguments[0].shape[2] * arguments[1].shape[2] / (2 if causal else 1)
@@ -247,7 +281,7 @@ def cuda_shapes():
 
 
 def round_trips():
-    whole = torch.arange(2 * SEQ).view(2, SEQ)
+    whole = torch.arange(2 * SEQ, device=this_world().device).view(2, SEQ)
     contexts = (ContextParallel(dist.group.WORLD, *c) for c in itertools.product(METHODS, LAYOUTS))
     assert all(context.gather(context.shard(whole, 1), 1).equal(whole) for context in contexts)
     return {

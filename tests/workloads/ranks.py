@@ -1,4 +1,4 @@
-"""Real gloo processes that start at once: they are forked from one that has imported torch."""
+"""Real ranks that start at once: they are forked from one process that has imported torch."""
 
 import collections
 import contextlib
@@ -19,26 +19,27 @@ _PRELOADED = [
     "torch.distributed.pipelining",
     "torch.distributed.tensor.parallel",
 ]
-_kept = {}  # the idle groups by their size
+_kept = {}  # the idle groups by their size and back end
 
 
 class RankFailed(Exception):
     pass
 
 
-def on_ranks(count, function, *arguments, timeout=200):
+def on_ranks(count, function, *arguments, timeout=200, backend="gloo"):
     """What `function`, named as `module.name` in this folder, returns on each of `count` ranks.
 
     Ranks serve one call after another, since torch does most things slowly the first time. So a
-    function must undo what it patches. They are replaced after a failure.
+    function must undo what it patches. They are replaced after a failure. Under nccl, they all
+    share the first GPU.
     """
-    group = _kept.pop(count, None) or _Group(count)
+    group = _kept.pop((count, backend), None) or _Group(count, backend)
     try:
         answers = group.call(function, arguments, timeout)
     except BaseException:
         group.end()
         raise
-    _kept[count] = group
+    _kept[count, backend] = group
     return answers
 
 
@@ -48,20 +49,23 @@ def end_all():
 
 
 @functools.cache
-def _context():
+def _context(backend):
+    if backend == "nccl":  # a fork cannot use CUDA if an import has looked for it
+        return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
     return context
 
 
 class _Group:
-    def __init__(self, count):
+    def __init__(self, count, backend):
         self._folder = tempfile.TemporaryDirectory()
         self._processes, self._pipes = [], []
+        context = _context(backend)
         for rank in range(count):
-            ours, theirs = _context().Pipe()
-            job = (rank, count, self._folder.name, theirs)
-            self._processes.append(_context().Process(target=_serve, args=job, daemon=True))
+            ours, theirs = context.Pipe()
+            job = (rank, count, backend, self._folder.name, theirs)
+            self._processes.append(context.Process(target=_serve, args=job, daemon=True))
             self._processes[-1].start()
             theirs.close()
             self._pipes.append(ours)
@@ -108,7 +112,7 @@ class _ProcessGroups:
         self._taken.clear()
 
 
-def _serve(rank, count, folder, pipe):
+def _serve(rank, count, backend, folder, pipe):
     # Gloo's reader spins while a sender holds their lock. With fewer cores than ranks, the peer
     # that the sender wakes would take its core from it at just that moment.
     with contextlib.suppress(AttributeError, OSError):  # only speed depends on it
@@ -126,7 +130,12 @@ def _serve(rank, count, folder, pipe):
     gc.freeze()  # or the collector would touch, and so copy, all that the fork shares
     gc.set_threshold(50_000)
     try:
-        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
+        options = {"rank": rank, "world_size": count}
+        if backend == "nccl":
+            # NCCL refuses two ranks of one host on one GPU, so each is a host of its own.
+            os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+            options["device_id"] = torch.device("cuda", 0)
+        dist.init_process_group(backend, f"file://{folder}/store", **options)
         while True:
             function, arguments = pipe.recv()
             module, name = function.split(".")

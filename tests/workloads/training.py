@@ -21,7 +21,9 @@ from muster_workloads.world import World
 
 
 def this_world():
-    return World(dist.get_rank(), dist.get_world_size(), torch.device("cpu"), "gloo")
+    backend = dist.get_backend()
+    device = torch.device("cuda:0" if backend == "nccl" else "cpu")
+    return World(dist.get_rank(), dist.get_world_size(), device, backend)
 
 
 def trainer(flags):
