@@ -17,7 +17,7 @@ HOLDER = """
     import os, pathlib, time, torch
     held = torch.ones(4 << 30, dtype=torch.uint8, device="cuda")
     pathlib.Path("pid").write_text(str(os.getpid()))
-    while not os.path.exists("stop"):
+    while True:
         held.mul_(1).sum().item()
 """
 

@@ -4,14 +4,11 @@ import functools
 
 import pytest
 
-from workloads.logs import SMALL, column
+from workloads.layouts import GPT, LAYOUTS, NAMES
+from workloads.logs import column
 from workloads.ranks import on_ranks
 
 on_gpu = functools.partial(on_ranks, backend="nccl", timeout=60)
-GPT = SMALL
-LLAMA = f"{SMALL} --arch llama --kv-heads 2 --ffn 64 --vocab 257"
-MASKED = f"{LLAMA} --documents --window 16"
-NAMES = {GPT: "gpt", LLAMA: "llama", MASKED: "masked"}
 
 
 @functools.cache
@@ -30,17 +27,17 @@ def test_every_method_layout_and_mask(ranks, kv_heads, options, dtype, most):
 
 
 @pytest.mark.parametrize(
-    "dtype, size, seq, kernels",
+    "dtype, size, kernels",
     [
-        ("bfloat16", 128, 1304, {"flash"}),
-        ("float16", 64, 1304, {"flash"}),
-        ("float32", 64, 1304, {"efficient"}),
-        ("bfloat16", 320, 1304, {"efficient"}),
-        ("bfloat16", 20, 1304, set()),
+        ("bfloat16", 128, {"flash"}),
+        ("float16", 64, {"flash"}),
+        ("float32", 64, {"efficient"}),
+        ("bfloat16", 320, {"efficient"}),
+        ("bfloat16", 20, set()),
     ],
 )
-def test_each_kernel_is_about_as_exact_as_torchs_own_attention(dtype, size, seq, kernels):
-    for called, ours, theirs in on_gpu(2, "attending.long_case", dtype, size, seq):
+def test_each_kernel_is_about_as_exact_as_torchs_own_attention(dtype, size, kernels):
+    for called, ours, theirs in on_gpu(2, "attending.long_case", dtype, size):
         assert called == kernels
         assert ours < max(1e-4, 3 * theirs)
 
@@ -58,25 +55,7 @@ def test_gathering_undoes_sharding():
 
 @pytest.mark.parametrize(
     "ranks, layout, model",
-    [
-        (1, "--micro-batch 3 --recompute sequence", GPT),
-        (2, "", GPT),
-        (2, "--bucket-mib 0.1 --micro-batch 3", GPT),
-        (2, "--fsdp --micro-batch 3", GPT),
-        (2, "--tp 2", GPT),
-        (2, "--pp 2", GPT),
-        (2, "--pp 2 --micro-batch 12", MASKED),
-        (2, "--cp 2 --attention ring --layout striped", MASKED),
-        (2, "--cp 2 --attention ulysses", GPT),
-        (4, "--tp 2 --micro-batch 3", GPT),
-        (4, "--tp 2 --fsdp", LLAMA),
-        (4, "--pp 2 --micro-batch 2", GPT),
-        (4, "--pp 2 --fsdp --micro-batch 3", GPT),
-        (4, "--tp 2 --pp 2 --micro-batch 6", GPT),
-        (4, "--tp 2 --cp 2 --recompute sequence", LLAMA),
-        (4, "--pp 2 --cp 2 --micro-batch 4 --recompute full", GPT),
-        (4, "--cp 4 --node-size 2", GPT),
-    ],
+    [(1, "--micro-batch 3 --recompute sequence", GPT), *LAYOUTS],
     ids=NAMES.get,
 )
 def test_ten_steps_give_the_losses_of_one_process(ranks, layout, model):

@@ -94,7 +94,7 @@ def some_cases(*cases):
     return [gap(ContextParallel(dist.group.WORLD, **case), tensors, {}) for case in cases]
 
 
-def long_case(dtype, size, seq):
+def long_case(dtype, size, seq=1304):
     """The fused kernels that the ring called, its worst error, and that of torch's own attention.
     The same shapes come in two orders in memory, and the documents' ids are on the device."""
     device = this_world().device
@@ -110,14 +110,15 @@ def long_case(dtype, size, seq):
             with Watch() as watch:
                 for given in (tensors, [*tensors[:3], by_token[3]], by_token):
                     ours.append(gap(context, given, moved, expected))
-            called |= watch.kernels
+            called |= set(map(str, watch.functions))
 
         def attend(*qkv, seen=seen):
             return functional.scaled_dot_product_attention(*qkv, seen, enable_gqa=True)
 
         plain = with_gradients(attend, *tensors)
         theirs += [float((a.cpu() - b).abs().max()) for a, b in zip(plain, expected, strict=True)]
-    return called, float(torch.tensor(ours).max()), max(theirs)
+    fused = set(re.findall(r"_scaled_dot_product_([a-z]+)_", " ".join(called)))
+    return fused, float(torch.tensor(ours).max()), max(theirs)
 
 
 def precision():
@@ -170,14 +171,17 @@ def hops_between_nodes(node_size):
 
 class Watch(TorchDispatchMode):
     """The largest tensor made, the query-key pairs that the CPU's forward kernel computed, and the
-    fused kernels that were called."""
+    functions that were called."""
 
     largest = pairs = 0
-    kernels = frozenset()
+
+    def __init__(self):
+        super().__init__()
+        self.functions = set()
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         result = function(*arguments, **(options or {}))
-        self.kernels |= set(re.findall(r"_scaled_dot_product_([a-z]+)_", str(function)))
+        self.functions.add(function)
         if function is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:
             causal = len(arguments) > 4 and arguments[4]
             self.pairs += arguments[0].shape[2] * arguments[1].shape[2] / (2 if causal else 1)

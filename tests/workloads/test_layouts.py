@@ -4,13 +4,9 @@ import functools
 
 import pytest
 
-from workloads.logs import SMALL, column
+from workloads.layouts import GPT, LAYOUTS, LLAMA, MASKED, NAMES
+from workloads.logs import column
 from workloads.ranks import on_ranks
-
-GPT = SMALL
-LLAMA = f"{SMALL} --arch llama --kv-heads 2 --ffn 64 --vocab 257"
-MASKED = f"{LLAMA} --documents --window 16"
-NAMES = {GPT: "gpt", LLAMA: "llama", MASKED: "masked"}
 
 
 @functools.cache
@@ -18,33 +14,7 @@ def alone(model):
     return on_ranks(1, "training.train", model)[0][0]
 
 
-@pytest.mark.parametrize(
-    "ranks, layout, model",
-    [
-        (1, "--micro-batch 3", GPT),
-        (2, "", GPT),
-        (2, "--bucket-mib 0.1 --micro-batch 3", GPT),
-        (2, "--fsdp --micro-batch 3", GPT),
-        (2, "--tp 2", GPT),
-        (2, "--pp 2", GPT),
-        (2, "--pp 2 --micro-batch 12", MASKED),
-        (2, "--cp 2 --attention burst", GPT),
-        (2, "--cp 2 --attention ring --layout striped", MASKED),
-        (2, "--cp 2 --attention ulysses", GPT),
-        (3, "--cp 3 --fsdp", LLAMA),
-        (4, "--tp 2 --micro-batch 3", GPT),
-        (4, "--tp 2 --fsdp", LLAMA),
-        (4, "--pp 2 --micro-batch 2", GPT),
-        (4, "--pp 2 --fsdp --micro-batch 3", GPT),
-        (4, "--cp 2 --micro-batch 3 --bucket-mib 0.1", GPT),
-        (4, "--tp 2 --pp 2 --micro-batch 6", GPT),
-        (4, "--tp 2 --cp 2 --recompute sequence", LLAMA),
-        (4, "--pp 2 --cp 2 --micro-batch 4 --recompute full", GPT),
-        (4, "--cp 4 --node-size 2", GPT),
-        (4, "--cp 4 --attention hybrid", LLAMA),
-    ],
-    ids=NAMES.get,
-)
+@pytest.mark.parametrize("ranks, layout, model", LAYOUTS, ids=NAMES.get)
 def test_ten_steps_give_the_losses_of_one_process(ranks, layout, model):
     (log,), *others = on_ranks(ranks, "training.train", f"{model} {layout}")
     expected = column(alone(model))
