@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 MOSTLY_WAITING = ("launch", "prepare", "slurm", "sync")
 # OpenSSH's default takes three times the processor time for a login. The benchmarks keep that one.
 Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
+# Each host would take all the machine's cores for its own, and their idle threads would spin.
+Lab.login_environment = {"OMP_NUM_THREADS": "1"}
 
 
 def pytest_sessionstart():

@@ -44,6 +44,7 @@ class Lab:
     """
 
     sshd_settings = ""  # for every host of every lab
+    login_environment = {}  # there too, and on the controller, from where Slurm passes it on
     _open = 0
     _turn = None
 
@@ -138,7 +139,9 @@ class Lab:
         key = "/etc/ssh/lab_host_key"
         machine.sh(f"test -e {key} || ssh-keygen -q -t ed25519 -N '' -f {key}")
         config, log = f"/etc/ssh/lab-{port}.conf", f"/run/sshd-{port}.log"
-        lines = f"Port {port}", settings, self.sshd_settings, _SSHD.format(key=key)
+        variables = " ".join(map("=".join, self.login_environment.items()))
+        common = self.sshd_settings, variables and f"SetEnv {variables}"
+        lines = f"Port {port}", settings, *common, _SSHD.format(key=key)
         machine.path(config).write_text("\n".join(lines))
         machine.path(log).write_text("")
         sshd = shutil.which("sshd", path=PATH)
@@ -178,15 +181,18 @@ class Lab:
         for other in self.machines.values():
             other.sh("ip neigh flush all")
 
+    def user_environment(self):
+        """Of the ordinary user's shell on the controller, with the venv active."""
+        return {"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}", **self.login_environment}
+
     def muster(self, *arguments, cwd, env=None, **options):
         """Start the command on the controller, as the ordinary user with the venv active."""
-        active = {"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}"}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return self.controller.popen(
             [VENV / "bin/python", "-m", "muster", *arguments],
             user=True,
             cwd=cwd,
-            env=active | (env or {}),
+            env=self.user_environment() | (env or {}),
             encoding="utf-8",
             errors="replace",
             **options,

@@ -145,7 +145,7 @@ class Slurm:
             ],
             user=True,
             cwd=cwd,
-            env={"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}"} | (env or {}),
+            env=self.lab.user_environment() | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
