@@ -7,7 +7,6 @@ before:
     once: true
   - {run: sha256sum --check --quiet SHA256SUMS, on: each}
 run: python -m muster_workloads.gpt --data text.txt --steps 20 --hidden 32 --seq 32 --lr 5e-3
-env: {OMP_NUM_THREADS: 1}
 hang_timeout: 5m
 reuse: false
 

@@ -9,6 +9,5 @@ params: {steps: 40}
 sweep:
   hidden: [32, 64]
   lr: [1e-3, 5e-3]
-env: {OMP_NUM_THREADS: 1}
 expect:
   max: {loss: 4.5}  # a model that has learned nothing gives ln(256) = 5.55

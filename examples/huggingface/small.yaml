@@ -1,7 +1,6 @@
 name: small
 cluster: {local: 2}
 ranks_per_node: 1
-env: {OMP_NUM_THREADS: 1}     # the two nodes share this machine's cores
 run: >-
   python train.py --model tiny.json --data train.py --seq 32
   --output_dir {{ run_dir }} --learning_rate 1e-2 --use_cpu --ddp_backend gloo

@@ -16,6 +16,5 @@ exclude: ["ablation != 'none' and method != 'burst'"]
 params:
   switches: {none: [], no-overlap: [--no-overlap]}
 model: {arch: llama, layers: 2, hidden: 64, heads: 2, vocab: 256, seq: "{{ seq }}", cp: "{{ cp }}", global_batch: 1}
-env: {OMP_NUM_THREADS: 1}
 expect:
   max: {loss: 5}  # a model that has learned nothing gives ln(256) = 5.55

@@ -9,8 +9,7 @@ import sys
 import pytest
 
 from lab import HOME
-from lab.cluster import VENV
-from lab.machine import PATH, REPOSITORY
+from lab.machine import REPOSITORY
 
 REFERENCE = runpy.run_path(str(REPOSITORY / "scripts/reference.py"))
 COMMANDS = {context.command_path: context for context in REFERENCE["commands"]()}
@@ -87,7 +86,7 @@ def test_every_flag_in_the_manual_exists():
 def test_the_commands_work_as_typed(unshared, lab, page, ending):
     aliases = "".join(f"Host gpu0{n}\n HostName n{n}\n" for n in (1, 2))
     lab.controller.write(f"{HOME}/.ssh/config", aliases, 0o600)
-    env, said = {"VIRTUAL_ENV": str(VENV), "PATH": f"{VENV}/bin:{PATH}"}, ""
+    env, said = lab.user_environment(), ""
     try:
         for kind, text in BLOCK.findall(page.read_text()):
             if named := re.match(r"# (\S+\.yaml)\n", text):

@@ -105,3 +105,28 @@ def test_the_python_api(project, monkeypatch):
     assert result.report.exists()
     with pytest.raises(muster.InputError, match="no parameter"):
         muster.run(file, set={"m": 1})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ranks", "env", "threads"),
+    [
+        (1, 1, {}, "unset"),
+        (1, 2, {}, "1"),
+        (2, 1, {}, "1"),
+        (2, 1, {"OMP_NUM_THREADS": 3}, "3"),
+    ],
+)
+def test_ranks_that_share_a_machine_take_one_thread_each(
+    project, monkeypatch, nodes, ranks, env, threads
+):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    project.experiment(
+        cluster=TWO,
+        nodes=nodes,
+        ranks_per_node=ranks,
+        env=env,
+        run="echo ${OMP_NUM_THREADS-unset}",
+    )
+    (run,) = project.run("--json").runs
+    said = [project.log(run["id"], rank).read_text() for rank in range(nodes * ranks)]
+    assert said == [f"{threads}\n"] * nodes * ranks

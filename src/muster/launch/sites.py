@@ -65,5 +65,9 @@ class Placement:
         """On each node's own disk, since a FIFO does not work across a network."""
         return f"/tmp/muster-{self.token}"
 
+    def shares_machine(self, node: int) -> bool:
+        """Whether it is one of several local nodes."""
+        return self.sites[node].host.local and sum(site.host.local for site in self.sites) > 1
+
     def pipes(self, node: int) -> str:
         return f"{self.private}/node-{node}"
