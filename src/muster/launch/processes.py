@@ -65,7 +65,7 @@ class Launch:
         if "RANK" in variables:
             defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
             # Each rank would take every core, and its idle threads would spin on the others' time.
-            if run.ranks_per_node > 1 or placement.shares_machine(node):
+            if run.ranks_per_node > 1 or placement.shares_machine:
                 defaults["OMP_NUM_THREADS"] = "1"
         steps = build_prelude(layers, None if run.container else self.active, command)
         inner = run.container.workdir if run.container else ""

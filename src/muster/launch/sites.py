@@ -65,9 +65,10 @@ class Placement:
         """On each node's own disk, since a FIFO does not work across a network."""
         return f"/tmp/muster-{self.token}"
 
-    def shares_machine(self, node: int) -> bool:
-        """Whether it is one of several local nodes."""
-        return self.sites[node].host.local and sum(site.host.local for site in self.sites) > 1
+    @property
+    def shares_machine(self) -> bool:
+        """Whether it is several local nodes. A cluster's hosts are all local, or none is."""
+        return len(self.sites) > 1 and self.sites[0].host.local
 
     def pipes(self, node: int) -> str:
         return f"{self.private}/node-{node}"
