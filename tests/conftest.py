@@ -28,6 +28,7 @@ MOSTLY_WAITING = ("launch", "prepare", "slurm", "sync")
 Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
 # Each host would take all the machine's cores for its own, and their idle threads would spin.
 Lab.login_environment = {"OMP_NUM_THREADS": "1"}
+Project.forks = True
 
 
 def pytest_sessionstart():

@@ -1,70 +1,62 @@
 """The `muster` command in a fork of a process that has imported it, which is most of a short
-command's time. In the lab, and through `Project.start`, it starts as it does for users."""
+command's time. `fork_server.py` is that process."""
 
 import functools
 import json
 import os
-import runpy
-import signal
+import selectors
+import socket
 import subprocess
 import sys
-import tempfile
+import time
 from pathlib import Path
 
+from lab.machine import UID, USER
 
-def run(arguments, cwd, env, timeout):
-    """Its exit status, output and errors."""
-    server = _server()
-    with tempfile.TemporaryDirectory() as folder:
+
+def run(arguments, cwd, env, timeout, machine=None):
+    """Its exit status, output and errors. On a `machine` of the lab, it runs as the ordinary user.
+
+    The streams are pipes, so that a background process which keeps one open holds the test up, as
+    it would a user's script. Threads may call this at the same time.
+    """
+    request = {"arguments": arguments, "cwd": str(cwd), "env": env, "timeout": timeout}
+    if machine:
+        request["login"] = {"pid": machine.pid, "user": USER, "uid": UID}
+    ours, theirs = socket.socketpair()
+    (out, their_out), (err, their_err) = os.pipe(), os.pipe()
+    sent = [theirs.detach(), their_out, their_err]
+    with ours, open(out, "rb", 0), open(err, "rb", 0):
         try:
-            print(json.dumps([arguments, str(cwd), env, timeout, folder]), file=server.stdin)
-            status = int(server.stdout.readline())
-        except BaseException:
-            _server.cache_clear()  # or its late answer would pass for the next command's
-            server.stdin.close()
-            raise
-        return status, *(Path(folder, name).read_text("utf-8", "replace") for name in "12")
+            socket.send_fds(_server()[0], [b"."], sent)
+        finally:
+            for descriptor in sent:
+                os.close(descriptor)
+        ours.sendall(json.dumps(request).encode() + b"\n")
+        status, *streams = _read_all([ours.fileno(), out, err], timeout + 5)
+    assert status, f"the command did not start:\n{streams[1]}"
+    return int(status), *streams
 
 
 @functools.cache
 def _server():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-I", "-B", __file__], text=True, bufsize=1, **pipes)
+    """Its socket and its process, which ends when the socket closes."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        program = Path(__file__).with_name("fork_server.py")
+        return ours, subprocess.Popen([sys.executable, "-I", "-B", program], stdin=theirs)
 
 
-def _serve():
-    """Returns only in a fork, with its request."""
-    import gc
-
-    import muster.api
-    import muster.cli.commands.run
-    import muster.cli.main  # noqa: F401
-    from muster.spec.fields import Section
-
-    kinds = Section.__subclasses__()
-    while kinds:  # pydantic would build each at its first use
-        kind = kinds.pop()
-        kind.model_rebuild()
-        kinds += kind.__subclasses__()
-    gc.freeze()
-    for line in sys.stdin:
-        if not (pid := os.fork()):
-            return json.loads(line)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
-    sys.exit()
-
-
-def _become_the_command(arguments, cwd, env, timeout, folder):
-    signal.alarm(timeout)
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for number in (1, 2):
-        os.dup2(os.open(f"{folder}/{number}", os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
-    sys.argv[1:] = arguments
-    runpy.run_module("muster", run_name="__main__")
-
-
-if __name__ == "__main__":
-    _become_the_command(*_serve())
+def _read_all(descriptors, seconds):
+    read, deadline = {number: [] for number in descriptors}, time.monotonic() + seconds
+    with selectors.DefaultSelector() as selector:
+        for descriptor in descriptors:
+            selector.register(descriptor, selectors.EVENT_READ)
+        while selector.get_map():
+            ready = selector.select(deadline - time.monotonic())
+            assert ready, f"the command's output is still open after {seconds} s"
+            for key, _ in ready:
+                read[key.fd].append(data := os.read(key.fd, 1 << 16))
+                if not data:
+                    selector.unregister(key.fd)
+    return [b"".join(parts).decode("utf-8", "replace") for parts in read.values()]

@@ -1,6 +1,7 @@
 """A user's folder in which tests write files and type commands, here or in the lab."""
 
 import csv
+import itertools
 import json
 import os
 import subprocess
@@ -9,10 +10,11 @@ import textwrap
 from dataclasses import dataclass
 
 import forked
-from lab.machine import UID
+from lab.machine import UID, environment
 
 _TIMEOUT = 200
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")  # too late for a fork
+_started_in_lab = set()  # the commands, as in ("image", "copy")
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Done:
 
 
 class Project:
+    forks = False  # the tests turn it on; a benchmark must time the start too
+
     def __init__(self, folder, lab=None):
         self.folder, self.lab = folder, lab
         self.out = folder / "results/experiment"
@@ -73,10 +77,25 @@ class Project:
         return process
 
     def muster(self, *arguments, status=0, env=None):
-        if self.lab or any(name.startswith(_READ_AT_START) for name in env or ()):
-            return finish(self.start(*arguments, env=env), status)
-        done = Done(*forked.run([*map(str, arguments)], self.folder, _environment(env), _TIMEOUT))
-        return _checked(done, status)
+        words, env = [*map(str, arguments)], env or {}
+        if not self._may_fork(words, env):
+            return finish(self.start(*words, env=env), status)
+        if self.lab:
+            env = environment(user=True) | self.lab.user_environment() | env
+            done = forked.run(words, self.folder, env, _TIMEOUT, self.lab.controller)
+        else:
+            done = forked.run(words, self.folder, _environment(env), _TIMEOUT)
+        return _checked(Done(*done), status)
+
+    def _may_fork(self, words, env):
+        """Not a command's first time in the lab: a fork would hide a fault in its imports."""
+        if not self.forks or any(name.startswith(_READ_AT_START) for name in env):
+            return False
+        command = tuple(itertools.takewhile(str.isalpha, words[:2]))
+        if self.lab and command not in _started_in_lab:
+            _started_in_lab.add(command)
+            return False
+        return True
 
     def run(self, *arguments, **options):
         return self.muster("run", "experiment.yaml", *arguments, **options)

@@ -23,6 +23,12 @@ def wait_for(condition, seconds=30, what="the condition"):
     return value
 
 
+def environment(user):
+    """What a process starts with on any machine, as the ordinary user or as root."""
+    login = {"HOME": HOME, "USER": USER, "LOGNAME": USER} if user else {"HOME": "/tmp"}
+    return {"PATH": PATH, "LANG": "C.UTF-8", **login}
+
+
 def children(pid):
     found = []
     for entry in Path("/proc").glob("[0-9]*/stat"):
@@ -98,10 +104,9 @@ class Machine:
 
     def popen(self, command, user=False, cwd="/", env=None, **options):
         """`.inner` of the result is the pid of `command` itself, which is the one to signal."""
-        login = {"HOME": HOME, "USER": USER, "LOGNAME": USER} if user else {"HOME": "/tmp"}
         options.setdefault("stdin", subprocess.DEVNULL)
         options.setdefault("start_new_session", True)
-        env = {"PATH": PATH, "LANG": "C.UTF-8", **login, **(env or {})}
+        env = environment(user) | (env or {})
         process = _Entered(self.argv(command, user, cwd), env=env, **options)
         self._started = [p for p in self._started if p.poll() is None] + [process]
         return process

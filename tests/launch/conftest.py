@@ -16,6 +16,8 @@ PROGRAMS = Path(__file__).parent
 class Allocated(Project):
     """Its commands run inside an allocation of all the nodes."""
 
+    forks = False  # salloc starts them
+
     def __init__(self, folder, slurm):
         super().__init__(folder, slurm.lab)
         self.slurm = slurm
