@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell sh scripts/find-python.sh)
 BIN := $(CURDIR)/.venv/bin
 ACTIVE := VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(BIN):$$PATH"
 AT_ONCE := $(MAKE) --no-print-directory -j 4

@@ -128,7 +128,10 @@ def image_archive(tag, files=None):
 
 def python_mounts():
     """What a container needs of its host for `{sys.prefix}/bin/python` to run, as `-v` takes it."""
-    own = {Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()}
+    base = Path(sys.base_prefix).resolve()
+    # All of /usr would give the image the host's programs.
+    own = {Path(sys.executable).resolve() if base == Path("/usr") else base}
+    own.add(Path(sys.prefix).resolve())
     return [f"{path}:{path}:ro" for path in sorted({Path("/usr/lib"), Path("/usr/lib64"), *own})]
 
 

@@ -2,8 +2,8 @@
 
 import os
 import signal
-import sys
 import tempfile
+import venv
 from pathlib import Path
 
 import pytest
@@ -24,7 +24,9 @@ echo kept > "$MUSTER_RUN_DIR/notes.txt"; echo large > "$MUSTER_RUN_DIR/checkpoin
 def laptop(slurm, site):
     """The cluster's Python has no packages at all."""
     laptop = Project(Path(tempfile.mkdtemp(dir=slurm.lab.private)), slurm.lab)
-    python = Path(sys.base_prefix, "bin/python3").resolve()
+    bare = slurm.lab.shared / "bare-python"
+    venv.create(bare, symlinks=True)
+    python = bare / "bin/python3"
     laptop.write("cluster.yaml", f"slurm: {{login: n4, python: {python}}}\nstorage: {site.folder}")
     laptop.write("job.sh", JOB)
     laptop.experiment(
