@@ -74,6 +74,31 @@ def test_killing_the_agent_ends_the_job(shared, lab, victims):
     assert (failure["cause"], failure["host"]) == ("host-lost", "n2")
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"), [("KILL", "host-lost"), ("TERM", "host-lost"), ("SEGV", "killed")]
+)
+def test_a_rank_that_is_ended_just_before_its_agent_is_no_culprit(shared, lab, name, cause):
+    """As when Slurm kills a step, or a host shuts down. A crash stays the rank's own."""
+    script = f"""
+        if [ $RANK = 1 ]; then until [ -e go ]; do sleep .02; done; kill -{name} $$; fi
+        trap 'touch told' TERM
+        touch up
+        until [ -e gone ]; do sleep .02 || true; done
+    """
+    shared.experiment(cluster={"hosts": "n[1-2]"}, run=script)
+    process = shared.start("run", "experiment.yaml", "--json")
+    wait_for((shared.folder / "up").exists)
+    pids = agents(lab, "n2")
+    shared.write("go", "")
+    wait_for((shared.folder / "told").exists, what="the controller to hear of the rank")
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    shared.write("gone", "")
+    failure = finish(process, 1).runs[0]["failure"]
+    assert (failure["cause"], failure["host"]) == (cause, "n2")
+
+
 def test_the_next_agent_clears_what_is_left_when_everything_was_killed(shared, lab):
     process = start_stubborn(shared)
     pids = [process.inner, *agents(lab, "n1"), *agents(lab, "n2")]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import signal
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 _PATIENCE = 20.0
 _PROBE_TIMEOUT = 3.0
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 class Inquiry:
@@ -60,6 +62,8 @@ class Inquiry:
         failure: Failure | None
         if not self.hang:
             failure = diagnose(outcome, secrets, evidence)
+            if failure and (loss := self._loss_behind(failure, outcome)):
+                return host_failure(loss)
         elif outcome.host_errors:
             failure = host_failure(outcome.host_errors[0])
         else:
@@ -67,6 +71,14 @@ class Inquiry:
         if failure and failure.host is None and failure.cause in ("hang", "network"):
             return await find_cut(nodes, self._addresses()) or failure
         return failure
+
+    def _loss_behind(self, failure: Failure, outcome: Outcome) -> HostError | None:
+        """What ends all of a node's processes, as Slurm or a shutdown does, may get to a rank
+        first. Its agent then reports that rank, and is gone a moment later."""
+        signals = {exit.signal for exit in outcome.failures if exit.rank == failure.rank}
+        if failure.cause != "killed" or signals.isdisjoint(_FROM_OUTSIDE):
+            return None
+        return next((node.lost for node in self._nodes if node.name == failure.host), None)
 
     def _addresses(self) -> dict[Node, str]:
         """Each node's, on the interface that the job used, in the master address's family."""
