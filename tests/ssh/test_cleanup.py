@@ -39,6 +39,12 @@ def agents(lab, name):
     return sorted(pids, key=lambda pid: not set(children(pid)) & set(pids))
 
 
+def kill_together(pids):
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another go
+        for pid in pids:
+            os.kill(pid, number)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_ending_the_controller_ends_the_job_and_no_other(shared, lab, number):
     (shared.folder / "other").mkdir()
@@ -66,9 +72,7 @@ def test_ending_the_controller_ends_the_job_and_no_other(shared, lab, number):
 def test_killing_the_agent_ends_the_job(shared, lab, victims):
     process = start_stubborn(shared)
     pids = [agents(lab, "n2")[index] for index in victims]
-    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that neither sees the other go
-        for pid in pids:
-            os.kill(pid, number)
+    kill_together(pids)
     wait_for(lambda: not sleepers(lab), 5, "the job to end")
     failure = finish(process, 1).runs[0]["failure"]
     assert (failure["cause"], failure["host"]) == ("host-lost", "n2")
@@ -91,9 +95,7 @@ def test_a_rank_that_is_ended_just_before_its_agent_is_no_culprit(shared, lab, n
     pids = agents(lab, "n2")
     shared.write("go", "")
     wait_for((shared.folder / "told").exists, what="the controller to hear of the rank")
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            os.kill(pid, number)
+    kill_together(pids)
     shared.write("gone", "")
     failure = finish(process, 1).runs[0]["failure"]
     assert (failure["cause"], failure["host"]) == (cause, "n2")
@@ -102,9 +104,7 @@ def test_a_rank_that_is_ended_just_before_its_agent_is_no_culprit(shared, lab, n
 def test_the_next_agent_clears_what_is_left_when_everything_was_killed(shared, lab):
     process = start_stubborn(shared)
     pids = [process.inner, *agents(lab, "n1"), *agents(lab, "n2")]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            os.kill(pid, number)
+    kill_together(pids)
     process.kill()
     assert sleepers(lab)
     shared.experiment(cluster={"hosts": "n[1-2]"}, run="true")
