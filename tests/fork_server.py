@@ -28,8 +28,25 @@ def preload():
         kind = kinds.pop()
         kind.model_rebuild()
         kinds += kind.__subclasses__()
+    fill_caches()
     gc.freeze()
     gc.enable()
+
+
+def fill_caches():
+    """Only those that depend on nothing but Muster's own files."""
+    from muster.detached import archive
+    from muster.fleet import bundle
+    from muster.launch import workloads
+    from muster.launch.diagnosis import signatures
+    from muster.spec import values, yamlfile
+
+    archive.name()
+    archive.content()
+    bundle.payload()
+    workloads.archive()
+    signatures.recognise("")
+    yamlfile.parse(values.Text("a: [1, no, true]"))  # ruamel compiles its patterns at first use
 
 
 def serve():
