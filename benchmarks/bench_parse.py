@@ -2,8 +2,9 @@
 
 The loop's regex takes the step, the time and the loss from a line, and does nothing with them.
 Both are whole processes, timed by the CPU seconds that they use, so that other work on the machine
-counts for less. Muster reads every field, and prints the summary. The first log is 1 GB (or
-`--gb`), and the others a tenth of that: lines of figures alone are the worst case.
+counts for less. Of five turns, the one with the median ratio counts. Muster reads every field, and
+prints the summary. The first log is 1 GB (or `--gb`), and the others a tenth of that: lines of
+figures alone are the worst case.
 """
 
 import argparse
@@ -94,6 +95,11 @@ def measure(*arguments):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
+def turn(path, pattern):
+    loop, _ = measure("-c", LOOP, path, pattern)
+    return loop, *measure("-m", "muster", "parse", path, "--summary")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gb", type=float, default=1)
@@ -103,8 +109,8 @@ def main():
         for name, (line, pattern, share) in CASES.items():
             write(path, line, size * share)
             what = f"`parse`, {size * share / 1e6:,.0f} MB of {name}"
-            loop, _ = measure("-c", LOOP, path, pattern)
-            ours, memory = measure("-m", "muster", "parse", path, "--summary")
+            turns = [turn(path, pattern) for _ in range(5)]
+            loop, ours, memory = sorted(turns, key=lambda one: one[1] / one[0])[2]
             report(
                 f"{what}: time", ours / loop, at_most=3, detail=f"{ours:.1f} s; loop {loop:.1f} s"
             )

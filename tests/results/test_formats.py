@@ -181,6 +181,15 @@ def test_torchtitan_has_one_record_a_step():
     has(read(logs.torchtitan() + validation)["summary"], loss=7.8, validation_loss=7.7)
 
 
+def test_frequent_and_rare_colours_all_leave_a_long_log():
+    def line(step):
+        rare = "\x1b[1;33m\x1b[2K" if step % 700 == 0 else ""
+        return f"\x1b[31mstep={step} {rare}\x1b[38;2;180;60;0mloss={step / 8}\x1b[0m\n"
+
+    records = read("".join(map(line, range(1, 2001))))["records"]
+    assert records == [{"step": step, "loss": step / 8} for step in range(1, 2001)]
+
+
 @pytest.mark.parametrize("between", [" ", ","])
 def test_internevo(between):
     last = read(logs.internevo(between))["records"][-1]

@@ -15,7 +15,8 @@ from muster.core.text import strip_escapes
 
 _BLOCK = 1 << 18  # small enough to stay in the processor's cache while every format looks at it
 _LONGEST_LINE = 1 << 20
-_COLOUR = re.compile(r"\x1b\[[0-9][0-9]m")  # the usual kind, which is quicker to find alone
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_OFTEN = 400  # times in a block, from which a colour repays a pass of its own
 # Open MPI tags each write, and so also the middle of a line that is printed in pieces.
 _MPI_TAG = re.compile(r"\[[^\[\]\s]{1,80},\d{1,9}\](?:\[[\w.:-]{1,80}\])?<std(?:out|err)>:")
 
@@ -69,12 +70,22 @@ class Source:
 def clean(text: str) -> str:
     """Without colours and MPI's tags, and with `\\n` for every line end."""
     if "\x1b" in text:
-        text = strip_escapes("".join(_COLOUR.split(text)))
+        text = _without_escapes(text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "<" in text and "]<std" in text:
         text = _MPI_TAG.sub("", text)
     return text.removeprefix("\ufeff")
+
+
+def _without_escapes(text: str) -> str:
+    """A few colours recur on every line, and plain text is quicker to find than a pattern."""
+    while colour := _COLOUR.search(text):
+        parts = text.split(colour[0])
+        text = "".join(parts)
+        if len(parts) < _OFTEN:
+            break
+    return strip_escapes(text)
 
 
 def stream(chunks: Iterator[bytes]) -> IO[bytes]:
