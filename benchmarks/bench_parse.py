@@ -2,9 +2,9 @@
 
 The loop's regex takes the step, the time and the loss from a line, and does nothing with them.
 Both are whole processes, timed by the CPU seconds that they use, so that other work on the machine
-counts for less. Of five turns, the one with the median ratio counts. Muster reads every field, and
-prints the summary. The first log is 1 GB (or `--gb`), and the others a tenth of that: lines of
-figures alone are the worst case.
+counts for less. Of five turns, the median ratio and the most memory count. Muster reads every
+field, and prints the summary. The first log is 1 GB (or `--gb`), and the others a tenth of that:
+lines of figures alone are the worst case.
 """
 
 import argparse
@@ -110,7 +110,8 @@ def main():
             write(path, line, size * share)
             what = f"`parse`, {size * share / 1e6:,.0f} MB of {name}"
             turns = [turn(path, pattern) for _ in range(5)]
-            loop, ours, memory = sorted(turns, key=lambda one: one[1] / one[0])[2]
+            loop, ours, _ = sorted(turns, key=lambda one: one[1] / one[0])[2]
+            memory = max(peak for *_, peak in turns)
             report(
                 f"{what}: time", ours / loop, at_most=3, detail=f"{ours:.1f} s; loop {loop:.1f} s"
             )
