@@ -68,6 +68,7 @@ class Attempt:
     exits: dict[str, int] = field(default_factory=dict)  # by rank; minus N for signal N
     failure: Failure | None = None
     gpu: dict[str, float] = field(default_factory=dict)  # use, memory and power, summed up
+    warnings: list[str] = field(default_factory=list)  # what was amiss while it ran
 
 
 @dataclass
@@ -83,6 +84,16 @@ class RunRecord:
     image_id: str | None = None
     folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
+    reused: bool = False  # the last command did not run it
+    by_host: dict[str, dict[str, float]] = field(default_factory=dict)
+    input_warnings: list[str] = field(default_factory=list)  # of the last command that took it
+    output_warnings: list[str] = field(default_factory=list)  # found again whenever logs are read
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the row cannot be taken as it stands."""
+        earlier = (warning for attempt in self.attempts for warning in attempt.warnings)
+        return list(dict.fromkeys([*self.input_warnings, *earlier, *self.output_warnings]))
 
     @property
     def id(self) -> str:

@@ -82,6 +82,13 @@ def run_document(record: RunRecord) -> dict[str, Any]:
         "attempts": len(record.attempts),
         "metrics": {name: plain(value) for name, value in record.metrics.items()},
         "failure": to_plain(record.failure),
+        "reused": record.reused,
+        "warnings": record.warnings,
+        "run_dir": record.run_dir,
+        "by_host": {
+            host: {name: plain(value) for name, value in figures.items()}
+            for host, figures in record.by_host.items()
+        },
     }
 
 
