@@ -86,6 +86,7 @@ class RunRecord:
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
     reused: bool = False  # the last command did not run it
     by_host: dict[str, dict[str, float]] = field(default_factory=dict)
+    reductions: dict[str, str] = field(default_factory=dict)  # by metric: "last", "median", ...
     input_warnings: list[str] = field(default_factory=list)  # of the last command that took it
     output_warnings: list[str] = field(default_factory=list)  # found again whenever logs are read
 
