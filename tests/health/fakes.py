@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from muster.agent.host import owners
 from muster.core.cluster import Cluster, Host
 from muster.core.manifest import Run
 from muster.fleet.node import Facts, Ran
@@ -106,7 +107,7 @@ class RecordedNode:
         return answer if isinstance(answer, Ran) else Ran(0, answer, "")
 
     async def call(self, function, pids):
-        assert function == "host.owners"
+        assert function is owners
         return {str(pid): "ada" for pid in pids}
 
 

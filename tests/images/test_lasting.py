@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 
-from muster.agent import processes
+from muster.agent import ledger, processes
 from muster.provision.here import this_machine
 
 
@@ -13,7 +13,7 @@ def test_only_what_was_let_go_outlasts_the_agent():
         argv = ["sh", "-c", "setsid sleep 60 >/dev/null 2>&1 & echo $!"]
         async with this_machine() as node:
             first = await node.run(argv)
-            await node.call("ledger.let_go")
+            await node.call(ledger.let_go)
             return int(first.out), int((await node.run(argv)).out)
 
     spared, ended = asyncio.run(start_two())

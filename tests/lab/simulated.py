@@ -17,7 +17,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from muster.agent import wire
+from muster.agent import events, evidence, fabric, facts, files, host, job, net, rpc, system, wire
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.local import LocalTransport
@@ -29,13 +29,13 @@ while [ "$1" != -- ]; do shift; done
 exec sleep 3600
 """
 _LINE = "step {:6d} | loss 2.3456 | lr 3.0e-04 | grad norm 1.234 | 2345.6 ms | 123456 tokens/s\n"
-_ASKED_OF_THIS_MACHINE = ("facts.", "host.", "system.", "fabric.", "evidence.")
+_ASKED_OF_THIS_MACHINE = {module.__name__ for module in (facts, host, system, fabric, evidence)}
 _ANSWERS = {
-    "files.matching": {},
-    "files.sharing": "none",
-    "net.listen": 29400,
-    "net.free_port": 29500,
-    "job.stop": [],
+    files.matching: {},
+    files.sharing: "none",
+    net.listen: 29400,
+    net.free_port: 29500,
+    job.stop: [],
 }
 
 
@@ -111,52 +111,55 @@ class _Node:
 
     async def _converse(self, reader):
         await reader.readexactly(len(bundle.payload()))
-        self._send({"event": "hello", "unkillable": [], "agent": {}})
+        self._event(events.Hello({}, 0, []))
         decoder = wire.Decoder()
         while data := await reader.read(1 << 20):
-            for header, _ in decoder.feed(data):
-                await self._hear(header)
+            for header, payload in decoder.feed(data):
+                await self._hear(header, payload)
 
     def _send(self, header, payload=b""):
         self._out.write(b"".join(wire.encode(header | {"at": time.monotonic()}, payload)))
 
-    async def _hear(self, header):
-        if "call" not in header:
-            self._send({"event": "alive", "since": header["since"]})
-        elif isinstance(result := await self._answer(header["call"], header["arguments"]), bytes):
-            self._send({"id": header["id"]}, result)
-        else:
-            self._send({"id": header["id"], "result": result})
+    def _event(self, fields):
+        self._send(*rpc.event(fields))
+
+    async def _hear(self, header, payload):
+        if "call" in header:
+            result = await self._answer(rpc.find(header["call"]), rpc.unpack(header, payload))
+            self._send(*rpc.pack({"id": header["id"]}, {"result": result}))
+        elif "since" in header:
+            self._event(events.Alive(header["since"]))
 
     async def _answer(self, call, arguments):
-        if call.startswith(_ASKED_OF_THIS_MACHINE) and call not in self.known:
+        if call.__module__ in _ASKED_OF_THIS_MACHINE and call not in self.known:
             self.known[call] = asyncio.create_task(self._real.call(call, **arguments))
         answer = await self.known[call] if call in self.known else _ANSWERS.get(call)
-        if call == "facts.gather":
+        if call is facts.gather:
             own = [{"interface": "eth0", "address": self._address, "prefix": 16}]
             return answer | {"hostname": self._name, "addresses": own}
-        if call == "net.reach":
+        if call is net.reach:
             return {at: {"source": self._address, "peer": at} for at in arguments["targets"]}
-        if call == "files.read":
+        if call is files.read:
             text = self._log if arguments["path"].endswith(".log") else b""
             return text[arguments.get("offset", 0) :][: arguments.get("size")]
-        if call == "job.start":
+        if call is job.start:
             ranks = [process["rank"] for process in arguments["processes"]]
-            self._job = asyncio.create_task(self._run(ranks, set(arguments["follow"])))
+            self._job = asyncio.create_task(
+                self._run(arguments["key"], ranks, set(arguments["follow"]))
+            )
         return answer
 
-    async def _run(self, ranks, followed):
+    async def _run(self, key, ranks, followed):
         shown = 0
         for second in range(1, self._job_seconds + 1):
             await asyncio.sleep(1)
             size = self._log.rfind(b"\n", 0, len(self._log) * second // self._job_seconds) + 1
-            self._send({"event": "sizes", "sizes": [[rank, size] for rank in ranks]})
+            self._event(events.LogSizes(key, [[rank, size] for rank in ranks]))
             for rank in followed.intersection(ranks):
-                self._send({"event": "output", "rank": rank, "skipped": 0}, self._log[shown:size])
+                self._event(events.RankOutput(key, rank, self._log[shown:size], 0))
             shown = size
         for rank in ranks:
-            fields = {"rank": rank, "status": 0, "asked": False, "told": False}
-            self._send({"event": "exit", **fields}, self._log[-(16 << 10) :])
+            self._event(events.RankExit(key, rank, 0, False, False, self._log[-(16 << 10) :]))
 
 
 async def _simulate(arrivals, lines, job_seconds):

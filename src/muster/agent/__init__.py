@@ -1,5 +1,6 @@
 """The node side. It travels over the connection, and needs only Python 3.6's standard library.
 
-The controller calls any public function here as `module.function`, so a new ability is a new
-module. Modules import each other relatively, because on a node the package has another name.
+The controller imports a function from here and passes it to `Node.call`, which runs it on the node.
+So importing a module must be cheap and do nothing, and arguments and results must be what JSON
+keeps as it is: no tuples, and only text as keys. One argument, or the result, may be bytes.
 """

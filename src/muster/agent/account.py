@@ -3,12 +3,12 @@
 import os
 import pwd
 import stat
-from typing import Any, Dict, List
+from typing import Any, Dict, Sequence
 
 from . import files, native
 
 
-def look(paths: List[str]) -> Dict[str, Any]:
+def look(paths: Sequence[str]) -> Dict[str, Any]:
     """Who we are, the port that we came in at, and the text of the files that exist."""
     return {
         "user": pwd.getpwuid(os.getuid()).pw_name,

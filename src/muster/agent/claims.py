@@ -10,7 +10,7 @@ import os
 import re
 import socket
 import threading
-from typing import Dict, List
+from typing import Dict, List, Sequence
 
 from . import facts, native
 
@@ -22,7 +22,7 @@ _lock = threading.Lock()
 _held: Dict[str, List[socket.socket]] = {}
 
 
-def take(devices: List[str], label: str) -> Dict[str, str]:
+def take(devices: Sequence[str], label: str) -> Dict[str, str]:
     """Hold just these devices, or none. Returns who has those that could not be had."""
     wanted = sorted({_index(device) for device in devices})
     with _lock:

@@ -3,9 +3,12 @@
 import contextlib
 import glob
 import os
-from typing import Dict, List, Optional
+from typing import TYPE_CHECKING, Dict, List, Optional, Sequence
 
 from . import native
+
+if TYPE_CHECKING:
+    from typing import Literal
 
 
 def read(path: str, offset: int = 0, size: int = 1 << 20) -> bytes:
@@ -42,7 +45,7 @@ def replace(target: bytes, data: bytes, mode: Optional[int] = None) -> None:
         raise
 
 
-def sharing(path: str, content: str) -> str:
+def sharing(path: str, content: str) -> "Literal['own', 'writable', 'none']":
     """Whether the controller's file is here too, in a folder that this user can write to:
     "own" if the file is this user's, "writable" if it is another's, and otherwise "none"."""
     target = native.path(path)
@@ -59,7 +62,7 @@ def can_enter(path: str) -> bool:
     return os.path.isdir(target) and os.access(target, os.X_OK)
 
 
-def matching(folder: str, patterns: List[str]) -> Dict[str, List[int]]:
+def matching(folder: str, patterns: Sequence[str]) -> Dict[str, List[int]]:
     """The files that match, or lie in a folder that does: size, time and inode by relative path."""
     root = native.path(folder)
     found = {}

@@ -1,17 +1,12 @@
-"""Runs this node's share of a job, one job at a time, and reports on it.
-
-Events: `output` (a followed rank's lines), `sizes` (of the logs), `exit`, `log_error`, and at
-the end `tail` (the last words of each rank that did not end well). Under a launcher there are
-also `launcher` (it has ended) and `order` (see `shimmed`).
-"""
+"""Runs this node's share of a job, and reports on it with `events`."""
 
 import os
 import signal as names
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Set
 
-from . import children, ledger, native, outbox, signals
+from . import children, events, ledger, native, outbox, signals
 from . import files as file_calls
 from . import processes as system
 from .rank import Rank, Started
@@ -21,7 +16,8 @@ if TYPE_CHECKING:
 
 
 class _Job:
-    def __init__(self) -> None:
+    def __init__(self, key: str) -> None:
+        self.key = key
         self.ranks: List[Rank] = []
         self.session: Optional[Session] = None
         self.stopping = False
@@ -46,8 +42,10 @@ class _Job:
         # A rank that a dying agent ended has not finished, even if it caught the signal and left
         # with 0. The controller will see the connection close instead.
         if not children.agent_is_ending():
-            fields = {"rank": rank.number, "status": rank.status, "asked": asked, "told": told}
-            outbox.event("exit", rank.tail, **fields)
+            assert rank.status is not None
+            outbox.event(
+                events.RankExit(self.key, rank.number, rank.status, asked, told, rank.tail)
+            )
 
     def report(self) -> None:
         sizes_due = 0.0
@@ -62,19 +60,19 @@ class _Job:
         self.send_sizes()
         for rank in self.ranks:
             if rank.status != 0:
-                outbox.event("tail", rank.tail, rank=rank.number)
+                outbox.event(events.RankTail(self.key, rank.number, rank.tail))
 
     def send_output(self, everything: bool) -> None:
         for rank in self.ranks:
             data, skipped = rank.take_output(everything)
             if data:
-                outbox.event("output", data, rank=rank.number, skipped=skipped)
+                outbox.event(events.RankOutput(self.key, rank.number, data, skipped))
 
     def send_sizes(self) -> None:
-        outbox.event("sizes", sizes=[[rank.number, rank.size] for rank in self.ranks])
+        outbox.event(events.LogSizes(self.key, [[rank.number, rank.size] for rank in self.ranks]))
         for rank in self.ranks:
             if rank.log_error:
-                outbox.event("log_error", rank=rank.number, error=rank.log_error)
+                outbox.event(events.LogError(self.key, rank.number, rank.log_error))
 
     def drain(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -88,8 +86,9 @@ _job: Optional[_Job] = None
 
 
 def start(
+    key: str,
     processes: List[Dict[str, Any]],
-    folders: List[str],
+    folders: Sequence[str],
     files: Dict[str, str],
     follow: List[int],
     pipes: Optional[str] = None,
@@ -101,11 +100,11 @@ def start(
     with _lock:
         if _job:
             raise RuntimeError("a job is already running under this agent")
-        _job = job = _Job()
+        _job = job = _Job(key)
         if pipes:
             from . import shimmed
 
-            job.session = shimmed.Session(pipes, cleanup, job.shim_exited)
+            job.session = shimmed.Session(key, pipes, cleanup, job.shim_exited)
         for folder in folders:
             os.makedirs(native.path(folder), exist_ok=True)
         for name, text in files.items():

@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from . import wire
+from . import rpc, wire
 
 _waiting: "queue.Queue[wire.Message]" = queue.Queue()
 
@@ -15,9 +15,9 @@ def post(header: wire.Header, payload: bytes = b"") -> None:
     _waiting.put((header, payload))
 
 
-def event(name: str, payload: bytes = b"", **fields: Any) -> None:
-    """Tell the controller something that it did not ask."""
-    post(dict(fields, event=name), payload)
+def event(fields: Any) -> None:
+    """Send one of `events`."""
+    post(*rpc.event(fields))
 
 
 def backed_up() -> bool:

@@ -4,14 +4,13 @@ The first node of a chain is fed by the controller's calls, and the others by th
 """
 
 import contextlib
-import importlib
 import queue
 import socket
 import threading
 import time
 from typing import Any, Dict, List, Optional
 
-from . import native, relay_packets
+from . import native, relay_packets, rpc
 from .relay_packets import END, HEAD, IDLE, Packer, Packet, Sink, put_unless
 
 _SILENCE = 20.0  # a link that is well carries a packet every second
@@ -119,8 +118,7 @@ def _fill(peer: socket.socket, room: memoryview) -> None:
 
 
 def _make(spec: Dict[str, Any]) -> Any:
-    module, name = spec["class"].split(".")
-    return getattr(importlib.import_module("." + module, __package__), name)(**spec["arguments"])
+    return rpc.find(spec["class"])(**spec["arguments"])
 
 
 def join(key: str, place: int, identity: List[str], sink: Optional[Dict[str, Any]]) -> int:

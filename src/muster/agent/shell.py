@@ -7,7 +7,7 @@ import subprocess
 import time
 from typing import IO, Dict, Optional
 
-from . import children, native, outbox
+from . import children, events, native, outbox
 
 _inputs: Dict[str, IO[bytes]] = {}
 
@@ -31,14 +31,14 @@ def start(name: str, cwd: str, data: bytes) -> Optional[int]:
             for source in select.select(reading, [], [])[0]:
                 piece = os.read(source, 1 << 16)
                 if piece:
-                    outbox.event("shell", piece, shell=name, stream=streams.index(source))
+                    outbox.event(events.ProgramOutput(name, streams.index(source), piece))
                 else:
                     reading.remove(source)
         if reading and select.select(reading, [], [], 0)[0]:
             piece = os.read(reading[0], 1 << 20)
             if piece:
-                outbox.event("shell", piece, shell=name, stream=1)
-    outbox.event("shell", shell=name, stream=0)
+                outbox.event(events.ProgramOutput(name, 1, piece))
+    outbox.event(events.ProgramOutput(name, 0, b""))
     child.ended.wait()
     return child.status
 

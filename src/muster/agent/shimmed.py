@@ -18,7 +18,7 @@ import stat
 import threading
 from typing import Any, Callable, Dict, List, Optional
 
-from . import children, commands, ledger, native, outbox, signals
+from . import children, commands, events, ledger, native, outbox, signals
 from .rank import Rank, Started
 
 _LAST_WORDS = 0.5  # from a container, a rank's output and its status come by different ways
@@ -42,9 +42,12 @@ class Shimmed(Rank):
 class Session:
     """One job's folder and launcher on this node. `exited(rank, told)` is called once a rank."""
 
-    def __init__(self, folder: str, cleanup: str, exited: Callable[[Rank, bool], None]) -> None:
+    def __init__(
+        self, job: str, folder: str, cleanup: str, exited: Callable[[Rank, bool], None]
+    ) -> None:
         self.ranks: Dict[int, Shimmed] = {}
         self.launcher: Optional[Started] = None
+        self._job = job
         self._folder = folder
         self._cleanup = cleanup
         self._exited = exited
@@ -136,7 +139,7 @@ class Session:
         elif kind == "ended":
             self._end(self.ranks[int(subject)], int(detail.split()[0]), "told" in detail)
         elif kind == "order":
-            outbox.event("order", host=subject, command=detail)
+            outbox.event(events.DaemonRequest(self._job, subject, detail))
         elif kind == "finished" and not self._finished:
             self._finished = True
             self._launcher_ended(int(subject))
@@ -174,7 +177,7 @@ class Session:
             rank.holder.write(said + b"muster: the launcher ended without starting this rank\n")
             self._end(rank, status or 1, told=False)
         if not children.agent_is_ending():
-            outbox.event("launcher", said, status=status)
+            outbox.event(events.LauncherExit(self._job, status, said))
 
 
 def _in_background(function: Any, *arguments: Any) -> threading.Thread:

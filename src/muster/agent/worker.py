@@ -1,6 +1,5 @@
 """Answers the controller's calls until its input ends, its lease runs out or it is told to go."""
 
-import importlib
 import os
 import select
 import signal
@@ -8,7 +7,7 @@ import threading
 import traceback
 from typing import Iterable
 
-from . import children, lease, ledger, outbox, processes, wire
+from . import children, events, lease, ledger, outbox, processes, rpc, wire
 
 
 def serve(lifeline: int, ending: Iterable[int]) -> None:
@@ -21,7 +20,7 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
     outbox.deliver_to(sink)
     unkillable = ledger.clear_remains()
-    outbox.event("hello", unkillable=unkillable, agent=processes.identity(), door=lease.door)
+    outbox.event(events.Hello(processes.identity(), lease.door, unkillable))
 
     decoder = wire.Decoder()
     try:
@@ -44,7 +43,7 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
                     threading.Thread(target=_answer, args=(header, payload), daemon=True).start()
                 else:
                     lease.grant(header["lease"])
-                    outbox.event("alive", since=header["since"])
+                    outbox.event(events.Alive(header["since"]))
     finally:
         children.forbid_more()
 
@@ -53,11 +52,7 @@ def _answer(header: wire.Header, payload: bytes) -> None:
     """Each call has a thread, so that one stuck on a dead mount holds up no other."""
     reply = {"id": header["id"]}
     try:
-        module, function = header["call"].split(".")
-        arguments = (
-            dict(header["arguments"], data=payload) if header["data"] else header["arguments"]
-        )
-        result = getattr(importlib.import_module("." + module, __package__), function)(**arguments)
+        result = rpc.find(header["call"])(**rpc.unpack(header, payload))
     except OSError as error:
         name = error.filename
         name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
@@ -66,7 +61,4 @@ def _answer(header: wire.Header, payload: bytes) -> None:
     except Exception:
         outbox.post(dict(reply, error=traceback.format_exc(), errno=None))
     else:
-        if isinstance(result, bytes):
-            outbox.post(reply, result)
-        else:
-            outbox.post(dict(reply, result=result))
+        outbox.post(*rpc.pack(reply, {"result": result}))

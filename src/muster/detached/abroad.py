@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from muster.agent import files as agent_files
 from muster.core.cluster import Cluster
 from muster.core.codec import digest, from_plain
 from muster.core.errors import HostError, InputError
@@ -115,7 +116,7 @@ class Abroad:
         proof = root / f".muster-proof-{token}"
         proof.write_text(token)
         try:
-            sharing = await node.call("files.sharing", path=str(proof), content=token)
+            sharing = await node.call(agent_files.sharing, path=str(proof), content=token)
         finally:
             proof.unlink()
         self._in_place = sharing == "own"
@@ -141,6 +142,6 @@ class Abroad:
 async def _identity(node: Node, path: Path) -> object:
     """The size, time and inode of the file that has this path on the node."""
     found = await node.call(
-        "files.matching", folder=str(path.parent), patterns=[glob.escape(path.name)]
+        agent_files.matching, folder=str(path.parent), patterns=[glob.escape(path.name)]
     )
     return found.get(path.name)

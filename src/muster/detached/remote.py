@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 
+from muster.agent import files
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
@@ -56,8 +57,8 @@ class Remote:
         async def connected() -> T:
             async with Fleet(Cluster((self.host,), self.ssh), _LEASE, observer.note) as fleet:
                 node, name = await fleet.connect(self.host), archive.name()
-                if not await node.call("files.matching", folder=_PROGRAMS, patterns=[name]):
-                    await node.call("files.write", archive.content(), path=f"{_PROGRAMS}/{name}")
+                if not await node.call(files.matching, folder=_PROGRAMS, patterns=[name]):
+                    await node.call(files.write, data=archive.content(), path=f"{_PROGRAMS}/{name}")
                 self._reached = True
                 return await work(node)
 

@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 
+from muster.agent import claims as agent_claims
 from muster.core.cluster import Cluster
 from muster.core.errors import HostError
 from muster.core.hostlist import by_value, fold
@@ -92,7 +93,7 @@ class Admission:
         """Give up the claims on these nodes. Raises nothing."""
         held = self._held.intersection(nodes)
         self._held -= held
-        await fan_out(node.call("claims.release") for node in held)
+        await fan_out(node.call(agent_claims.release) for node in held)
 
     async def wait(self, run: Run, found: int, errors: Sequence[HostError]) -> bool:
         """After a try that found too few nodes: pause, and say whether to try again."""
@@ -119,7 +120,7 @@ class Admission:
             return
         if devices or node in self._held:
             self._held.add(node)
-            if claims := await node.call("claims.take", devices=devices, label=self._label):
+            if claims := await node.call(agent_claims.take, devices=devices, label=self._label):
                 advice = "" if self._wait else "Use --wait to wait for it."
                 raise Busy(node.name, describe_claims(claims), advice)
 

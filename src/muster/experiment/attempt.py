@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from muster.agent import files
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
@@ -195,7 +196,7 @@ class AttemptRunner:
         with contextlib.suppress(HostError, ValueError):  # the job may have no Python
             path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
             self._record.versions["job"] = json.loads(
-                await self.nodes[0].call("files.read", path=path)
+                await self.nodes[0].call(files.read, path=path)
             )
         work = [logs.finish()] if logs else []
         if collecting:

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
+from muster.agent import job
 from muster.core.manifest import Manifest, Run
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
@@ -104,7 +105,7 @@ class Controller(contextlib.AsyncExitStack):
         drivers = [driver for driver in self._drivers if driver.attempt.running]
         nodes = [node for driver in drivers for node in driver.attempt.nodes]
         number = signal.Signals[f"SIG{name}"].value
-        await fan_out(node.call("job.signal", number=number) for node in nodes)
+        await fan_out(node.call(job.signal, number=number) for node in nodes)
         return [driver.record.id for driver in drivers]
 
     async def stacks(self) -> str:

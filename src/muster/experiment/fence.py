@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from muster.agent import processes
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.node import Node
@@ -38,7 +39,7 @@ class Fence:
             # A new agent clears a dead one's remains. The old one may also be alive, and not know
             # that its connection has gone.
             node = await self._connect(old.host)
-            if not await node.call("processes.end_agent", **old.agent):
+            if not await node.call(processes.end_agent, **old.agent):
                 del self._lapses[old.name]
         except HostError:
             pass

@@ -9,6 +9,9 @@ import signal
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
+from muster.agent import evidence as agent_evidence
+from muster.agent import job as agent_job
+from muster.agent import net, stacks
 from muster.core.errors import HostError
 from muster.core.job import Job
 from muster.core.record import Failure
@@ -36,7 +39,7 @@ class Inquiry:
         self._stacks: list[RankStack] = []
 
     async def begin(self) -> None:
-        await _ask({node: node.call("evidence.mark") for node in self._nodes})
+        await _ask({node: node.call(agent_evidence.mark) for node in self._nodes})
 
     def examine_hang(self, symptom: str, job: Job, supervisor: Supervisor) -> None:
         """Have the job ended once its stacks are taken, unless it is ending by itself."""
@@ -57,7 +60,7 @@ class Inquiry:
                 "Check this machine's network. With `--detach --controller HOST` it is not needed."
             )
             return Failure("network", message, advice, lines=(str(nodes[0].lost),))
-        answers = await _ask({node: node.call("evidence.since_mark") for node in nodes})
+        answers = await _ask({node: node.call(agent_evidence.since_mark) for node in nodes})
         evidence = {node.name: Evidence(**answer) for node, answer in answers.items()}
         failure: Failure | None
         if not self.hang:
@@ -111,8 +114,8 @@ async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int])
     if any("spied" not in rank for ranks in pythons.values() for rank in ranks):
         logs = {process.rank: process.log for share in job.nodes for process in share.processes}
         pids = {node: [[r["pid"], logs[r["log_of"]]] for r in pythons[node]] for node in found}
-        await _ask({n: n.call("stacks.freeze", pids=[pid for pid, _ in pids[n]]) for n in found})
-        said = await _ask({node: node.call("stacks.abort", logs=pids[node]) for node in found})
+        await _ask({n: n.call(stacks.freeze, pids=[r["pid"] for r in pythons[n]]) for n in found})
+        said = await _ask({node: node.call(stacks.abort, logs=pids[node]) for node in found})
         for node, texts in said.items():
             dumps |= {(node, pid): text for (pid, _), text in zip(pids[node], texts, strict=True)}
     return gone + [
@@ -127,20 +130,21 @@ async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Fail
     if len(nodes) < 2 or any(node not in addresses for node in nodes):
         return None
     token = os.urandom(12).hex()
-    ports = await _ask({node: node.call("net.listen", token=token) for node in nodes})
+    ports = await _ask({node: node.call(net.listen, token=token) for node in nodes})
     ring = list(ports)
     pairs = [(n, ring[(i + step) % len(ring)]) for i, n in enumerate(ring) for step in (1, 2)]
 
     async def fails(source: Node, target: Node) -> bool:
-        probe = {"targets": [addresses[target]], "port": ports[target], "token": token}
         with contextlib.suppress(HostError):
-            answer = await source.call("net.reach", **probe, timeout=_PROBE_TIMEOUT)
+            answer = await source.call(
+                net.reach, [addresses[target]], ports[target], token, _PROBE_TIMEOUT
+            )
             return "source" not in answer[addresses[target]]
         return False
 
     pairs = [(source, target) for source, target in pairs if source is not target]
     results = await asyncio.gather(*(fails(*pair) for pair in pairs))
-    await _ask({node: node.call("net.stop_listening", token=token) for node in ring})
+    await _ask({node: node.call(net.stop_listening, token=token) for node in ring})
     broken = [pair for pair, failed in zip(pairs, results, strict=True) if failed]
     if not broken:
         return None
@@ -156,7 +160,7 @@ async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Fail
 
 
 async def _look(node: Node) -> Any:
-    return await node.call("stacks.look", tops=await node.call("job.pids"))
+    return await node.call(stacks.look, tops=await node.call(agent_job.pids))
 
 
 def _stack(node: Node, rank: Mapping[str, Any], dump: str) -> RankStack:

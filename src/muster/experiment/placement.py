@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 
+from muster.agent import net
 from muster.core.container import APPTAINERS, ENGINES
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -60,7 +61,7 @@ async def place(
         )
         for node, variables, engine in zip(nodes, network.variables, engines, strict=True)
     )
-    port = str(await nodes[0].call("net.free_port"))
+    port = str(await nodes[0].call(net.free_port))
     return (
         run,
         layout,

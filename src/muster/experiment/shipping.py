@@ -13,6 +13,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from muster.agent import tree_holds
 from muster.core.codec import digest
 from muster.core.environment import Environment
 from muster.core.errors import HostError, InputError
@@ -60,7 +61,7 @@ class Shipping:
     def release(self, nodes: Sequence[Node]) -> None:
         """Nobody waits for it: a hold that cannot be released ends with its agent."""
         held = {node: self._held.pop(node) for node in nodes if node in self._held}
-        calls = (node.call("tree_holds.release", dest=dest) for node, dest in held.items())
+        calls = (node.call(tree_holds.release, dest=dest) for node, dest in held.items())
         self._releasing = [task for task in self._releasing if not task.done()]
         self._releasing.append(asyncio.ensure_future(fan_out(calls)))
 
@@ -73,7 +74,7 @@ class Shipping:
         while True:
             dest = _own_copy(sync, layout, next(numbers))
             self._held.update(dict.fromkeys(nodes, dest))
-            calls = (n.call("tree_holds.take", dest=dest, version=listing.version) for n in nodes)
+            calls = (n.call(tree_holds.take, dest=dest, version=listing.version) for n in nodes)
             if all(await on_all(calls)):
                 return dest
             self.release(nodes)

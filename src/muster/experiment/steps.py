@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from muster.agent import files, net
 from muster.core.cluster import Cluster, Host
 from muster.core.durations import format_duration
 from muster.core.environment import Environment
@@ -96,9 +97,9 @@ class Steps:
         )
         async with Fleet(Cluster((host,)), context.manifest.host_timeout) as fleet:
             node = await fleet.connect(host)
-            await node.call("files.write", workloads.archive(), path=site.workloads, keep=True)
+            await node.call(files.write, data=workloads.archive(), path=site.workloads, keep=True)
             site = dataclasses.replace(site, bash=node.facts.bash, home=node.facts.home)
-            port = str(await node.call("net.free_port"))
+            port = str(await node.call(net.free_port))
             placement = Placement((site,), "127.0.0.1", port, max(0, len(record.attempts) - 1))
             await self._step(step, Stage(run, [node], placement, True), status)
 
@@ -152,7 +153,7 @@ class Steps:
 
     async def _mark(self, node: Node, path: str, step: Step) -> None:
         try:
-            await node.call("files.write", f"{step.origin}\n".encode(), path=path)
+            await node.call(files.write, data=f"{step.origin}\n".encode(), path=path)
         except HostError as error:
             self._context.note_once(f"Warning: {step} will run again, since {error}")
 
@@ -202,6 +203,6 @@ def awkward_path(node: Node, error: ValueError) -> HostError:
 
 async def _exists(node: Node, path: str) -> bool:
     with contextlib.suppress(CallError):
-        await node.call("files.read", path=path, size=1)
+        await node.call(files.read, path=path, size=1)
         return True
     return False

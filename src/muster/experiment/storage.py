@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from muster.agent import files
 from muster.core.cluster import Cluster
 from muster.core.errors import InputError
 from muster.core.hostlist import fold
@@ -81,9 +82,9 @@ class Storage:
         sharing = await self.sharing(nodes)
         storage, token = _storage(cluster, self._store, sharing), os.urandom(12).hex().encode()
         path = f"{storage}/.muster/proof-{token.decode()}"
-        await nodes[0].call("files.write", token, path=path)
-        answers = await fan_out(node.call("files.read", path=path) for node in nodes)
-        await nodes[0].call("files.remove", path=path)
+        await nodes[0].call(files.write, data=token, path=path)
+        answers = await fan_out(node.call(files.read, path=path) for node in nodes)
+        await nodes[0].call(files.remove, path=path)
         if apart := [n.name for n, answer in zip(nodes, answers, strict=True) if answer != token]:
             raise InputError(
                 "`spares` needs shared storage, or a spare would have no checkpoint, "
@@ -95,11 +96,13 @@ class Storage:
 
     async def send_workloads(self, nodes: Sequence[Node], path: str) -> None:
         new = [node for node in nodes if (node, path) not in self._sent]
-        await on_all(n.call("files.write", workloads.archive(), path=path, keep=True) for n in new)
+        await on_all(
+            n.call(files.write, data=workloads.archive(), path=path, keep=True) for n in new
+        )
         self._sent.update((node, path) for node in new)
 
     async def _ask(self, node: Node) -> Sharing:
         if node not in self._sharing:
             path, content = str(self._store.claim_file), self._store.claim_note
-            self._sharing[node] = await node.call("files.sharing", path=path, content=content)
+            self._sharing[node] = await node.call(files.sharing, path=path, content=content)
         return self._sharing[node]

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import functools
 import zlib
+from collections.abc import Iterator
 from importlib import resources
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from muster import agent
+from muster.agent import boot, guardian
+
+if TYPE_CHECKING:
+    from importlib.abc import Traversable
 
 NO_PYTHON = "muster-no-python"
 OLD_PYTHON = "muster-old-python"
@@ -30,13 +39,18 @@ def command(python: str | None = None) -> list[str]:
 
 
 @functools.cache
-def payload(entry: str = "guardian") -> bytes:
+def payload(entry: ModuleType = guardian) -> bytes:
     """What that command must be sent first. `entry` is the module whose `main` then runs."""
-    sources = {
-        file.name.removesuffix(".py"): file.read_text("utf-8")
-        for file in resources.files("muster.agent").iterdir()
-        if file.name.endswith(".py")
-    }
-    program = f"{sources.pop('boot')}\nboot({sources!a}, {entry!a})\n"
+    sources = dict(_sources(resources.files(agent), agent.__name__))
+    program = f"{sources.pop(boot.__name__)}\nboot({sources!a}, {entry.__name__!a})\n"
     packed = zlib.compress(program.encode())
     return b"%d\n%s" % (len(packed), packed)
+
+
+def _sources(folder: Traversable, package: str) -> Iterator[tuple[str, str]]:
+    for file in folder.iterdir():
+        name = f"{package}.{file.name.removesuffix('.py')}"
+        if file.is_dir():
+            yield from _sources(file, name)
+        elif file.name.endswith(".py"):
+            yield name.removesuffix(".__init__"), file.read_text("utf-8")

@@ -12,6 +12,8 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
+from muster.agent import lease as agent_lease
+from muster.agent import processes
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -61,11 +63,11 @@ class Detour:
         until = time.monotonic() + max(pause, lease.timeout - node.lag) + lease.grace
         while (now := time.monotonic()) < until:
             node.note_renewal()  # first, for it may arrive although its answer does not
-            renewal = side.call("lease.pass_on", door=node.greeting["door"], **node.agent)
+            renewal = side.call(agent_lease.pass_on, door=node.greeting.door, **node.agent)
             if not await asyncio.wait_for(renewal, lease.grace):
                 return
             self._renewed = now - lease.interval
             await asyncio.sleep(lease.interval)
         # The host is well, so the old connection is gone for good or its agent is stuck.
         if node.silence >= lease.timeout:
-            node.fenced = not await side.call("processes.end_agent", **node.agent)
+            node.fenced = not await side.call(processes.end_agent, **node.agent)

@@ -69,7 +69,7 @@ class Fleet:
         async with self._logins:
             transport = self._local if host.local else self._remote
             node = self._nodes[host.name] = await transport.open(host)
-        if pids := node.greeting.get("unkillable"):
+        if pids := node.greeting.unkillable:
             await node.close()
             raise unkillable(host.name, pids)
         if isinstance(transport, SshTransport | SrunTransport):

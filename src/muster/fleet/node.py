@@ -8,15 +8,18 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from muster.agent import guardian, wire
+from muster.agent import commands, events, facts, guardian, rpc, wire
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.text import last_words
 from muster.fleet.lease import Lease
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,12 @@ class CallError(HostError):
         self.errno = number
 
 
+class Lost(NamedTuple):
+    """The last event of a node."""
+
+    error: HostError
+
+
 class Node:
     link: Link
 
@@ -94,12 +103,11 @@ class Node:
         self.silence = 0.0
         # What to do when renewals go unanswered. The node is not given up while that lasts.
         self.on_lag: Callable[[], Awaitable[None]] | None = None
-        # Gets each event of the agent's, and {"event": "lost"} at the end.
-        self.on_event: Callable[[wire.Header, bytes], None] = lambda header, payload: None
         self.decoder = wire.Decoder()
         self._loop = asyncio.get_running_loop()
-        self.hello: asyncio.Future[wire.Header | None] = self._loop.create_future()
+        self.hello: asyncio.Future[events.Hello | None] = self._loop.create_future()
         self._calls: dict[int, asyncio.Future[Any]] = {}
+        self._subscribers: dict[str, list[Callable[[dict[str, Any]], None]]] = {}
         self._ids = itertools.count()
         self._born = self._heard = time.monotonic()
         self._stamp: float | None = None  # the node's clock on its latest message
@@ -108,15 +116,19 @@ class Node:
         self._now = self._stamped = self._counted = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._detour: asyncio.Future[None] | None = None
+        self.subscribe(events.Hello, self.hello.set_result)
+        self.subscribe(events.Alive, self._confirm)
 
     @property
-    def greeting(self) -> wire.Header:
-        return self.hello.result() or {}
+    def greeting(self) -> events.Hello:
+        hello = self.hello.result()
+        assert hello
+        return hello
 
     @property
     def agent(self) -> dict[str, Any]:
         """What names this agent's process on its node."""
-        return dict(self.greeting["agent"])
+        return self.greeting.agent
 
     @property
     def overdue(self) -> bool:
@@ -144,18 +156,29 @@ class Node:
     async def begin(self, lease: float) -> None:
         """After the hello: start the lease and learn the node's facts."""
         self.hold(lease)
-        self.facts = from_plain(Facts, await self.call("facts.gather"))
+        self.facts = from_plain(Facts, await self.call(facts.gather))
 
-    async def call(self, function: str, data: bytes | None = None, **arguments: Any) -> Any:
-        """Call `module.function` of the agent. Raises HostError."""
+    def subscribe(self, kind: type[T], handler: Callable[[T], None]) -> Callable[[], None]:
+        """Give `handler` each event of this kind, until the function that is returned is called."""
+
+        def deliver(fields: dict[str, Any]) -> None:
+            handler(kind(**fields))
+
+        subscribers = self._subscribers.setdefault(rpc.name_of(kind), [])
+        subscribers.append(deliver)
+        return lambda: subscribers.remove(deliver)
+
+    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a function of `muster.agent` on the node. Raises HostError."""
         if self.lost:
             raise self.lost
         number = next(self._ids)
         reply = self._calls[number] = self._loop.create_future()
-        header = {"call": function, "id": number, "arguments": arguments, "data": data is not None}
-        self._send(header, data or b"")
+        header = {"call": rpc.name_of(function), "id": number}
+        self._send(*rpc.pack(header, rpc.by_name(function, args, kwargs)))
         try:
-            return await reply
+            result: T = await reply
+            return result
         finally:
             del self._calls[number]
 
@@ -169,8 +192,10 @@ class Node:
         lasting: bool = False,
     ) -> Ran:
         """Run a short command on the node, with `data` as its input. Raises HostError."""
-        arguments = {"argv": list(argv), "timeout": timeout, "env": dict(env or {}), "cwd": cwd}
-        return Ran(**await self.call("commands.run", data, lasting=lasting, **arguments))
+        call = self.call(
+            commands.run, list(argv), timeout, dict(env or {}), cwd, data or b"", lasting
+        )
+        return Ran(**await call)
 
     def receive(self, data: bytes) -> None:
         """Bytes from the agent; none means that the link has ended."""
@@ -186,12 +211,8 @@ class Node:
                 self._stamped = self._now
             if "event" not in header:
                 self._settle(header, payload)
-            elif header["event"] == "hello" and not self.hello.done():
-                self.hello.set_result(header)
-            elif header["event"] == "alive":
-                self._counted = header["since"]
             elif not self.lost:
-                self.on_event(header, payload)
+                self._publish(header["event"], rpc.unpack(header, payload))
 
     async def close(self, patience: float = 5.0) -> int:
         """End the agent, which ends whatever it still runs. Returns the link's exit status."""
@@ -210,7 +231,17 @@ class Node:
         if "error" in header:
             reply.set_exception(CallError(self.name, header["error"], header["errno"]))
         else:
-            reply.set_result(header.get("result", payload))
+            reply.set_result(rpc.unpack(header, payload)["result"])
+
+    def _publish(self, kind: str, fields: dict[str, Any]) -> None:
+        for deliver in list(self._subscribers.get(kind, ())):
+            try:
+                deliver(fields)
+            except Exception as error:  # the other subscribers, and later messages, must not suffer
+                self._loop.call_exception_handler({"message": f"on {kind}", "exception": error})
+
+    def _confirm(self, alive: events.Alive) -> None:
+        self._counted = max(self._counted, alive.since)
 
     def _renew(self) -> None:
         lease = self.lease
@@ -248,4 +279,4 @@ class Node:
         for reply in self._calls.values():
             if not reply.done():
                 reply.set_exception(error)
-        self.on_event({"event": "lost"}, b"")
+        self._publish(rpc.name_of(Lost), {"error": error})

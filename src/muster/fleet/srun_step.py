@@ -50,7 +50,7 @@ class Task:
 
     @property
     def greeted(self) -> bool:
-        return self.node.hello.done() and bool(self.node.greeting)
+        return self.node.hello.done() and bool(self.node.hello.result())
 
     def write(self, data: bytes) -> None:
         if not self.ended.is_set():
@@ -98,7 +98,7 @@ class Step:
             ),
         ]
         self._srun = Piped(argv, self._receive, _environment())
-        self._srun.write(bundle.payload("step"))
+        self._srun.write(bundle.payload(step))
 
     def send(self, name: str, data: bytes) -> None:
         """No data ends the node's input."""

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from muster.agent import host
 from muster.fleet.node import Node, Ran
 from muster.health.vendors.devices import Gpu, Inventory, Links, Unreadable
 
@@ -48,7 +49,7 @@ class VendorTool:
         self._renumber(found.gpus)
         holders = [*found.holders, *(holder for gpu in found.gpus for holder in gpu.holders)]
         if holders:
-            users = await self._node.call("host.owners", pids=[holder.pid for holder in holders])
+            users = await self._node.call(host.owners, pids=[holder.pid for holder in holders])
             for holder in holders:
                 holder.user = users.get(str(holder.pid))
         return found

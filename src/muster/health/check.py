@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from muster.agent import claims
 from muster.agent.facts import NETWORK_VARIABLE
 from muster.core.checks import BUILT_IN, Finding
 from muster.core.cluster import Host
@@ -252,5 +253,5 @@ async def _unfit_for_tests(survey: Survey) -> str:
     """Otherwise its accelerators are claimed until the command ends."""
     if reason := deep.obstacle(survey):
         return reason
-    taken = await survey.node.call("claims.take", devices=survey.devices, label="muster check")
+    taken = await survey.node.call(claims.take, devices=survey.devices, label="muster check")
     return gpu_rules.describe_claims(taken) if taken else ""

@@ -8,9 +8,10 @@ import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
+from muster.agent import paths
 from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -98,12 +99,12 @@ async def mtu(surveys: Sequence[Survey], addresses: Mapping[Node, str]) -> Verdi
     }
     problems = _unequal_mtus(surveys, held)
     token = os.urandom(12).hex()
-    ports = await on_all(node.call("paths.echo", token=token, seconds=30) for node in nodes)
+    ports = await on_all(node.call(paths.echo, token=token, seconds=30) for node in nodes)
     port = dict(zip(nodes, ports, strict=True))
     sizes = {(a, b): min(held[a].mtu, held[b].mtu) for a, b in neighbours(nodes)}
     pairs = [pair for pair, size in sizes.items() if size]
     fates = await on_all(
-        a.call("paths.send_whole", target=addresses[b], port=port[b], token=token, mtu=sizes[a, b])
+        a.call(paths.send_whole, target=addresses[b], port=port[b], token=token, mtu=sizes[a, b])
         for a, b in pairs
     )
     tried = {pair: fate for pair, fate in zip(pairs, fates, strict=True) if fate != "no-udp"}
@@ -142,15 +143,15 @@ def _unequal_mtus(surveys: Sequence[Survey], held: Mapping[Node, Address]) -> Ve
 
 
 async def names(nodes: Sequence[Node], timeout: float) -> Verdicts:
-    async def ask(node: Node, function: str, **arguments: Any) -> Any:
+    async def ask(node: Node, call: Awaitable[Any]) -> Any:
         try:
-            return await asyncio.wait_for(node.call(function, **arguments), timeout)
+            return await asyncio.wait_for(call, timeout)
         except asyncio.TimeoutError:
             problems[node] = [warn("a name lookup timed out", "Check its /etc/resolv.conf.")]
             return None
 
     problems: Verdicts = {node: [] for node in nodes}
-    own = dict(zip(nodes, await on_all(ask(n, "paths.own_name") for n in nodes), strict=True))
+    own = dict(zip(nodes, await on_all(ask(n, n.call(paths.own_name)) for n in nodes), strict=True))
     fix = (
         "Gloo and torchrun hand this name to other nodes. `muster run` uses addresses; for other "
         "launchers, give each host's real address in /etc/hosts or DNS."
@@ -159,7 +160,7 @@ async def names(nodes: Sequence[Node], timeout: float) -> Verdicts:
         if found and (problem := _misleads(found["addresses"], node)):
             problems[node].append(warn(f"its own name resolves to {problem} there", fix))
     pairs = [(a, b) for a, b in neighbours(nodes) if own[a] and own[b]]
-    answers = await on_all(ask(a, "paths.resolve", names=[own[b]["published"]]) for a, b in pairs)
+    answers = await on_all(ask(a, a.call(paths.resolve, [own[b]["published"]])) for a, b in pairs)
     failed = {
         (a, b): problem
         for (a, b), answer in zip(pairs, answers, strict=True)
@@ -204,7 +205,7 @@ async def _offset(node: Node) -> tuple[float, float]:
     best = 0.0, float("inf")
     for _ in range(5):
         began = time.time()
-        there = await node.call("paths.clock")
+        there = await node.call(paths.clock)
         error = (time.time() - began) / 2
         best = min(best, (there - began - error, error), key=lambda reading: reading[1])
         if best[1] < _SKEW_WARN / 5:

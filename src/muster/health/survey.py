@@ -9,6 +9,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from muster.agent import claims as agent_claims
+from muster.agent import host
+from muster.agent import system as agent_system
 from muster.agent.facts import chosen_devices
 from muster.core.cluster import Cluster
 from muster.core.codec import from_plain
@@ -168,7 +171,7 @@ class Survey:
         folders = [self.cluster.storage or "~", "~", "/tmp", SHM]
         shell = " ".join([run.command, *(f"{e.pre_setup} {e.setup}" for e in run.environment)])
         call = self.node.call(
-            "host.look",
+            host.look,
             folders=list(dict.fromkeys(folders)),
             workdir="~" if "\0" in run.workdir else run.workdir,
             scripts=list(dict.fromkeys(_SCRIPT.findall(shell)))[: 0 if run.sync else 20],
@@ -186,7 +189,7 @@ class Survey:
 
     async def read_log(self) -> None:
         found = await self.node.call(
-            "system.kernel_log", pattern=_KERNEL_LINES, timeout=self.timeout
+            agent_system.kernel_log, pattern=_KERNEL_LINES, timeout=self.timeout
         )
         self.log = from_plain(KernelLog, found)
 
@@ -194,7 +197,7 @@ class Survey:
         self.fabric = await self.in_time(read_fabric(self.node, counters), "a look at /sys")
 
     async def read_system(self) -> None:
-        call = self.node.call("system.settings")
+        call = self.node.call(agent_system.settings)
         self.system = from_plain(System, await self.in_time(call, "a look at its settings"))
 
     async def read_links(self) -> None:
@@ -205,7 +208,7 @@ class Survey:
                 self.links = trouble
 
     async def read_claims(self) -> None:
-        self.claims = await self.node.call("claims.holders")
+        self.claims = await self.node.call(agent_claims.holders)
 
     async def read_bridges(self) -> None:
         """ACS only matters to traffic between devices."""
@@ -215,7 +218,7 @@ class Survey:
 
     async def look_for_fabric_manager(self) -> None:
         if self.fabric.nvswitches:
-            self.fabric_manager = await self.node.call("host.is_running", name="nv-fabricmanager")
+            self.fabric_manager = await self.node.call(host.is_running, name="nv-fabricmanager")
 
     async def in_time(self, call: Awaitable[T], what: str) -> T:
         """For a call that a broken driver or a dead mount could hold up. Raises HostError."""

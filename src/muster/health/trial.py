@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from muster.agent import files, net
 from muster.core.durations import format_duration
 from muster.core.environment import Environment, redact
 from muster.core.errors import HostError
@@ -72,7 +73,7 @@ class Trials:
                 for at, node in enumerate(nodes)
             )
             address = network.address if network else "127.0.0.1"
-            port = str(await nodes[0].call("net.free_port"))
+            port = str(await nodes[0].call(net.free_port))
             placement = Placement(tuple(sites), address, port, slurm=self.slurm, token=token)
             job = build_job(run, placement, self.active, only=range(len(nodes)))
             outcome = await Supervisor(job, nodes, self.secrets, *[_ignore] * 3).run(timeout)
@@ -110,7 +111,7 @@ class Trials:
 async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> Site:
     engine = await survey(node, run) if run.container else None
     archive = f"{folder}/{workloads.archive_name()}"
-    await node.call("files.write", workloads.archive(), path=archive, keep=True)
+    await node.call(files.write, data=workloads.archive(), path=archive, keep=True)
     return Site(
         host=node.host,
         run_dir=f"{folder}/work",

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from muster.agent import host
 from muster.core.errors import HostError
 from muster.core.manifest import Run
 from muster.fleet.node import Node
@@ -58,7 +59,7 @@ class Sampler:
 
     async def _follow(self, node: Node) -> None:
         with contextlib.suppress(HostError):
-            found = await node.call("host.accelerators")
+            found = await node.call(host.accelerators)
             tool = VendorTool.on(node, found["tools"], _TIMEOUT, found["hip_order"])
             devices = job_devices(node, self._run, tuple(found["devices"]))
             last, misses = self._began, 0

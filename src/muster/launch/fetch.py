@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from posixpath import basename, dirname
 from typing import IO
 
+from muster.agent import files
 from muster.core.errors import HostError
 from muster.core.files import replacing
 from muster.core.job import Job, log_name
@@ -66,7 +67,7 @@ async def collect(folders: Mapping[Node, str], patterns: Sequence[str], target: 
     """Copy what matches in each node's run folder. Where nodes have different files of one name,
     the first node's keeps it, and another's goes under `from-HOST/`."""
     listings = await on_all(
-        node.call("files.matching", folder=folder, patterns=patterns)
+        node.call(files.matching, folder=folder, patterns=patterns)
         for node, folder in folders.items()
     )
     turns = asyncio.Semaphore(_PIECES_AT_ONCE)
@@ -90,7 +91,7 @@ async def _copy(
     while (offset := file.tell()) < size:
         async with turns:
             data = await node.call(
-                "files.read", path=path, offset=offset, size=min(_PIECE, size - offset)
+                files.read, path=path, offset=offset, size=min(_PIECE, size - offset)
             )
             if not data:
                 problem = f"has less of {path} than was written to it"

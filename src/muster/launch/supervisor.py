@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from muster.agent.wire import Header
+from muster.agent import events
+from muster.agent import job as agent_job
 from muster.core.codec import to_plain
 from muster.core.environment import redact
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.text import last_words, screen_lines
 from muster.fleet.fleet import fan_out, unkillable
-from muster.fleet.node import Node
+from muster.fleet.node import Lost, Node
 from muster.launch.diagnosis import is_echo
 from muster.launch.outcome import Exit, Outcome
 from muster.launch.prelude import with_secrets
@@ -30,6 +31,16 @@ _WAIT_FOR_LAUNCHERS = 5.0
 # After success, something like `> >(tee log)` may still be writing.
 _LINGER = 1.0
 
+_Event = (
+    events.RankOutput
+    | events.LogSizes
+    | events.LogError
+    | events.RankExit
+    | events.RankTail
+    | events.LauncherExit
+    | events.DaemonRequest
+)
+
 
 class Supervisor:
     def __init__(
@@ -41,6 +52,7 @@ class Supervisor:
         on_sizes: Callable[[Node, dict[int, int]], None],
         on_lost: Callable[[Node], None],
     ) -> None:
+        self.key = os.urandom(8).hex()  # names the job to the agents
         self.outcome = Outcome()
         self.running = {process.rank for share in job.nodes for process in share.processes}
         self._job = job
@@ -73,8 +85,7 @@ class Supervisor:
 
     async def run(self, timeout: float | None) -> Outcome:
         """Being cancelled ends the job too, and shows in the outcome."""
-        for node, _ in self._shares:
-            node.on_event = functools.partial(self._hear, node)
+        subscriptions = [end for node, _ in self._shares for end in self._subscribe(node)]
         starts = [asyncio.ensure_future(self._start(*pair)) for pair in self._shares]
         self._errands.append(asyncio.ensure_future(self._launch(starts)))
         try:
@@ -95,15 +106,15 @@ class Supervisor:
             self.outcome.cancelled = True
         for errand in self._errands:
             errand.cancel()
-        for node, _ in self._shares:
-            node.on_event = lambda header, payload: None
+        for unsubscribe in subscriptions:
+            unsubscribe()
         self._blame_launcher()
         return self.outcome
 
     async def _start(self, node: Node, share: NodeJob) -> None:
-        await self._call(
-            node,
-            "job.start",
+        call = node.call(
+            agent_job.start,
+            key=self.key,
             processes=[self._with_secrets(process) for process in share.processes],
             folders=share.folders,
             files=share.files,
@@ -111,20 +122,21 @@ class Supervisor:
             pipes=share.pipes,
             cleanup=share.cleanup,
         )
+        await self._watch(call)
 
     async def _launch(self, starts: Sequence[asyncio.Future[None]]) -> None:
         """A launcher may start ranks on any node, so all must be ready for them."""
         await asyncio.wait(starts)
         calls = (
-            self._call(node, "job.launch", process=self._with_secrets(share.launcher))
+            self._watch(node.call(agent_job.launch, self._with_secrets(share.launcher)))
             for node, share in self._shares
             if share.launcher and not self._over.is_set()
         )
         await asyncio.gather(*calls)
 
-    async def _call(self, node: Node, function: str, **arguments: Any) -> None:
+    async def _watch(self, call: Awaitable[None]) -> None:
         try:
-            await node.call(function, **arguments)
+            await call
         except HostError as error:
             self._host_failed(error)
 
@@ -136,7 +148,7 @@ class Supervisor:
         went_well = not (self.running or self.outcome.failures)
         grace = GRACE
         if self._shimmed and self.running:
-            warnings = fan_out([node.call("job.warn") for node, _ in self._shares])
+            warnings = fan_out([node.call(agent_job.warn) for node, _ in self._shares])
             self._errands.append(asyncio.ensure_future(warnings))
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._all_exited.wait(), GRACE)
@@ -146,36 +158,44 @@ class Supervisor:
             await start
             with contextlib.suppress(HostError):  # a lost node is in the outcome already
                 linger = _LINGER if went_well else 0
-                if pids := await node.call("job.stop", grace=grace, linger=linger):
+                if pids := await node.call(agent_job.stop, grace=grace, linger=linger):
                     self.outcome.unkillable.append(unkillable(node.name, pids))
 
         await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
 
-    def _hear(self, node: Node, header: Header, payload: bytes) -> None:
-        event, rank = header["event"], header.get("rank", 0)
-        if event == "output":
-            lines = screen_lines(payload)
-            if header["skipped"]:
-                lines[0] = f"[{header['skipped']:,} bytes are left out here; the log has them]"
-            self._on_output(rank, lines)
-        elif event == "sizes":
-            self._on_sizes(node, dict(header["sizes"]))
-        elif event == "exit":
-            exit = Exit(node.name, rank, header["status"], header["asked"], payload)
-            self._exited(exit, header["told"])
-        elif event == "launcher":
-            self._launcher_exited(node, header["status"], payload)
-        elif event == "order":
-            self._pass_on(header["host"], header["command"])
-        elif event == "tail" and rank in self._exits:
-            self._exits[rank].tail = payload
-        elif event == "log_error":
-            problem = f"could not write the log of rank {rank}: {header['error']}"
-            advice = "Free some space there, or set `storage`."
-            self._host_failed(HostError(node.name, problem, advice, "disk-full"))
-        elif event == "lost" and node.lost:
-            self._host_failed(node.lost)
+    def _subscribe(self, node: Node) -> list[Callable[[], None]]:
+        def hear(event: _Event) -> None:
+            if event.job == self.key:
+                self._hear(node, event)
+
+        def lost(event: Lost) -> None:
+            self._host_failed(event.error)
             self._on_lost(node)
+
+        return [node.subscribe(Lost, lost), *(node.subscribe(k, hear) for k in get_args(_Event))]
+
+    def _hear(self, node: Node, event: _Event) -> None:
+        match event:
+            case events.RankOutput():
+                lines = screen_lines(event.data)
+                if event.skipped:
+                    lines[0] = f"[{event.skipped:,} bytes are left out here; the log has them]"
+                self._on_output(event.rank, lines)
+            case events.LogSizes():
+                self._on_sizes(node, {pair[0]: pair[1] for pair in event.sizes})
+            case events.RankExit():
+                exit = Exit(node.name, event.rank, event.status, event.asked, event.tail)
+                self._exited(exit, event.told)
+            case events.LauncherExit():
+                self._launcher_exited(node, event.status, event.tail)
+            case events.DaemonRequest():
+                self._pass_on(event.host, event.command)
+            case events.RankTail() if event.rank in self._exits:
+                self._exits[event.rank].tail = event.tail
+            case events.LogError():
+                problem = f"could not write the log of rank {event.rank}: {event.error}"
+                advice = "Free some space there, or set `storage`."
+                self._host_failed(HostError(node.name, problem, advice, "disk-full"))
 
     def _exited(self, exit: Exit, told: bool) -> None:
         if told and not exit.asked:
@@ -245,7 +265,8 @@ class Supervisor:
     def _pass_on(self, host: str, command: str) -> None:
         """mpirun's remote shell leads here; `host` is the node's number."""
         node = self._shares[int(host)][0]
-        self._errands.append(asyncio.ensure_future(self._call(node, "job.order", command=command)))
+        call = node.call(agent_job.order, command)
+        self._errands.append(asyncio.ensure_future(self._watch(call)))
 
     def _end_in(self, seconds: float) -> None:
         asyncio.get_running_loop().call_later(seconds, self._over.set)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 from dataclasses import dataclass, field
 
+from muster.agent import fabric
 from muster.core.codec import from_plain
 from muster.fleet.node import Node
 
@@ -94,4 +95,4 @@ class Fabric:
 
 
 async def read_fabric(node: Node, counters: bool = False) -> Fabric:
-    return from_plain(Fabric, await node.call("fabric.describe", counters=counters))
+    return from_plain(Fabric, await node.call(fabric.describe, counters=counters))

@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+from muster.agent import net
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 
@@ -21,9 +22,7 @@ class Listener:
     port: int  # any free one, as NCCL's and Gloo's are
 
     async def reached_from(self, node: Node, targets: Sequence[str]) -> Probe:
-        arguments = {"port": self.port, "token": self.token, "timeout": _PROBE_TIMEOUT}
-        probe: Probe = await node.call("net.reach", None, targets=list(targets), **arguments)
-        return probe
+        return await node.call(net.reach, list(targets), self.port, self.token, _PROBE_TIMEOUT)
 
 
 @contextlib.asynccontextmanager
@@ -31,7 +30,7 @@ async def listening(nodes: Sequence[Node], copies: int = 1) -> AsyncIterator[lis
     """Each says `copies` of its token to whoever connects."""
     tokens = {node: os.urandom(12).hex() for node in nodes}
     try:
-        ports = await on_all(n.call("net.listen", token=tokens[n], copies=copies) for n in nodes)
+        ports = await on_all(n.call(net.listen, token=tokens[n], copies=copies) for n in nodes)
         yield [Listener(tokens[node], port) for node, port in zip(nodes, ports, strict=True)]
     finally:
-        await fan_out(node.call("net.stop_listening", token=tokens[node]) for node in nodes)
+        await fan_out(node.call(net.stop_listening, token=tokens[node]) for node in nodes)

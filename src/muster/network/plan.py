@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from muster.agent import net
 from muster.core.cluster import Network
 from muster.core.environment import Environment
 from muster.core.errors import HostError
@@ -105,7 +106,7 @@ async def require_master_port(master: Node, layers: Sequence[Environment]) -> No
     port = declared_variables(layers, master.host).get("MASTER_PORT") or ""
     if port.isascii() and port.isdigit() and int(port) < 1 << 16:
         try:
-            await master.call("net.try_port", port=int(port))
+            await master.call(net.try_port, port=int(port))
         except CallError as error:
             problem = f"cannot listen on MASTER_PORT {port} ({error.problem.partition(': ')[2]})"
             advice = "Leave MASTER_PORT out of `env`, and Muster picks a free port."

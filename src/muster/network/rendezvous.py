@@ -12,6 +12,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from muster.agent import paths
 from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.fleet.fleet import on_all
@@ -116,11 +117,12 @@ async def _fastest_first(options: list[Rendezvous], nodes: Sequence[Node]) -> li
 
 
 async def _rate(node: Node, option: Rendezvous, source: Listener) -> float:
-    arguments = {"target": option.address, "port": source.port, "seconds": _TRIAL_SECONDS}
     best = 0.0
     for _ in range(3):
         if best < _PLAINLY_SLOW * _MUCH_FASTER:
-            best = max(best, await node.call("paths.rate", None, **arguments))
+            best = max(
+                best, await node.call(paths.rate, option.address, source.port, _TRIAL_SECONDS)
+            )
     return best
 
 

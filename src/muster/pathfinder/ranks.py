@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from muster.agent import dialogue, net
 from muster.agent.facts import chosen_devices
 from muster.core.environment import Environment
 from muster.core.errors import HostError
@@ -74,20 +75,24 @@ class Rank:
     async def start(self) -> None:
         if not self.facts:
             shell = shell_argv(self._node.facts.bash)
-            arguments = {"argv": [*shell, _COMMAND], "env": self._env, "mark": _MARK}
             await self._node.call(
-                "dialogue.start", workloads.archive(), name=self._name, **arguments
+                dialogue.start,
+                self._name,
+                [*shell, _COMMAND],
+                self._env,
+                _MARK,
+                workloads.archive(),
             )
             self.facts = await self.ask("hello", _START_TIMEOUT)
 
     async def stop(self) -> None:
         self.facts, self.group = {}, ()
         if not self._node.lost:
-            await self._node.call("dialogue.stop", name=self._name)
+            await self._node.call(dialogue.stop, name=self._name)
 
     async def ask(self, do: str, patience: float, **arguments: Any) -> Any:
         line = json.dumps({"do": do, **arguments})
-        answer = await self._node.call("dialogue.ask", name=self._name, line=line, timeout=patience)
+        answer = await self._node.call(dialogue.ask, name=self._name, line=line, timeout=patience)
         if answer["reply"] is not None:
             return json.loads(answer["reply"])["result"]
         errors = [line for line in answer["lines"] if "Error" in line] or answer["lines"]
@@ -111,7 +116,7 @@ class Group:
         ranks, first = self._ranks, self._ranks[0].endpoint
         if any(rank.group != ranks for rank in ranks):
             await on_all(rank.start() for rank in ranks)
-            place = {"address": first.address, "port": await first.node.call("net.free_port")}
+            place = {"address": first.address, "port": await first.node.call(net.free_port)}
             joins = [{"rank": at, "size": len(ranks), **place} for at in range(len(ranks))]
             await self._ask_all("join", [join | {"timeout": _GROUP_TIMEOUT} for join in joins])
             for rank in ranks:

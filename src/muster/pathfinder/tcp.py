@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 
+from muster.agent import links, net
 from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out, on_all
 from muster.pathfinder.endpoints import Endpoint
@@ -32,22 +33,20 @@ class TcpProber:
         ends = self._ends.values()
         peers = sorted({address for end in ends for address in (end.own.address, end.address)})
         results = await fan_out(
-            end.node.call("links.listen", token=self._token, address=end.own.address, peers=peers)
+            end.node.call(links.listen, token=self._token, address=end.own.address, peers=peers)
             for end in ends
         )
         self._ports = {n: p for n, p in zip(self._ends, results, strict=True) if isinstance(p, int)}
         return [result for result in results if isinstance(result, HostError)]
 
     async def close(self) -> None:
-        await fan_out(
-            end.node.call("links.close", token=self._token) for end in self._ends.values()
-        )
+        await fan_out(end.node.call(links.close, token=self._token) for end in self._ends.values())
 
     async def connect(self, hops: Sequence[Hop]) -> dict[Hop, Reading]:
         """Each hop's latency, or why it cannot connect."""
         results = await fan_out(
             self._ends[sender].node.call(
-                "links.connect",
+                links.connect,
                 token=self._token,
                 source=self._ends[sender].own.address,
                 address=self._ends[receiver].address,
@@ -67,7 +66,7 @@ class TcpProber:
         readings = await self.connect(hops)
         ready = [hop for hop in hops if not readings[hop].error]
         results = await fan_out(
-            self._ends[sender].node.call("links.send", token=self._token, seconds=seconds)
+            self._ends[sender].node.call(links.send, token=self._token, seconds=seconds)
             for sender, _ in ready
         )
         await self._raise_for_lost([h for h, r in zip(ready, results, strict=True) if _failed(r)])
@@ -80,7 +79,7 @@ class TcpProber:
 
     async def _raise_for_lost(self, failed: Sequence[Hop]) -> None:
         """A host that has died must not be recorded as a set of broken links."""
-        await on_all(self._ends[host].node.call("net.addresses") for hop in failed for host in hop)
+        await on_all(self._ends[host].node.call(net.addresses) for hop in failed for host in hop)
 
 
 def _failed(result: object) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from muster.agent import files as agent_files
+from muster.agent import ledger, tree_places
 from muster.core.container import ENGINES
 from muster.core.environment import Environment, redact
 from muster.core.errors import HostError, InputError
@@ -128,7 +130,7 @@ class Composer:
             node, argv, lambda line: on_line(redact(line, hidden)), env | {**variables}, self.folder
         )
         if self.engine.runtime == "podman":  # it has no daemon, so the containers are the agent's
-            await node.call("ledger.let_go")
+            await node.call(ledger.let_go)
         if done.status:
             problem = f"failed in `{' '.join(self.program)} {words[0]}` (exit status {done.status})"
             raise HostError(node.name, problem, redact(done.excerpt, hidden), "environment")
@@ -169,6 +171,6 @@ async def find_composer(
         advice = "Install it with `muster setup compose`." if engine.runtime == "docker" else ""
         raise HostError(node.name, f"has no Compose: neither {names} runs", advice, "environment")
     choices = [dest] if dest else [str(project.folder), f"{_FALLBACK}/{project.folder.name}"]
-    folder = await within(node, node.call("tree_places.choose", paths=choices), _PATIENCE)
-    there = await within(node, node.call("files.can_enter", path=folder), _PATIENCE)
+    folder = await within(node, node.call(tree_places.choose, paths=choices), _PATIENCE)
+    there = await within(node, node.call(agent_files.can_enter, path=folder), _PATIENCE)
     return Composer(engine, program, project, folder, layer, there)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from shlex import quote
 
+from muster.agent import facts, settings
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.provision import ports
@@ -85,8 +86,8 @@ def plan_reload(vendor: str, loaded: Mapping[str, list[str]]) -> Reload:
 async def survey(node: Node, root: Root) -> Reload:
     """What a reload would do. Raises HostError where it must not be done."""
     pci, drm = "/sys/bus/pci/devices/*/", "/sys/class/drm/*/device/vendor"
-    files = await node.call("settings.read", patterns=[pci + "vendor", pci + "class", drm])
-    files = {path: (text or "").strip() for path, text in files.items()}
+    found = await node.call(settings.read, patterns=[pci + "vendor", pci + "class", drm])
+    files = {path: (text or "").strip() for path, text in found.items()}
     loaded = await _loaded(node)
     if not (vendor := node.facts.vendor or _vendor(loaded, files)):
         advice = "Leave it out with -x."
@@ -121,7 +122,7 @@ async def reload(node: Node, root: Root) -> Reload:
     loaded = await _loaded(node)
     if missing := [module for module in plan.load if module not in loaded]:
         raise HostError(node.name, f"has no {', '.join(missing)} after the reload", "See dmesg.")
-    now = (await node.call("facts.gather"))["accelerators"]
+    now = (await node.call(facts.gather))["accelerators"]
     if now < node.facts.accelerators:
         problem = f"has {now} of its {node.facts.accelerators} accelerators after the reload"
         raise HostError(node.name, problem, "See dmesg. The host may need a reboot.")

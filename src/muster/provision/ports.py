@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from shlex import quote
 
+from muster.agent import ports as agent_ports
 from muster.core.codec import from_plain
 from muster.core.errors import HostError
 from muster.fleet.node import Node
@@ -71,12 +72,14 @@ async def ways_in(node: Node) -> list[str]:
     if not (gaudi := {port.interface for port in await _gaudi_ports(node)} - {None}):
         return []
     names = [at.interface for at in node.facts.addresses if at.address == node.facts.ssh_address]
-    client = await node.call("ports.client")
+    client = await node.call(agent_ports.client)
     address, _, scope = client.partition("%")
     query = ["get", address] if client else ["show", "default"]
     routes = await node.run(["sh", "-c", _ROUTE, "sh", *query], 30)
     names += re.findall(r"\bdev (\S+)", routes.out) + ([scope] if scope else [])
-    return [name for name in await node.call("ports.carriers", interfaces=names) if name in gaudi]
+    return [
+        name for name in await node.call(agent_ports.carriers, interfaces=names) if name in gaudi
+    ]
 
 
 async def _gaudi_ports(node: Node, wait: float | None = None) -> list[Port]:
@@ -89,7 +92,7 @@ async def _read(
     loop = asyncio.get_running_loop()
     deadline = loop.time() + (wait or 0)
     while True:
-        ports = choose([from_plain(Port, port) for port in await node.call("ports.states")])
+        ports = choose([from_plain(Port, port) for port in await node.call(agent_ports.states)])
         if all(port.up for port in ports) or loop.time() >= deadline:
             return sorted(ports, key=_natural_order)
         await asyncio.sleep(min(_POLL, deadline - loop.time()))

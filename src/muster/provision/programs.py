@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from muster.agent import programs
 from muster.core.nodes import shell_argv
 from muster.core.text import screen_lines
 from muster.fleet.node import Node
@@ -42,9 +43,9 @@ async def follow(
 ) -> Followed:
     """Run a program for as long as it takes. Raises HostError if it cannot start."""
     key, tail, rest = os.urandom(8).hex(), deque[str](maxlen=_TAIL), ""
-    await node.call("programs.start", key=key, argv=list(argv), env=dict(env or {}), cwd=cwd)
+    await node.call(programs.start, key=key, argv=list(argv), env=dict(env or {}), cwd=cwd)
     while True:
-        news = await node.call("programs.follow", key=key, wait=0.5)
+        news = await node.call(programs.follow, key=key, wait=0.5)
         text = rest + news["said"] + "\n" * (news["status"] is not None)
         whole, _, rest = text.rpartition("\n")
         rest = rest[-10_000:]

@@ -6,6 +6,7 @@ import dataclasses
 import re
 import weakref
 
+from muster.agent import containers
 from muster.agent.facts import ROCR
 from muster.core.codec import from_plain
 from muster.core.container import APPTAINERS, ENGINES, Container, Runtime
@@ -40,7 +41,7 @@ async def survey(node: Node, run: Run) -> Engine:
     workdir = [] if "\0" in run.workdir else [run.workdir]
     # Another user's files would be in the way of this user's own.
     home = f"{_HOMES}/" + re.sub(r"\W", "-", f"user-{container.user}" if container.user else "own")
-    found = await node.call("containers.survey", home=home, paths=[*sources, *files, *workdir])
+    found = await node.call(containers.survey, home=home, paths=[*sources, *files, *workdir])
     for path in found["missing"]:
         if path in sources:
             problem = f"has no {path}, which the container's `mounts` name"

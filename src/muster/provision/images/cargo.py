@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from muster.agent import programs
 from muster.agent.relay_packets import Source
 from muster.core.errors import HostError
 from muster.fleet.node import Node
@@ -51,7 +52,7 @@ class Images:
 
     def sink(self, node: Node) -> Spec:
         engine = self._engines[node]
-        return spec("programs.Input", argv=engine.argv("load", "-q"), what=f"{engine.runtime} load")
+        return spec(programs.Input, argv=engine.argv("load", "-q"), what=f"{engine.runtime} load")
 
     def source(self, order: Sequence[Node]) -> tuple[Source | Remote, int]:
         self._on_start()
@@ -60,4 +61,4 @@ class Images:
 
 def saved_by(engine: Engine, tag: str) -> Remote:
     what = f"{engine.runtime} save"
-    return Remote(engine.node, spec("programs.Output", argv=engine.argv("save", tag), what=what))
+    return Remote(engine.node, spec(programs.Output, argv=engine.argv("save", tag), what=what))

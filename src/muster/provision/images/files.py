@@ -25,16 +25,16 @@ async def file_images(nodes: Sequence[Node], path: str) -> dict[str, Image | Hos
     reading: dict[tuple[int, ...], asyncio.Future[str]] = {}
 
     async def look(node: Node) -> Image | None:
-        known = await within(node, node.call("digests.identity", path=path), PATIENCE)
+        known = await within(node, node.call(digests.identity, path=path), PATIENCE)
         if not known:
             return None if known is None else Image("")
         key = tuple(known)
         if key not in reading:
-            reading[key] = asyncio.ensure_future(node.call("digests.of", path=path))
+            reading[key] = asyncio.ensure_future(node.call(digests.of, path=path))
         try:
             digest = await reading[key]
         except HostError:  # which may be another node's
-            digest = await node.call("digests.of", path=path)
+            digest = await node.call(digests.of, path=path)
         return Image(f"sha256:{digest}", known[1])
 
     return dict(zip((n.name for n in nodes), await fan_out(map(look, nodes)), strict=True))
@@ -54,7 +54,7 @@ async def copy_file_to_fleet(fleet: Fleet, source: Path, dest: str, setting: Set
 
     async def arrive(host: Host) -> Node:
         node = await fleet.connect(host)
-        await within(node, node.call("digests.identity", path=dest), PATIENCE)
+        await within(node, node.call(digests.identity, path=dest), PATIENCE)
         return node
 
     outcomes: Outcomes = {}

@@ -6,6 +6,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from muster.agent import facts
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.fleet.fleet import fan_out
@@ -52,7 +53,7 @@ async def _broadcast(
     await serve(nodes, _IN_COMPANY if len(nodes) > 1 else _ALONE)
     if len(nodes) > 1:
         slow = [node for node, error in relay.errors.items() if isinstance(error, Stalled)]
-        answers = await fan_out(within(n, n.call("facts.gather"), _SIGN_OF_LIFE) for n in slow)
+        answers = await fan_out(within(n, n.call(facts.gather), _SIGN_OF_LIFE) for n in slow)
         awake = [n for n, answer in zip(slow, answers, strict=True) if isinstance(answer, dict)]
         for node in awake:
             del relay.errors[node]

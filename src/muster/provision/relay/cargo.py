@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol
 
-from muster.agent.relay_packets import Source
+from muster.agent import rpc
+from muster.agent.relay_packets import Sink, Source
 from muster.core.cluster import Network
 from muster.fleet.node import Node
 
+P = ParamSpec("P")
 Spec = dict[str, Any]
 
 
-def spec(name: str, **arguments: Any) -> Spec:
-    """A Sink or Source for an agent to make. `name` is `module.Class`."""
-    return {"class": name, "arguments": arguments}
+def spec(kind: Callable[P, Sink | Source], /, *args: P.args, **kwargs: P.kwargs) -> Spec:
+    """A Sink or Source for an agent to make."""
+    assert not args, "name the arguments"
+    return {"class": rpc.name_of(kind), "arguments": kwargs}
 
 
 @dataclass(frozen=True)

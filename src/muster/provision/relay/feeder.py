@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import time
 
+from muster.agent import relay
 from muster.agent.relay_packets import Packet
 from muster.core.errors import HostError
 from muster.fleet.node import Node
@@ -44,6 +45,6 @@ class Feeder:
     async def _call(self, number: int, packets: list[Packet]) -> None:
         began = time.monotonic()
         with contextlib.suppress(HostError):  # which the round learns by watching the node
-            await self._node.call("relay.feed", b"".join(packets), key=self._key, number=number)
+            await self._node.call(relay.feed, data=b"".join(packets), key=self._key, number=number)
         step = len(packets) if time.monotonic() - began < _PROMPT else -len(packets)
         self._window = max(1, min(self._most, self._window + step))

@@ -13,6 +13,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from muster.agent import relay
 from muster.agent.relay_packets import END, HEAD, Packer, Packet, Source, split
 from muster.core.durations import format_duration
 from muster.core.errors import HostError, MusterError
@@ -83,13 +84,15 @@ class Round:
 
     async def _join(self, node: Node, place: int) -> int:
         sink = self._cargo.sink(node) if place >= 0 else None
-        call = self._call(node, "join", place=place, identity=self._identity, sink=sink)
-        return int(await within(node, call, self._patience))
+        call = node.call(relay.join, self._key, place=place, identity=self._identity, sink=sink)
+        return await within(node, call, self._patience)
 
     async def _dial(self, node: Node, following: Node, port: int) -> None:
         addresses = candidates([following, node], self._setting.network)[:_ADDRESSES]
         try:
-            call = self._call(node, "link", addresses=addresses, port=port) if port else None
+            call = (
+                node.call(relay.link, self._key, addresses=addresses, port=port) if port else None
+            )
             problem = await within(node, call, _DIALLING) if call else "it cannot listen with TLS"
         except HostError as error:
             problem = f"{node.name} {error.problem}"
@@ -120,7 +123,7 @@ class Round:
     async def _send(self) -> None:
         source = self._source
         if isinstance(source, Remote) and len(self._linked) == len(self._order):
-            await self._call(source.node, "pour", source=source.source)
+            await source.node.call(relay.pour, self._key, source=source.source)
             return
         heads = {node: place for place, node in enumerate(self._order) if node not in self._linked}
         if self._origin and self._order[0] in self._linked:
@@ -142,7 +145,7 @@ class Round:
 
     async def _next_packets(self, packer: Packer | None) -> list[Packet]:
         if isinstance(source := self._source, Remote):
-            return split(await self._call(source.node, "draw", source=source.source))
+            return split(await source.node.call(relay.draw, self._key, source=source.source))
         assert packer
         try:
             return await asyncio.to_thread(packer.take)
@@ -155,7 +158,7 @@ class Round:
         interval = min(2.0, 0.2 + len(self._order) / 500)
         try:
             while True:
-                call = self._call(node, "status", wait=interval)
+                call = node.call(relay.status, self._key, wait=interval)
                 status = await within(node, call, interval + self._patience)
                 self._hear(node, status)
                 if status["done"]:
@@ -189,12 +192,9 @@ class Round:
 
         async def stop(node: Node) -> None:
             with contextlib.suppress(HostError):
-                await self._call(node, "stop", forget=forget)
+                await node.call(relay.stop, self._key, forget=forget)
 
         nodes = filter(None, [self._origin, *self._order])
         calls = [asyncio.create_task(stop(node)) for node in nodes]
         await asyncio.sleep(0)
         await cancel(calls)
-
-    async def _call(self, node: Node, function: str, **arguments: Any) -> Any:
-        return await node.call(f"relay.{function}", key=self._key, **arguments)

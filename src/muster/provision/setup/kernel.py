@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from shlex import quote
 
+from muster.agent import settings
 from muster.core.errors import HostError
 from muster.core.prepare import AUTO
 from muster.core.text import count
@@ -23,8 +24,8 @@ _KIB_PER_CPU = 2 * 110 * 1024  # Intel's rule for Gaudi hosts
 
 async def plan_hugepages(node: Node, root: Root, pages: str) -> Plan:
     if pages == AUTO:
-        files = await node.call("settings.read", patterns=["/proc/meminfo", "/proc/stat"])
-        pages = str(automatic_pages(files["/proc/meminfo"], files["/proc/stat"]))
+        files = await node.call(settings.read, patterns=["/proc/meminfo", "/proc/stat"])
+        pages = str(automatic_pages(files["/proc/meminfo"] or "", files["/proc/stat"] or ""))
     return await plan_sysctl(node, root, {"vm.nr_hugepages": pages}, "hugepages")
 
 
@@ -42,7 +43,7 @@ async def plan_sysctl(
 ) -> Plan:
     own, paths = _SYSCTL_FILE.format(step), {name: sysctl_path(name) for name in wanted}
     patterns = [*paths.values(), "/etc/sysctl.d/*.conf", "/etc/sysctl.conf"]
-    found: dict[str, str | None] = await node.call("settings.read", patterns=patterns)
+    found: dict[str, str | None] = await node.call(settings.read, patterns=patterns)
     changes = []
     for name, value in wanted.items():
         if (path := paths[name]) not in found:
@@ -82,7 +83,7 @@ def _rivals(found: Mapping[str, str | None], own: str, wanted: Mapping[str, str]
 
 async def plan_governor(node: Node, governor: str) -> Plan:
     current, offer = f"{_CPUFREQ}/scaling_governor", f"{_CPUFREQ}/scaling_available_governors"
-    found = await node.call("settings.read", patterns=[current, offer, _GOVERNOR_FILE])
+    found = await node.call(settings.read, patterns=[current, offer, _GOVERNOR_FILE])
     cpus = {path: (text or "").strip() for path, text in found.items() if path.endswith("governor")}
     if not cpus:
         raise Skip("has no CPU frequency control, as is usual in a virtual machine.")

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Mapping
 
+from muster.agent import settings
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
@@ -23,7 +24,7 @@ _ULIMIT_FLAGS = {"memlock": "-l", "nofile": "-n"}
 async def plan_limit(node: Node, item: str, value: str, sysctl: Mapping[str, str]) -> Plan:
     """`sysctl` is what an earlier step is yet to set, in a dry run."""
     path = _FILE.format(item)
-    found = await node.call("settings.read", patterns=[path, _CEILING])
+    found = await node.call(settings.read, patterns=[path, _CEILING])
     ceiling = (sysctl.get("fs.nr_open") or found.get(_CEILING) or "").strip()
     if item == "nofile" and ceiling.isdigit() and int(value) > int(ceiling):
         # pam_limits may refuse every login over a limit that it cannot set.

@@ -5,9 +5,12 @@ from __future__ import annotations
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import TypeVar
 
+from muster.agent import account as agent_account
+from muster.agent import paths as agent_paths
+from muster.agent import settings
 from muster.agent.commands import NOT_FOUND
 from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out, sort_out
@@ -18,6 +21,8 @@ from muster.provision.setup import trust_files
 from muster.provision.setup.keys import recorded_keys
 from muster.provision.setup.outcome import Outcome
 from muster.provision.setup.trust_files import KEY, PUBLIC_KEY, Peer
+
+T = TypeVar("T")
 
 _PATIENCE = 60
 _TRIAL = ("ssh", "-oBatchMode=yes", "-oConnectTimeout=10", "-oControlPath=none", "-n", "--")
@@ -71,7 +76,9 @@ class Trust:
             edits = trust_files.edits(files, lists, pairs[0], public_keys)
             if paths := [path for path in (*edits.replace, *edits.append) if path != PUBLIC_KEY]:
                 if not self._dry_run:
-                    await _call(node, "account.update", replace=edits.replace, append=edits.append)
+                    await _in_time(
+                        node, node.call(agent_account.update, edits.replace, edits.append)
+                    )
                 self._written[node.name].update(dict.fromkeys(paths))
                 files.update(edits.replace)
                 files.update({path: f"{files[path]}\n{new}" for path, new in edits.append.items()})
@@ -82,10 +89,10 @@ class Trust:
         self._members = [node for node, error in zip(nodes, results, strict=True) if not error]
 
     async def _look(self, node: Node) -> Node:
-        account = await _call(node, "account.look", paths=trust_files.ALL)
+        account = await _in_time(node, node.call(agent_account.look, trust_files.ALL))
         keys = await recorded_keys(await self._ssh.route(node.host))
         if not keys:  # it is known by a certificate, or this user records no keys
-            files = await _call(node, "settings.read", patterns=["/etc/ssh/*_key.pub"])
+            files = await _in_time(node, node.call(settings.read, ["/etc/ssh/*_key.pub"]))
             keys = [" ".join(text.split()[:2]) for text in files.values() if text]
         if not keys:
             advice = "Let ssh record it in a known_hosts file on this machine."
@@ -113,10 +120,10 @@ class Trust:
             raise HostError(node.name, "has no ssh" if ran.status == NOT_FOUND else problem, advice)
 
 
-async def _call(node: Node, function: str, **arguments: Any) -> Any:
+async def _in_time(node: Node, call: Awaitable[T]) -> T:
     """With a deadline, since the home folder may be on a dead mount."""
     try:
-        return await asyncio.wait_for(node.call(function, **arguments), _PATIENCE)
+        return await asyncio.wait_for(call, _PATIENCE)
     except asyncio.TimeoutError:
         raise HostError(node.name, "did not answer in time", "Check its home folder.") from None
 
@@ -124,7 +131,7 @@ async def _call(node: Node, function: str, **arguments: Any) -> Any:
 async def _resolvable(nodes: Sequence[Node], peers: Sequence[Peer]) -> set[str]:
     """Two hosts are asked, because each knows its own name."""
     names = [name for peer in peers for name in dict.fromkeys((peer.alias, *peer.names))]
-    answers = await fan_out(_call(node, "paths.resolve", names=names) for node in nodes[:2])
+    answers = await fan_out(_in_time(n, n.call(agent_paths.resolve, names)) for n in nodes[:2])
     return {name for name in names if all(isinstance(a, dict) and a[name] for a in answers)}
 
 

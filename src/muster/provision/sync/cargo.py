@@ -6,8 +6,9 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 
+from muster.agent import tree
 from muster.agent.relay_packets import PIECE, Source
-from muster.agent.tree_writer import CLOSE, DATA, OPEN, RECORD
+from muster.agent.tree_writer import CLOSE, DATA, OPEN, RECORD, Writer
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.provision.relay.cargo import Spec, spec
@@ -26,7 +27,7 @@ class Files:
         self._offsets: dict[Node, dict[int, int]] = {}
 
     async def need(self, node: Node, deliveries: int) -> int:
-        wanted = dict(await node.call("tree.wanted", key=self._key))
+        wanted = {pair[0]: pair[1] for pair in await node.call(tree.wanted, key=self._key)}
         self.missing[node] = list(wanted)
         offsets = {index: at for index, at in wanted.items() if index not in self.unreadable}
         if offsets and deliveries >= _TRIES:
@@ -39,7 +40,7 @@ class Files:
         return size + len(offsets)
 
     def sink(self, node: Node) -> Spec:
-        return spec("tree_writer.Writer", key=self._key)
+        return spec(Writer, key=self._key)
 
     def source(self, order: Sequence[Node]) -> tuple[Source, int]:
         plan: dict[int, tuple[int, int]] = {}

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from muster.agent import tree_finish, tree_places
 from muster.core.errors import HostError
 from muster.fleet.fleet import Fleet, fan_out, guarded
 from muster.fleet.node import CallError, Node
@@ -81,7 +82,7 @@ class _Sync:
         self._groups: dict[str, Group] = {}  # by the node that copies
 
     async def describe(self, node: Node) -> tuple[Node, Place]:
-        place = await within(node, node.call("tree_places.describe", path=self._dest), PATIENCE)
+        place = await within(node, node.call(tree_places.describe, path=self._dest), PATIENCE)
         if self._options.delete and not self._listing.file:
             await within(
                 node, refuse_deleting(node, place, self._listing.source, self._dest), PATIENCE
@@ -131,7 +132,7 @@ class _Sync:
         delete = [] if unread else [path.removesuffix("/") for path in plan.deleted]
         if not self._options.dry_run:
             with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
-                call = node.call("tree_finish.finish", key=self._key, delete=delete)
+                call = node.call(tree_finish.finish, key=self._key, delete=delete)
                 seconds = PATIENCE + len(listing.paths) / 100 + _DELETING * bool(delete)
                 await within(node, call, seconds)
             plan = dataclasses.replace(plan, bytes=files.sent.get(node, 0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,16 +59,17 @@ async def _confirm(
         return [Group(nodes)]
     token = os.urandom(8).hex()
 
-    async def ask(node: Node, function: str, **arguments: Any) -> bool:
-        call = node.call(f"tree_places.{function}", path=dest, token=token, **arguments)
-        return bool(await within(node, call, _PATIENCE))
+    def mark(there: bool) -> Awaitable[bool]:
+        return within(first, first.call(tree_places.mark, dest, token, there), _PATIENCE)
 
-    if may_write and await fan_out([ask(first, "mark", there=True)]) == [True]:
+    if may_write and await fan_out([mark(there=True)]) == [True]:
         try:
-            sees = await fan_out(ask(node, "sees") for node in others)
+            sees = await fan_out(
+                within(node, node.call(tree_places.sees, dest, token), _PATIENCE) for node in others
+            )
             like_source = like_source and tree_places.sees(str(source), token)
         finally:
-            await fan_out([ask(first, "mark", there=False)])
+            await fan_out([mark(there=False)])
     elif may_write:
         return [Group([node]) for node in nodes]
     else:
@@ -95,7 +97,7 @@ async def _holds(node: Node, dest: str, inode: int, source: Path) -> bool:
     for folder in source.parents:
         if folder.stat().st_ino == inode:
             path = f"{dest}/{source.relative_to(folder)}"
-            below = await node.call("tree_places.describe", path=path)
+            below = await node.call(tree_places.describe, path=path)
             if (below["inode"], below["rest"]) == (source.stat().st_ino, "."):
                 return True
     return False

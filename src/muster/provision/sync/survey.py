@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
+from muster.agent import tree, tree_holds, tree_places
 from muster.agent.tree_writer import file_digest
 from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out
@@ -16,6 +17,9 @@ from muster.fleet.node import Node
 from muster.provision.relay.patience import within
 from muster.provision.sync.listing import Listing
 from muster.provision.sync.selection import results_mark
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 PATIENCE = 120.0  # for one step on a busy file system; a dead mount never answers
 _SLOW_DISK = 2e6  # bytes a second
@@ -57,8 +61,8 @@ class Survey:
         node, options = group[0], self._options
         await self._compare(node, options.delete or options.prune)
         if options.prune:
-            await self._call(node, "tree_holds.prune")
-        found = await self._call(node, "tree.differences", extras=options.delete)
+            await self._call(node, tree_holds.prune)
+        found = await self._call(node, tree.differences, extras=options.delete)
         deleted = await self._to_delete(node, found["extras"], set(found["in_the_way"]))
         if (found["replaced"] or deleted) and not (options.force or options.prune):
             await self._refuse_if_in_use(group)
@@ -82,7 +86,7 @@ class Survey:
             folders = [path for path in extras if path in doomed and path.endswith("/")]
             if listing.selection.takes_all or not folders:
                 break
-            extras = await self._call(node, "tree.contents", folders=folders)
+            extras = await self._call(node, tree.contents, folders=folders)
         doomed -= kept
         if spared := in_the_way if listing.unreadable else in_the_way - doomed:
             why = "with what is left out of the copy"
@@ -96,16 +100,16 @@ class Survey:
     async def _compare(self, node: Node, may_remove: bool) -> None:
         listing = self._listing
         how = {"file": listing.file, "delete": may_remove, "checksum": self._options.checksum}
-        await self._call(node, "tree.begin", dest=self._dest, **how)
+        await self._call(node, tree.begin, dest=self._dest, **how)
         for batch in listing.batches:
-            if doubtful := await self._call(node, "tree.compare", data=batch):
+            if doubtful := await self._call(node, tree.compare, data=batch):
                 patience = PATIENCE + sum(listing.sizes[index] for index in doubtful) / _SLOW_DISK
-                call = node.call("tree.digests", key=self._key, indices=doubtful)
+                call = node.call(tree.digests, key=self._key, indices=doubtful)
                 theirs, ours = await asyncio.gather(
                     within(node, call, patience), self._own_digests(doubtful)
                 )
                 same = [bool(one) and one == other for one, other in zip(ours, theirs, strict=True)]
-                await self._call(node, "tree.settle", indices=doubtful, same=same)
+                await self._call(node, tree.settle, indices=doubtful, same=same)
 
     async def _own_digests(self, indices: list[int]) -> list[str]:
         stop: list[bool] = []
@@ -125,7 +129,7 @@ class Survey:
         return [self._digests[index] for index in indices]
 
     async def _refuse_if_in_use(self, group: Sequence[Node]) -> None:
-        calls = (within(n, n.call("tree_places.job_in", path=self._dest), 10) for n in group)
+        calls = (within(n, n.call(tree_places.job_in, path=self._dest), 10) for n in group)
         for node, job in zip(group, await fan_out(calls), strict=True):
             if isinstance(job, dict):
                 where = f"pid {job['pid']} on {node.name}, in {job['folder']}"
@@ -133,5 +137,12 @@ class Survey:
                 advice = "Wait for it or choose another folder; `muster sync --force` goes ahead."
                 raise HostError(group[0].name, problem, advice, "environment")
 
-    async def _call(self, node: Node, function: str, **arguments: Any) -> Any:
-        return await within(node, node.call(function, key=self._key, **arguments), PATIENCE)
+    async def _call(
+        self,
+        node: Node,
+        function: Callable[Concatenate[str, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        return await within(node, node.call(function, self._key, *args, **kwargs), PATIENCE)
