@@ -34,6 +34,7 @@ class Child:
                 start_new_session=True,
                 **options,
             )
+            self.pid = self.popen.pid
             _running[self.popen.pid] = self
             ledger.add("started", self.popen.pid)
             if _reaper is None:

@@ -16,8 +16,11 @@ def find(name: str) -> Any:
     return getattr(importlib.import_module(module), attribute)
 
 
-def by_name(function: Any, args: Sequence[Any], kwargs: Dict[str, Any]) -> Dict[str, Any]:
-    return dict(zip(function.__code__.co_varnames, args), **kwargs) if args else kwargs
+def by_name(
+    function: Any, args: Sequence[Any], kwargs: Dict[str, Any], skip: int = 0
+) -> Dict[str, Any]:
+    """The other end supplies the first `skip` arguments."""
+    return dict(zip(function.__code__.co_varnames[skip:], args), **kwargs)
 
 
 def pack(header: wire.Header, values: Dict[str, Any]) -> wire.Message:

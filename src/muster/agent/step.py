@@ -69,7 +69,5 @@ def _feed(waiting: "queue.Queue[bytes]", inward: int) -> None:
 
 
 def _write(descriptor: int, data: bytes) -> None:
-    view = memoryview(data)
     with contextlib.suppress(OSError):  # the other side has gone, which the end of its output tells
-        while view:
-            view = view[os.write(descriptor, view) :]
+        wire.write_all(descriptor, data)

@@ -1,4 +1,4 @@
-"""Messages between the controller and an agent. Both ends use this module.
+"""Messages over a pipe, between Muster's processes. Both ends use this module.
 
 A message is a JSON header and a payload of bytes. It travels in marked chunks, each small enough
 for one atomic write to a pipe, so whatever else writes there (a login script, or something that
@@ -7,6 +7,7 @@ large, since nothing else writes to an agent's input.
 """
 
 import json
+import os
 import struct
 from collections import deque
 from typing import Any, Dict, Iterator, List, Optional, Tuple
@@ -33,6 +34,24 @@ def encode(header: Header, payload: bytes = b"") -> Iterator[bytes]:
     for offset in range(0, len(body), _ROOM):
         piece = body[offset : offset + _ROOM]
         yield MARK + _SIZE.pack(len(piece)) + piece
+
+
+def write(descriptor: int, header: Header, payload: bytes = b"") -> None:
+    for chunk in encode(header, payload):
+        write_all(descriptor, chunk)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def read(descriptor: int) -> Iterator[Message]:
+    """The messages that come, until the pipe ends."""
+    decoder = Decoder()
+    for data in iter(lambda: os.read(descriptor, 1 << 20), b""):
+        yield from decoder.feed(data)
 
 
 class Decoder:

@@ -6,23 +6,23 @@ import asyncio
 import dataclasses
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from muster.agent import files as agent_files
 from muster.core.cluster import Cluster
-from muster.core.codec import digest, from_plain
+from muster.core.codec import digest
 from muster.core.errors import HostError, InputError
 from muster.core.nodes import at_home
 from muster.core.observer import Observer
 from muster.core.text import count
-from muster.detached import archive, places
+from muster.detached import archive, places, service
 from muster.detached.here import Resolver
 from muster.detached.leaving import on_hangup
 from muster.detached.order import Order
 from muster.detached.relocation import code_to_send, relocated
-from muster.detached.remote import Remote, login_for
+from muster.detached.remote import Caller, Remote, login_for
 from muster.detached.result import Result
 from muster.detached.state import State
 from muster.detached.trips import Trip, bring_back, read_trip, write_trip
@@ -32,6 +32,8 @@ from muster.provision.sync.copy import Options, copy_listing
 from muster.provision.sync.listing import list_code
 from muster.results import lock
 from muster.results.store import Store
+
+T = TypeVar("T")
 
 
 class Abroad:
@@ -56,13 +58,13 @@ class Abroad:
 
     def attend(self) -> Result:
         self._set_out(None)
-        status = self._start("attend")
-        found = from_plain(State, self._remote.ask("status", self._observer, stacks=False))
+        status = self._start(service.attend)
+        found = self._remote.call(Caller(self._observer), service.status, stacks=False)
         return bring_back(self._store, self._trip, found, self._observer, cut=status == 130)
 
     def detach(self, resolve: Resolver) -> State:
         self._set_out(resolve)
-        state = from_plain(State, self._start("detach"))
+        state = self._start(service.detach)
         return places.arrived(self._store, self._remote, state, self._observer)
 
     def _set_out(self, resolve: Resolver | None) -> None:
@@ -73,18 +75,20 @@ class Abroad:
         lock.mark(store)
         self._remote.on_node(self._find_folders, observer)
         if resolve and not self._order.on_slurm:
-            self._order = resolve(self._remote.ask("count", observer, order=self._sent()))
+            self._order = resolve(self._remote.call(Caller(observer), service.count, self._sent()))
         # The code is not changed under jobs that are only being picked up.
-        if self._copy and not self._remote.ask("busy", observer):
+        if self._copy and not self._remote.call(Caller(observer), service.is_busy):
             self._remote.on_node(self._send_code, observer)
 
-    def _start(self, what: str) -> object:
+    def _start(self, function: Callable[[service.Session, Order, dict[str, str]], T]) -> T:
         store, before = self._store, read_trip(self._store)
         write_trip(store, self._trip)
-        given: dict[str, Any] = {"order": self._sent(), "secrets": dict(self._secrets)}
+        order, secrets = self._sent(), dict(self._secrets)
         try:
             with on_hangup() as leaving:
-                return self._remote.ask(what, self._observer, leaving=leaving, **given)
+                return self._remote.call(
+                    Caller(self._observer, leaving=leaving), function, order, secrets
+                )
         except InputError:
             write_trip(store, before)
             raise

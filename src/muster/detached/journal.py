@@ -7,13 +7,14 @@ import json
 import os
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from muster.core.manifest import Run
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import printable, screen_lines
+from muster.detached.messages import Event, EventWriter, replay
 from muster.detached.shares import UNFINISHED
 from muster.results.store import Store
 
@@ -30,40 +31,32 @@ class Diary(Observer):
 
     def note(self, message: str) -> None:
         self._say(message)
+        super().note(message)
 
     def started(self, record: RunRecord) -> None:
         self._say(f"{record.run.label} starts on {', '.join(record.hosts)}")
+        super().started(record)
 
     def finished(self, record: RunRecord) -> None:
         why = f": {record.failure.message} [{record.failure.cause}]" if record.failure else ""
         self._say(f"{record.run.label} {record.status}{why}")
+        super().finished(record)
 
     def _say(self, text: str) -> None:
         with contextlib.suppress(OSError):
             print(time.strftime("%F %T"), printable(text), file=sys.stderr, flush=True)
 
 
-class Journal(Diary):
+class Journal(Diary, EventWriter):
     """Also a line of JSON for each event, for a Listener. Output stays in the logs."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def note(self, message: str) -> None:
-        super().note(message)
-        self._append(event="note", message=message)
-
-    def started(self, record: RunRecord) -> None:
-        super().started(record)
-        self._append(event="started", run=record.id, attempt=record.attempts[-1].number)
-
-    def finished(self, record: RunRecord) -> None:
-        super().finished(record)
-        self._append(event="finished", run=record.id)
-
-    def _append(self, **event: Any) -> None:
-        with contextlib.suppress(OSError), self._path.open("a") as file:
-            file.write(json.dumps(event) + "\n")
+    def write(self, event: Event, records: Sequence[RunRecord] = ()) -> None:
+        if event["event"] not in ("planned", "output"):
+            with contextlib.suppress(OSError), self._path.open("a") as file:
+                file.write(json.dumps(event) + "\n")
 
 
 class Tail:
@@ -98,7 +91,7 @@ class Tail:
         return data
 
 
-class Listener:
+class Listener(Observer):
     """Tells an observer of journals' new events, and of the output of the runs that they name."""
 
     def __init__(self, store: Store, observer: Observer, journals: list[Path]) -> None:
@@ -112,7 +105,7 @@ class Listener:
         """For what happened before this Listener was made."""
         for record in records:
             if record.status == "running":
-                self.started(record, record.attempts[-1].number)
+                self._follow(record, record.attempts[-1].number)
             elif record.status not in UNFINISHED:
                 self._finished.add(record.id)
 
@@ -122,18 +115,17 @@ class Listener:
                 event = json.loads(line)
             except ValueError:
                 continue  # a node died in the middle of it
-            if event["event"] == "note":
-                self._observer.note(event["message"])
-            elif not (record := self._store.load(event["run"])):
-                continue
-            elif event["event"] == "started":
-                self.started(record, event["attempt"])
-            elif event["event"] == "finished":
-                self.finished(record)
+            if event["event"] != "started":
+                replay(event, self, self._store.load)
+            elif record := self._store.load(event["run"]):
+                self._follow(record, event["attempt"])  # the record may be at a later one
         for run in self._running:
             self._pass_output(run)
 
-    def started(self, record: RunRecord, attempt: int) -> None:
+    def note(self, message: str) -> None:
+        self._observer.note(message)
+
+    def _follow(self, record: RunRecord, attempt: int) -> None:
         self._drop(record.id)
         self._observer.started(record)
         ranks = {0, log_count(record.run) - 1}

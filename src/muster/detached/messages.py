@@ -1,103 +1,89 @@
-"""What passes between a command and the controller that it has sent to another host.
-
-Each message is a line of JSON behind a mark, so that a noisy login script cannot corrupt it.
-"""
+"""An observer's events on their way to another process, through a journal or over SSH."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import json
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
-from muster.core.codec import from_plain, to_plain
+from muster.agent import wire
+from muster.core.codec import to_plain
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 
-_MARK = b"muster-message "
-CANCEL = b"cancel\n"  # after the request; the end of input only means that nobody listens
+Event = dict[str, Any]  # journals store these, so their keys must stay
+
 _BACKLOG = 200
 
 
-class Sender(Observer):
+class EventWriter(Observer):
+    """Makes the events that `replay` takes. They name runs by their ids."""
+
+    def write(self, event: Event, records: Sequence[RunRecord] = ()) -> None:
+        """`records` are for a reader that cannot load them."""
+        raise NotImplementedError
+
+    def note(self, message: str) -> None:
+        self.write({"event": "note", "message": message})
+
+    def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
+        ids = {"to_run": [r.id for r in to_run], "reused": [r.id for r in reused]}
+        self.write({"event": "planned", **ids}, [*to_run, *reused])
+
+    def started(self, record: RunRecord) -> None:
+        attempt = record.attempts[-1].number if record.attempts else 0
+        self.write({"event": "started", "run": record.id, "attempt": attempt}, [record])
+
+    def output(self, record: RunRecord, rank: int, lines: Sequence[str]) -> None:
+        self.write({"event": "output", "run": record.id, "rank": rank, "lines": lines})
+
+    def finished(self, record: RunRecord) -> None:
+        self.write({"event": "finished", "run": record.id}, [record])
+
+
+def replay(event: Event, observer: Observer, load: Callable[[str], RunRecord | None]) -> None:
+    match event:
+        case {"event": "note"}:
+            observer.note(event["message"])
+        case {"event": "planned"}:
+            observer.planned(*([*filter(None, map(load, event[k]))] for k in ("to_run", "reused")))
+        case {"event": "started"} if record := load(event["run"]):
+            observer.started(record)
+        case {"event": "output"} if record := load(event["run"]):
+            observer.output(record, event["rank"], event["lines"])
+        case {"event": "finished"} if record := load(event["run"]):
+            observer.finished(record)
+
+
+class Sender(EventWriter):
     """A thread does the writing, so that a stalled connection holds up no experiment."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self._waiting: queue.Queue[bytes | None] = queue.Queue()
+        self._waiting: queue.Queue[wire.Message | None] = queue.Queue()
         self._writer = threading.Thread(target=self._write_all, daemon=True)
         self._writer.start()
 
-    def send(self, event: str, **values: Any) -> None:
-        self._waiting.put(b"\n" + _MARK + json.dumps([event, to_plain(values)]).encode() + b"\n")
+    def send(self, **header: Any) -> None:
+        self._waiting.put((to_plain(header), b""))
+
+    def write(self, event: Event, records: Sequence[RunRecord] = ()) -> None:
+        if event["event"] != "output" or self._waiting.qsize() < _BACKLOG:
+            self.send(**event, records=records)
+
+    def data(self, data: bytes) -> None:
+        """Unlike the others, this waits for the reader: nothing of a log may be left out."""
+        self._waiting.put(({"data": True}, data))
+        self._waiting.join()
 
     def close(self) -> None:
         self._waiting.put(None)
         self._writer.join()
 
-    def data(self, data: bytes) -> None:
-        """Unlike the others, this waits for the reader: nothing of a log may be left out."""
-        self.send("data", data=base64.b64encode(data).decode())
-        self._waiting.join()
-
-    def note(self, message: str) -> None:
-        self.send("note", message=message)
-
-    def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
-        self.send("planned", to_run=to_run, reused=reused)
-
-    def started(self, record: RunRecord) -> None:
-        self.send("started", record=record)
-
-    def output(self, record: RunRecord, rank: int, lines: Sequence[str]) -> None:
-        if self._waiting.qsize() < _BACKLOG:
-            self.send("output", run=record.id, rank=rank, lines=lines)
-
-    def finished(self, record: RunRecord) -> None:
-        self.send("finished", record=record)
-
     def _write_all(self) -> None:
-        for line in iter(self._waiting.get, None):
+        for message in iter(self._waiting.get, None):
             with contextlib.suppress(OSError):
-                self._stream.write(line)
-                self._stream.flush()
+                wire.write(self._stream.fileno(), *message)
             self._waiting.task_done()
-
-
-def read_messages(source: IO[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for line in source:
-        if line.startswith(_MARK) and line.endswith(b"\n"):
-            event, values = json.loads(line[len(_MARK) :])
-            yield event, values
-
-
-class Receiver:
-    """Tells an observer what a Sender was told."""
-
-    def __init__(self, observer: Observer, write: Callable[[bytes], None]) -> None:
-        self._observer = observer
-        self._write = write
-        self._records: dict[str, RunRecord] = {}
-
-    def hear(self, event: str, values: dict[str, Any]) -> None:
-        observer = self._observer
-        if event == "data":
-            self._write(base64.b64decode(values["data"]))
-        elif event == "note":
-            observer.note(values["message"])
-        elif event == "planned":
-            to_run, reused = (from_plain(list[RunRecord], values[k]) for k in ("to_run", "reused"))
-            # A step on the login node prints before its run has started.
-            self._records.update((record.id, record) for record in to_run)
-            observer.planned(to_run, reused)
-        elif event == "started":
-            record = from_plain(RunRecord, values["record"])
-            self._records[record.id] = record
-            observer.started(record)
-        elif event == "output":
-            observer.output(self._records[values["run"]], values["rank"], values["lines"])
-        elif event == "finished":
-            observer.finished(from_plain(RunRecord, values["record"]))

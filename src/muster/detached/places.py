@@ -8,12 +8,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from muster.core.codec import from_plain
 from muster.core.errors import HostError, InputError
 from muster.core.observer import Observer
-from muster.detached import state
+from muster.detached import service, state
 from muster.detached.logs import LogChoice, show_logs
-from muster.detached.remote import Remote, login_for
+from muster.detached.remote import Caller, Remote, login_for
 from muster.detached.state import State
 from muster.detached.trips import SIGNPOST, bring_back, read_trip, write_trip
 from muster.results.store import Store
@@ -25,7 +24,7 @@ def status(place: str, observer: Observer, stacks: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
         return state.look(store, stacks)
-    found = from_plain(State, remote.ask("status", observer, stacks=stacks))
+    found = remote.call(Caller(observer), service.status, stacks)
     return arrived(store, remote, found, observer)
 
 
@@ -33,13 +32,13 @@ def cancel(place: str, observer: Observer) -> State:
     store, remote = _find(place)
     if not remote:
         return state.cancel(store, observer)
-    return arrived(store, remote, from_plain(State, remote.ask("cancel", observer)), observer)
+    return arrived(store, remote, remote.call(Caller(observer), service.cancel), observer)
 
 
 def logs(place: str, choice: LogChoice, observer: Observer, write: Callable[[bytes], None]) -> None:
     store, remote = _find(place)
     if remote:
-        remote.ask("logs", observer, write, choice=choice)
+        remote.call(Caller(observer, write), service.logs, choice)
     else:
         show_logs(store, choice, observer, write)
 

@@ -6,25 +6,26 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-import json
-import os
 import shlex
 import signal
 import subprocess
 import tempfile
+import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import IO, Any, TypeVar
+from typing import IO, Concatenate, ParamSpec, TypeVar
 
-from muster.agent import files
+from muster.agent import files, rpc, wire
 from muster.core.cluster import Cluster, Host, Ssh
-from muster.core.codec import to_plain
+from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError, MusterError
 from muster.core.observer import Observer
+from muster.core.record import RunRecord
 from muster.core.shell import quote_path
 from muster.detached import archive
 from muster.detached.leaving import Leaving, handling
-from muster.detached.messages import CANCEL, Receiver, read_messages
+from muster.detached.messages import replay
+from muster.detached.service import Session
 from muster.fleet.fleet import Fleet
 from muster.fleet.interrupts import run_interruptibly
 from muster.fleet.node import Node
@@ -32,10 +33,20 @@ from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import NoHello
 from muster.slurm.script import NO_PYTHON, python_finder
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _PROGRAMS = "~/.cache/muster"
 _LEASE = 60.0
+
+
+@dataclass(frozen=True)
+class Caller:
+    """This side of a call. With `leaving`, Ctrl-C is passed on and a hangup is not."""
+
+    observer: Observer
+    write: Callable[[bytes], None] = lambda data: None  # takes the text of logs
+    leaving: Leaving | None = None
 
 
 @dataclass
@@ -64,19 +75,22 @@ class Remote:
 
         return run_interruptibly(connected())
 
-    def ask(
+    def call(
         self,
-        what: str,
-        observer: Observer,
-        write: Callable[[bytes], None] = lambda data: None,
-        leaving: Leaving | None = None,
-        **arguments: Any,
-    ) -> Any:
-        """The answer, as plain data. With `leaving`, Ctrl-C is passed on and a hangup is not."""
+        caller: Caller,
+        function: Callable[Concatenate[Session, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Run a function of `service` on the host."""
+        observer, leaving = caller.observer, caller.leaving
         if not self._reached:  # which explains a refused login, and replaces a dead connection
             self.on_node(lambda node: asyncio.sleep(0), observer)
-        request = json.dumps(to_plain({"what": what, **arguments})).encode() + b"\n"
-        receiver, pipe, greeted = Receiver(observer, write), subprocess.PIPE, False
+        values = to_plain(rpc.by_name(function, args, kwargs, skip=1))
+        request = rpc.pack({"call": rpc.name_of(function)}, values)
+        records: dict[str, RunRecord] = {}
+        pipe, greeted = subprocess.PIPE, False
         with contextlib.ExitStack() as stack:
             errors = stack.enter_context(tempfile.TemporaryFile())
             ssh = subprocess.Popen(
@@ -85,22 +99,26 @@ class Remote:
             stack.enter_context(ssh)
             stack.callback(ssh.terminate)
             assert ssh.stdin and ssh.stdout
-            for event, values in read_messages(ssh.stdout):
-                if event == "hello":
+            for header, payload in wire.read(ssh.stdout.fileno()):
+                if "hello" in header:
                     greeted = True
                     if leaving:
                         leaving.sleep(0)
                         leaving.on_wish = ssh.terminate
-                    _send(ssh.stdin, request)
+                    _send(ssh.stdin, *request)
                     if leaving:
-                        pass_on = functools.partial(_send, ssh.stdin, CANCEL)
+                        pass_on = functools.partial(_send, ssh.stdin, {"cancel": True})
                         stack.enter_context(handling(signal.SIGINT, pass_on))
-                elif event == "answer":
-                    return values["value"]
-                elif event == "error":
-                    raise self._error(values["message"], values["status"])
+                elif "result" in header:
+                    kind: type[T] = typing.get_type_hints(function)["return"]
+                    return from_plain(kind, header["result"])
+                elif "error" in header:
+                    raise self._error(header["error"], header["status"])
+                elif "data" in header:
+                    caller.write(payload)
                 else:
-                    receiver.hear(event, values)
+                    records |= {r.id: r for r in from_plain(list[RunRecord], header["records"])}
+                    replay(header, observer, records.get)
             if leaving:
                 leaving.sleep(0)
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -154,9 +172,7 @@ def login_for(name: str, cluster: Cluster | None = None) -> tuple[Host, Ssh]:
     return host, ssh
 
 
-def _send(sink: IO[bytes], data: bytes) -> None:
+def _send(sink: IO[bytes], header: wire.Header, payload: bytes = b"") -> None:
     """Past the buffer, since a signal handler calls this too."""
-    view = memoryview(data)
     with contextlib.suppress(OSError):  # the end of its output tells that it has gone
-        while view:
-            view = view[os.write(sink.fileno(), view) :]
+        wire.write(sink.fileno(), header, payload)

@@ -1,74 +1,117 @@
-"""The far end of `remote`: one request about one results folder, over standard input and output."""
+"""The far end of `remote`: one call about one results folder, over standard input and output.
+
+Commands import this module to name its functions, so those import what only they need.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import sys
 import threading
+import typing
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from muster.agent import rpc, wire
 from muster.core.codec import from_plain
 from muster.core.errors import MusterError
-from muster.detached import starting, state
-from muster.detached.follow import Follower
-from muster.detached.here import count_accelerators
+from muster.detached import state
 from muster.detached.leaving import Leaving, LeftRunning, on_hangup
 from muster.detached.logs import LogChoice, show_logs
-from muster.detached.messages import CANCEL, Sender
+from muster.detached.messages import Sender
 from muster.detached.order import Order
+from muster.detached.state import State
 from muster.fleet.fleet import Fleet
 from muster.fleet.interrupts import run_interruptibly
 from muster.results.store import Store
+
+
+@dataclass(frozen=True)
+class Session:
+    """The first argument of each function that `Remote.call` runs."""
+
+    store: Store
+    sender: Sender
+    leaving: Leaving
+
+
+def status(session: Session, stacks: bool) -> State:
+    return state.look(session.store, stacks)
+
+
+def cancel(session: Session) -> State:
+    return state.cancel(session.store, session.sender)
+
+
+def logs(session: Session, choice: LogChoice) -> None:
+    def write(data: bytes) -> None:
+        session.leaving.sleep(0)
+        session.sender.data(data)
+
+    show_logs(session.store, choice, session.sender, write, session.leaving.sleep)
+
+
+def is_busy(session: Session) -> bool:
+    return session.store.load_manifest() is not None and state.look(session.store).live
+
+
+def count(session: Session, order: Order) -> tuple[int, ...]:
+    from muster.detached.here import count_accelerators
+
+    run_interruptibly(_reach_hosts(order))
+    return count_accelerators(session.store, order.manifest, session.sender)
+
+
+def detach(session: Session, order: Order, secrets: dict[str, str]) -> State:
+    from muster.detached import starting
+
+    return starting.detach(session.store, order, secrets, session.sender)
+
+
+def attend(session: Session, order: Order, secrets: dict[str, str]) -> int:
+    """Returns the exit status."""
+    from muster.detached.follow import Follower
+
+    return (
+        Follower(session.store, order, secrets, session.sender, session.leaving).run().exit_status
+    )
 
 
 def main(folder: Path) -> int:
     store = Store(Path(os.path.abspath(folder)))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sender = Sender(sys.stdout.buffer)
-    sender.send("hello")
-    lines = _input_lines()
-    request = json.loads(next(lines, b"null"))
+    sender.send(hello=True)
+    # Without sys.stdin: a thread that waits in a buffered file upsets the interpreter's exit.
+    messages = wire.read(0)
+    request = next(messages, None)
     try:
         with on_hangup() as leaving:
-            threading.Thread(target=_listen, args=(lines, leaving), daemon=True).start()
-            sender.send("answer", value=request and _serve(store, sender, leaving, **request))
+            threading.Thread(target=_listen, args=(messages, leaving), daemon=True).start()
+            sender.send(result=request and _serve(Session(store, sender, leaving), request))
     except KeyboardInterrupt:
-        sender.send("error", message="interrupted.", status=LeftRunning.exit_status)
+        sender.send(error="interrupted.", status=LeftRunning.exit_status)
     except MusterError as error:
-        sender.send("error", message=str(error), status=error.exit_status)
+        sender.send(error=str(error), status=error.exit_status)
     except OSError as error:
-        sender.send("error", message=f"{error.strerror}: {error.filename or folder}", status=1)
+        sender.send(error=f"{error.strerror}: {error.filename or folder}", status=1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sender.close()
     return 0
 
 
-def _serve(store: Store, sender: Sender, leaving: Leaving, what: str, **given: Any) -> Any:
-    if what == "status":
-        return state.look(store, given["stacks"])
-    if what == "cancel":
-        return state.cancel(store, sender)
-    if what == "logs":
-        choice = from_plain(LogChoice, given["choice"])
-
-        def write(data: bytes) -> None:
-            leaving.sleep(0)
-            sender.data(data)
-
-        return show_logs(store, choice, sender, write, leaving.sleep)
-    if what == "busy":
-        return store.load_manifest() is not None and state.look(store).live
-    order = from_plain(Order, given["order"])
-    if what == "count":
-        run_interruptibly(_reach_hosts(order))
-        return count_accelerators(store, order.manifest, sender)
-    if what == "detach":
-        return starting.detach(store, order, given["secrets"], sender)
-    return Follower(store, order, given["secrets"], sender, leaving).run().exit_status
+def _serve(session: Session, request: wire.Message) -> object:
+    name = request[0]["call"]
+    try:
+        function = rpc.find(name)
+    except (ImportError, AttributeError):
+        raise MusterError(f"this controller has no function {name}.") from None
+    kinds = typing.get_type_hints(function)
+    return function(
+        session, **{k: from_plain(kinds[k], v) for k, v in rpc.unpack(*request).items()}
+    )
 
 
 async def _reach_hosts(order: Order) -> None:
@@ -80,18 +123,9 @@ async def _reach_hosts(order: Order) -> None:
             raise MusterError(f"it can log in to none of the hosts by itself. {errors[0]}")
 
 
-def _listen(lines: Iterator[bytes], leaving: Leaving) -> None:
-    for line in lines:
-        if line + b"\n" == CANCEL:
+def _listen(messages: Iterator[wire.Message], leaving: Leaving) -> None:
+    """The end of input only means that nobody listens."""
+    for header, _ in messages:
+        if "cancel" in header:
             os.kill(os.getpid(), signal.SIGINT)
     leaving.wish()
-
-
-def _input_lines() -> Iterator[bytes]:
-    """Without sys.stdin: a thread that waits in a buffered file upsets the interpreter's exit."""
-    rest = bytearray()
-    while piece := os.read(0, 1 << 20):
-        rest += piece
-        if b"\n" in piece:
-            *lines, rest = rest.split(b"\n")
-            yield from map(bytes, lines)

@@ -5,24 +5,26 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import json
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from muster.agent import dialogue, net
+from muster.agent import net
 from muster.agent.facts import chosen_devices
 from muster.core.environment import Environment
 from muster.core.errors import HostError
 from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
+from muster.fleet.program import Program
 from muster.launch import workloads
 from muster.launch.prelude import build_prelude, secret_carriers, without_a_run
 from muster.network.settings import declared_variables
 from muster.pathfinder.endpoints import Endpoint
 from muster.pathfinder.survey import Reading
 
-_MARK = "muster-reply "
+_MARK = b"muster-reply "
 _START_TIMEOUT = 300.0  # importing torch from a cold shared file system
 _GROUP_TIMEOUT = 60.0
 # The prelude travels in a variable and not in argv, which every user of the node can read.
@@ -56,7 +58,8 @@ class Rank:
         self.endpoint = endpoint
         self.facts: dict[str, Any] = {}  # empty while it is not running
         self.group: tuple[Rank, ...] = ()
-        self._node, self._name = endpoint.node, f"links-{local}"
+        self._node = endpoint.node
+        self._program: Program | None = None
         declared, secrets = environment.declared, environment.secrets
         layers = [dataclasses.replace(declared, env=declared.env + self._node.host.env)]
         prelude = "\n".join(build_prelude(layers, environment.active))
@@ -73,30 +76,45 @@ class Rank:
         }
 
     async def start(self) -> None:
-        if not self.facts:
-            shell = shell_argv(self._node.facts.bash)
-            await self._node.call(
-                dialogue.start,
-                self._name,
-                [*shell, _COMMAND],
-                self._env,
-                _MARK,
-                workloads.archive(),
-            )
-            self.facts = await self.ask("hello", _START_TIMEOUT)
+        if self.facts:
+            return
+        await self.stop()
+        self._replies = replies = asyncio.Queue[bytes | None]()
+        self._other_lines = other_lines = deque[str](maxlen=20)
+        rest = b""
+
+        def hear(data: bytes) -> None:
+            nonlocal rest
+            *lines, rest = (rest + (data or b"\n")).split(b"\n")
+            for line in filter(None, map(bytes.strip, lines)):
+                if line.startswith(_MARK):
+                    replies.put_nowait(line.removeprefix(_MARK))
+                else:
+                    other_lines.append(line.decode(errors="replace")[:500])
+            if not data:
+                replies.put_nowait(None)
+
+        argv = [*shell_argv(self._node.facts.bash), _COMMAND]
+        self._program = Program(self._node, argv, hear, env=self._env, package=workloads.archive())
+        self.facts = await self.ask("hello", _START_TIMEOUT)
 
     async def stop(self) -> None:
         self.facts, self.group = {}, ()
-        if not self._node.lost:
-            await self._node.call(dialogue.stop, name=self._name)
+        if self._program and not self._node.lost:
+            await self._program.kill()
 
     async def ask(self, do: str, patience: float, **arguments: Any) -> Any:
-        line = json.dumps({"do": do, **arguments})
-        answer = await self._node.call(dialogue.ask, name=self._name, line=line, timeout=patience)
-        if answer["reply"] is not None:
-            return json.loads(answer["reply"])["result"]
-        errors = [line for line in answer["lines"] if "Error" in line] or answer["lines"]
-        last = errors[-1] if errors and answer["ended"] else "it gave no answer"
+        assert self._program
+        self._program.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+        last = "it gave no answer"
+        try:
+            if reply := await asyncio.wait_for(self._replies.get(), patience):
+                return json.loads(reply)["result"]
+            await self._program.status  # which raises if the host is what has gone
+            lines = self._other_lines
+            last = [last, *lines, *(line for line in lines if "Error" in line)][-1]
+        except asyncio.TimeoutError:
+            await self._program.kill()  # likewise
         raise RankError(
             self._node.name, f"cannot run torch.distributed ({last})", "", "environment"
         )

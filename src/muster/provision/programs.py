@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from muster.agent import programs
 from muster.core.nodes import shell_argv
 from muster.core.text import screen_lines
 from muster.fleet.node import Node
+from muster.fleet.program import Program
 
 _TAIL = 20
 
@@ -42,15 +41,16 @@ async def follow(
     cwd: str = "/",
 ) -> Followed:
     """Run a program for as long as it takes. Raises HostError if it cannot start."""
-    key, tail, rest = os.urandom(8).hex(), deque[str](maxlen=_TAIL), ""
-    await node.call(programs.start, key=key, argv=list(argv), env=dict(env or {}), cwd=cwd)
-    while True:
-        news = await node.call(programs.follow, key=key, wait=0.5)
-        text = rest + news["said"] + "\n" * (news["status"] is not None)
-        whole, _, rest = text.rpartition("\n")
+    tail, rest = deque[str](maxlen=_TAIL), b""
+
+    def hear(data: bytes) -> None:
+        nonlocal rest
+        whole, _, rest = (rest + (data or b"\n")).rpartition(b"\n")
         rest = rest[-10_000:]
-        for line in filter(str.strip, screen_lines(whole.encode(errors="replace"), 500)):
+        for line in filter(str.strip, screen_lines(whole, 500)):
             tail.append(line)
             on_line(line)
-        if news["status"] is not None:
-            return Followed(news["status"], tuple(tail))
+
+    program = Program(node, argv, hear, env=env, folders=[cwd])
+    program.write(b"", last=True)
+    return Followed(await program.status, tuple(tail))

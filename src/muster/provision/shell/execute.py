@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,11 +13,11 @@ from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.fleet import LOGINS_AT_ONCE, Fleet
 from muster.fleet.pipes import Piped
+from muster.fleet.program import Program
 from muster.fleet.ssh import CONNECT_TIMEOUT, Route, SshTransport
 from muster.fleet.transport import NoHello
 from muster.provision.passwords import HOW_TO_GIVE, Ask, NoPassword, Password, WrongPassword
 from muster.provision.root import NoRoot, is_wrong_password
-from muster.provision.shell.by_agent import AgentShell
 from muster.provision.shell.script import Script
 from muster.provision.shell.session import SILENCE, Ending, Session, Start, WantsPassword
 
@@ -128,7 +129,10 @@ class Execution:
                 return await begin(_piped(["sh"]), _START_TIMEOUT)
             if not self._by_ssh(host):
                 node = await self._fleet.connect(host)
-                return await begin(functools.partial(AgentShell, node), _START_TIMEOUT)
+                shell = functools.partial(
+                    Program, node, ["/bin/sh"], folders=(os.getcwd(), "~", "/")
+                )
+                return await begin(shell, _START_TIMEOUT)
             # A short timeout is meant for the command; many logins at once can take longer.
             limit = request.timeout and max(request.timeout, CONNECT_TIMEOUT + 1)
             try:
