@@ -1,6 +1,7 @@
 """What a job must live through, over SSH and on Slurm alike."""
 
 import tempfile
+import time
 from pathlib import Path
 
 from lab.links import Links
@@ -27,7 +28,7 @@ def survives_a_break(project, controller, node, **keys):
     with Links(project.lab) as links:
         links.interrupt(node, controller, 3.9)
         wait_for(lambda: agents() - first, what="a second agent")
-        wait_for(lambda: agents() <= first, what="the old connection to catch up")
+        time.sleep(8)  # by when the first lease is over
     (flags / "go").touch()
     (run,) = finish(process).runs
     *numbers, last = project.log(run["id"], rank=1).read_text().split()

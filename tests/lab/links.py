@@ -85,6 +85,24 @@ class Links:
         ends[0].sh('nft -f - <<<"$RULES"', env={"RULES": rules})
         self._undo.callback(ends[0].sh, "nft delete table inet interrupt")
 
+    @contextlib.contextmanager
+    def resetting(self, one, other):
+        """Meanwhile each of the two answers the other's TCP packets with a reset."""
+        ends = self._lab[one], self._lab[other]
+        for machine, peer in (ends, ends[::-1]):
+            rules = f"""table inet resets {{
+                chain in {{
+                    type filter hook input priority 0
+                    ip saddr {peer.address} tcp flags & rst == 0 reject with tcp reset
+                }}
+            }}"""
+            machine.sh('nft -f - <<<"$RULES"', env={"RULES": rules})
+        try:
+            yield
+        finally:
+            for machine in ends:
+                machine.sh("nft delete table inet resets")
+
     def _limit(self, machine, device, mbit):
         machine.sh(f"tc qdisc replace dev {device} root tbf rate {mbit}mbit {_BURST} latency 50ms")
         self._undo.callback(machine.sh, f"tc qdisc del dev {device} root", check=False)

@@ -88,7 +88,7 @@ class _Node:
     known = {}
 
     def __init__(self, pid, name, log, job_seconds, real):
-        self._real = real
+        self._real, self._next_call = real, 0
         self._pid, self._name, self._log, self._job_seconds = pid, name, log, job_seconds
         number = int(name.removeprefix("node").partition(".")[0])
         self._address = f"198.18.{number // 250}.{number % 250 + 1}"
@@ -118,13 +118,18 @@ class _Node:
                 await self._hear(header, payload)
 
     def _send(self, header, payload=b""):
-        self._out.write(b"".join(wire.encode(header | {"at": time.monotonic()}, payload)))
+        self._out.write(
+            b"".join(
+                wire.encode(header | {"at": time.monotonic(), "ack": self._next_call}, payload)
+            )
+        )
 
     def _event(self, fields):
         self._send(*rpc.event(fields))
 
     async def _hear(self, header, payload):
         if "call" in header:
+            self._next_call = header["id"] + 1
             result = await self._answer(rpc.find(header["call"]), rpc.unpack(header, payload))
             self._send(*rpc.pack({"id": header["id"]}, {"result": result}))
         elif "since" in header:

@@ -21,7 +21,9 @@ _forbidden = False
 class Child:
     """A process in a session of its own. `options` are Popen's."""
 
-    def __init__(self, argv: List[str], env: Dict[bytes, bytes], **options: Any) -> None:
+    def __init__(
+        self, argv: List[str], env: Dict[bytes, bytes], owner: str = ledger.OWNER, **options: Any
+    ) -> None:
         global _reaper
         self.ended = threading.Event()
         options.setdefault("stdin", subprocess.DEVNULL)
@@ -30,7 +32,7 @@ class Child:
                 raise OSError(errno.ESHUTDOWN, "the agent is ending")
             self.popen = subprocess.Popen(
                 [native.raw(word) for word in argv],
-                env={**env, native.raw(ledger.OWNER_VARIABLE): native.raw(ledger.OWNER)},
+                env={**env, native.raw(ledger.OWNER_VARIABLE): native.raw(owner)},
                 start_new_session=True,
                 **options,
             )
@@ -47,6 +49,10 @@ class Child:
         """The exit status, minus N for signal N, or None while it runs."""
         status: Optional[int] = self.popen.returncode
         return status
+
+
+def exit_status(waited: int) -> int:
+    return -os.WTERMSIG(waited) if os.WIFSIGNALED(waited) else os.WEXITSTATUS(waited)
 
 
 def forbid_more() -> None:
@@ -71,6 +77,5 @@ def _reap() -> None:
                 _changed.wait_for(lambda: _running)
             continue
         if child:
-            signalled = os.WIFSIGNALED(status)
-            child.popen.returncode = -os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
+            child.popen.returncode = exit_status(status)
             child.ended.set()

@@ -51,7 +51,7 @@ def _work(lifeline: int) -> None:
 def _finish(guardian: bool = True) -> None:
     for number in _ENDING:
         signal.signal(number, lambda *_: None)
-    for release in ledger.lifelines:
+    for release in list(ledger.lifelines.values()):
         release()
     spared = ledger.spared()
     survivors = processes.end(lambda: processes.descendants([os.getpid()], spared), GRACE)

@@ -1,4 +1,4 @@
-"""Runs this node's share of a job, and reports on it with `events`."""
+"""Runs this node's share of each job, and reports on them with `events`."""
 
 import os
 import signal as names
@@ -6,7 +6,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Set
 
-from . import children, events, ledger, native, outbox, signals
+from . import children, events, keeper, ledger, native, outbox, signals
 from . import files as file_calls
 from . import processes as system
 from .rank import Rank, Started
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class _Job:
     def __init__(self, key: str) -> None:
         self.key = key
+        self.lock = threading.Lock()
         self.ranks: List[Rank] = []
         self.session: Optional[Session] = None
         self.stopping = False
@@ -74,6 +75,13 @@ class _Job:
             if rank.log_error:
                 outbox.event(events.LogError(self.key, rank.number, rank.log_error))
 
+    def launchers(self) -> List[Started]:
+        return [self.session.launcher] if self.session and self.session.launcher else []
+
+    def members(self) -> Set[int]:
+        ranks = [*self.ranks, *self.launchers()]
+        return keeper.members([rank.child for rank in ranks if isinstance(rank, Started)])
+
     def drain(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         for rank in self.ranks:
@@ -81,8 +89,7 @@ class _Job:
                 rank.pump.join(max(0, deadline - time.monotonic()))
 
 
-_lock = threading.Lock()
-_job: Optional[_Job] = None
+_jobs: Dict[str, _Job] = {}
 
 
 def start(
@@ -96,11 +103,9 @@ def start(
 ) -> None:
     """Start `processes`, or with `pipes` get ready for a launcher to start them.
     Call `stop` afterwards, whether this succeeds or not."""
-    global _job
-    with _lock:
-        if _job:
-            raise RuntimeError("a job is already running under this agent")
-        _job = job = _Job(key)
+    job = _Job(key)
+    with job.lock:
+        _jobs[key] = job
         if pipes:
             from . import shimmed
 
@@ -117,79 +122,80 @@ def start(
             if job.session:
                 job.ranks.append(job.session.expect(spec, spec["rank"] in follow))
             else:
-                job.ranks.append(Started(spec, spec["rank"] in follow))
+                job.ranks.append(Started(key, spec, spec["rank"] in follow))
                 job.in_background(job.await_exit, job.ranks[-1])
 
 
-def launch(process: Dict[str, Any]) -> None:
+def launch(key: str, process: Dict[str, Any]) -> None:
     """Start the launcher, once `start` has returned on every node."""
-    with _lock:
-        if _job and _job.session:
-            _job.session.launch(process)
+    for job in _find(key):
+        with job.lock:
+            if job.session and key in _jobs:
+                job.session.launch(process)
 
 
-def order(command: str) -> None:
+def order(key: str, command: str) -> None:
     """Pass on what mpirun asked to have run on this node."""
-    with _lock:
-        if _job and _job.session:
-            _job.session.order(command)
+    for job in _find(key):
+        with job.lock:
+            if job.session and key in _jobs:
+                job.session.order(command)
 
 
-def pids() -> List[List[int]]:
-    """[rank, pid] for the top process of each rank that is running here."""
-    job = _job
-    return [[r.number, r.pid] for r in (job.ranks if job else ()) if r.pid and r.status is None]
+def pids(key: Optional[str] = None) -> List[List[int]]:
+    """[rank, pid] for the top process of each running rank of that job, or of all jobs."""
+    return [
+        [r.number, r.pid] for job in _find(key) for r in job.ranks if r.pid and r.status is None
+    ]
 
 
-def signal(number: int) -> None:
+def signal(number: int, key: Optional[str] = None) -> None:
     """Signal each rank's program, and not the shells and launchers around it."""
-    send([pid for _, top in pids() for pid in signals.receivers(top, number)], number)
+    send([pid for _, top in pids(key) for pid in signals.receivers(top, number)], number)
 
 
-def send(pids: List[int], number: int) -> None:
-    """Signal these processes of the job, also those that a container runs as another user."""
-    job = _job
-    foreign = [str(signals.in_container(pid)) for pid in pids if _is_foreign(pid)]
-    system.send(pids, number)
-    if foreign and job and job.session:
-        job.session.tell(f"kill -{int(number)} {' '.join(foreign)}")
+def send(targets: List[int], number: int) -> None:
+    """Signal these processes of jobs, also those that a container runs as another user."""
+    foreign = set(filter(_is_foreign, targets))
+    system.send(targets, number)
+    for job in _find(None) if foreign else ():
+        inner = [str(signals.in_container(pid)) for pid in foreign & _of_ranks(job.key)]
+        if inner and job.session:
+            job.session.tell(f"kill -{int(number)} {' '.join(inner)}")
 
 
-def warn() -> None:
+def warn(key: str) -> None:
     """Ask the ranks to end. Stopping their launcher first would have it kill them at once."""
-    job = _job
-    if job:
+    for job in _find(key):
         job.stopping = True
-        tops = [top for _, top in pids()]
+        tops = [top for _, top in pids(key)]
         everything = [*tops, *system.descendants(tops)]
         send(everything, names.SIGTERM)
         send(everything, names.SIGCONT)
 
 
-def stop(grace: float, linger: float = 0.0) -> List[int]:
+def stop(key: str, grace: float, linger: float = 0.0) -> List[int]:
     """End the job and all that it left. Returns the pids that won't die.
 
     Processes get `linger` seconds to finish by themselves, and `grace` seconds after SIGTERM.
     Every event of the job is sent before the reply.
     """
-    global _job
-    with _lock:
-        job, _job = _job, None
-        if not job:
-            return []
+    job = _jobs.pop(key, None)
+    if not job:
+        return []
+    with job.lock:
         job.stopping = True
         survivors = []
         if job.session:
             job.drain(max(linger, 0.2))
             survivors = job.session.stop(grace)
         else:
-            system.wait_gone(_members, linger)
-        survivors = survivors or system.end(_members, grace)
+            system.wait_gone(job.members, linger)
+        survivors = survivors or system.end(job.members, grace)
         # A slow disk may still be taking the end of a log. Only a pipe held by a process that is
         # not ours, or that won't die, stays open for longer.
         deadline = time.monotonic() + (1 if survivors else 30)
-        launchers = [job.session.launcher] if job.session and job.session.launcher else []
-        for rank in [*job.ranks, *launchers]:
+        for rank in [*job.ranks, *job.launchers()]:
             rank.pump.join(max(0, deadline - time.monotonic()))
         job.over.set()
         for thread in job.threads:
@@ -197,8 +203,13 @@ def stop(grace: float, linger: float = 0.0) -> List[int]:
         return survivors
 
 
-def _members() -> Set[int]:
-    return system.descendants([os.getpid()])
+def _find(key: Optional[str]) -> List[_Job]:
+    return [job for job in list(_jobs.values()) if key in (None, job.key)]
+
+
+def _of_ranks(key: str) -> Set[int]:
+    tops = {top for _, top in pids(key)}
+    return tops | system.descendants(tops)
 
 
 def _is_foreign(pid: int) -> bool:

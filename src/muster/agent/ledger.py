@@ -16,39 +16,48 @@ OWNER = os.urandom(12).hex()
 _CLEANUP_PATIENCE = 8.0
 
 _note: Dict[str, Any] = {}
+_cleanups: Dict[str, str] = {}
 _lock = threading.Lock()
 # Called first when the agent ends. Each closes the input of a container, which stops it.
-lifelines: List[Callable[[], None]] = []
+lifelines: Dict[str, Callable[[], None]] = {}
 
 
 def open_note() -> None:
     """Called once, before the guardian forks."""
-    _note.update(system=_system(), agents={}, started={})
+    _note.update(system=_system(), agents={}, started={}, keepers={})
     add("agents", os.getpid())
 
 
-def add(kind: str, pid: int) -> None:
-    """Note one of the `agents`, or a process that they `started`."""
+def owner_of(job: str) -> str:
+    """It begins with the agent's own mark, so a search for that finds all its jobs."""
+    return f"{OWNER}.{job}."
+
+
+def add(kind: str, pid: int) -> str:
+    """Note one of the `agents` or `keepers`, or what they `started`. Returns its start."""
     found = processes.entry(pid)
     if found:
         with _lock:
             _note[kind] = {key: at for key, at in _note[kind].items() if _same(key, at)}
             _note[kind][str(pid)] = found.started
             _save()
+    return found.started if found else ""
 
 
-def set_cleanup(script: Optional[str]) -> None:
+def set_cleanup(job: str, script: Optional[str]) -> None:
     """While this is set, the job reaches beyond the agent's descendants, into a container or
     another Slurm step. Whoever clears up after this agent runs the shell text `script` too."""
     with _lock:
-        _note["cleanup"] = script
+        _cleanups.pop(job, None)
+        _cleanups.update({job: script} if script else {})
+        _note["cleanup"] = "\n".join(_cleanups.values())
         _save()
 
 
 def let_go() -> None:
-    """What runs below this agent now is to outlast it, as the containers that Podman starts."""
+    """What runs below this agent now, jobs aside, is to outlast it, as Podman's containers do."""
     entries = processes.table()
-    below = processes.descendants([os.getpid()]).intersection(entries)
+    below = processes.descendants([os.getpid()], map(int, _note["keepers"])).intersection(entries)
     with _lock:
         _note["spared"] = {str(pid): entries[pid].started for pid in below}
         _save()
@@ -57,11 +66,6 @@ def let_go() -> None:
 def spared() -> List[int]:
     known = _note.get("spared") or _load(OWNER).get("spared", {})
     return [int(pid) for pid, started in known.items() if _same(pid, started)]
-
-
-def end_outsiders(grace: float) -> List[int]:
-    """End what this agent owns, wherever it is in the process tree."""
-    return _end_owned(OWNER, dict(_note["started"]), grace)
 
 
 def settle() -> List[int]:
@@ -113,7 +117,7 @@ def _load(owner: str) -> Dict[str, Any]:
 
 
 def _clear(owner: str, note: Dict[str, Any]) -> List[int]:
-    left = _end_owned(owner, note["started"], grace=0.5)
+    left = end_owned(owner, note["started"], grace=0.5)
     if note.get("cleanup"):
         quiet = subprocess.DEVNULL
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
@@ -128,7 +132,8 @@ def _clear(owner: str, note: Dict[str, Any]) -> List[int]:
     return left
 
 
-def _end_owned(owner: str, known: Dict[str, str], grace: float) -> List[int]:
+def end_owned(owner: str, known: Dict[str, str], grace: float) -> List[int]:
+    """End the `known` processes and those with the owner's mark, wherever they are in the tree."""
     mark = f"{OWNER_VARIABLE}={owner}"
 
     def find() -> Set[int]:

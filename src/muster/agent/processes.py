@@ -1,7 +1,7 @@
 """Finding processes by descent, and ending them. Nothing is ever found by its name."""
 
 import contextlib
-import ctypes
+import functools
 import os
 import signal
 import sys
@@ -24,7 +24,15 @@ class Entry(NamedTuple):
 def adopt_orphans() -> None:
     """Become the parent of any descendant that loses its own, as one that calls setsid does."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _prctl()(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@functools.lru_cache(None)
+def _prctl() -> Any:
+    """Looked up once, since a keeper needs it just after a fork, where loading is not safe."""
+    import ctypes
+
+    return ctypes.CDLL(None).prctl
 
 
 def entry(pid: int) -> Optional[Entry]:

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from typing import Any, Dict, Optional, Tuple
 
-from . import children, native
+from . import keeper, ledger, native
 
 _F_SETPIPE_SZ = 1031
 _TAIL = 16 << 10
@@ -74,16 +74,23 @@ class Rank:
 class Started(Rank):
     """One that this agent starts itself."""
 
-    def __init__(self, spec: Dict[str, Any], follow: bool) -> None:
+    def __init__(self, job: str, spec: Dict[str, Any], follow: bool) -> None:
         env = {**native.variables(spec["defaults"]), **native.environment(spec["env"])}
         env[b"PWD"] = cwd = native.path(spec["cwd"])
         stdin = subprocess.DEVNULL if spec.get("input") is None else subprocess.PIPE
         source, sink = os.pipe()
         try:
             super().__init__(spec, follow, source)
-            self.child = children.Child(
-                spec["argv"], env, cwd=cwd, stdin=stdin, stdout=sink, stderr=sink, bufsize=0
+            self.child = keeper.Kept(
+                spec["argv"],
+                env,
+                ledger.owner_of(job),
+                cwd=cwd,
+                stdin=stdin,
+                stdout=sink,
+                stderr=sink,
+                bufsize=0,
             )
         finally:
             os.close(sink)
-        self.pid = self.child.popen.pid
+        self.pid = self.child.pid

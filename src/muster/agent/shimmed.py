@@ -51,14 +51,15 @@ class Session:
         self._folder = folder
         self._cleanup = cleanup
         self._exited = exited
+        self._known: Dict[str, str] = {}  # its processes' pids, and their starts
         self._finished = False
         self._lock = threading.Lock()
         _make_private(folder)
         places = shlex.quote(folder), shlex.quote(os.path.dirname(folder))
-        ledger.set_cleanup("({}\n:); rm -rf {}; rmdir {}".format(cleanup, *places))
+        ledger.set_cleanup(job, "({}\n:); rm -rf {}; rmdir {}".format(cleanup, *places))
         self._control = _make_fifo(folder + "/control", os.O_RDWR)
         self._orders = _make_fifo(folder + "/order", os.O_RDWR)
-        self._mark = f"export {ledger.OWNER_VARIABLE}={ledger.OWNER}\n"
+        self._mark = f"export {ledger.OWNER_VARIABLE}={ledger.owner_of(job)}\n"
         self.write(folder + "/owner", self._mark)
         self._listener = _in_background(self._listen)
 
@@ -75,9 +76,10 @@ class Session:
         return rank
 
     def launch(self, spec: Dict[str, Any]) -> None:
-        self.launcher = Started(spec, follow=False)
+        self.launcher = Started(self._job, spec, follow=False)
+        self._known[str(self.launcher.pid)] = self.launcher.child.started
         if spec["input"] is not None:
-            ledger.lifelines.append(self._release)
+            ledger.lifelines[self._job] = self._release
             _in_background(self.tell, self._mark + spec["input"])
         _in_background(self._await_launcher, self.launcher)
 
@@ -86,7 +88,7 @@ class Session:
 
     def tell(self, script: str) -> None:
         """Have the container's shell run this, if there is one."""
-        stdin = self.launcher.child.popen.stdin if self.launcher else None
+        stdin = self.launcher.child.stdin if self.launcher else None
         data = native.raw(script + "\n")
         with contextlib.suppress(OSError, ValueError):
             while stdin and data:
@@ -94,10 +96,10 @@ class Session:
 
     def stop(self, grace: float) -> List[int]:
         """Returns the pids that won't die."""
-        if self.launcher and self.launcher.child.popen.stdin:
+        if self.launcher and self.launcher.child.stdin:
             self._release()
             self.launcher.child.ended.wait(_CONTAINER_EXIT)
-        survivors = ledger.end_outsiders(grace)
+        survivors = ledger.end_owned(ledger.owner_of(self._job), dict(self._known), grace)
         if self._cleanup:
             commands.run(["/bin/sh", "-c", self._cleanup], _CLEANUP_PATIENCE)
         os.write(self._control, b"\nclose\n")
@@ -108,13 +110,13 @@ class Session:
         shutil.rmtree(native.raw(self._folder), ignore_errors=True)
         with contextlib.suppress(OSError):
             os.rmdir(native.raw(os.path.dirname(self._folder)))
-        ledger.set_cleanup(None)
+        ledger.set_cleanup(self._job, None)
         return survivors
 
     def _release(self) -> None:
-        ledger.lifelines.clear()
-        if self.launcher and self.launcher.child.popen.stdin:
-            self.launcher.child.popen.stdin.close()
+        ledger.lifelines.pop(self._job, None)
+        if self.launcher and self.launcher.child.stdin:
+            self.launcher.child.stdin.close()
 
     def _listen(self) -> None:
         with os.fdopen(self._control, "rb") as lines:
@@ -135,7 +137,7 @@ class Session:
             rank.pid = signals.on_host(rank.inner_pid, detail.rpartition(")")[2].split()[19])
             rank.holder.close()
             if rank.pid:
-                ledger.add("started", rank.pid)
+                self._known[str(rank.pid)] = ledger.add("started", rank.pid)
         elif kind == "ended":
             self._end(self.ranks[int(subject)], int(detail.split()[0]), "told" in detail)
         elif kind == "order":

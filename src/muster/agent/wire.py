@@ -16,6 +16,7 @@ Header = Dict[str, Any]
 Message = Tuple[Header, bytes]
 
 MARK = b"\x00\xf5mstr"
+CONFIRM_AFTER = 1 << 20  # bytes; the sender keeps what is not confirmed
 _SIZE = struct.Struct(">I")
 _SIZES = struct.Struct(">II")
 _START = len(MARK) + _SIZE.size

@@ -1,51 +1,95 @@
-"""Answers the controller's calls until its input ends, its lease runs out or it is told to go."""
+"""Answers the controller's calls until the controller ends, or the lease runs out."""
 
 import os
 import select
 import signal
 import threading
 import traceback
-from typing import Iterable
+from typing import Any, Iterable, Optional
 
-from . import children, events, lease, ledger, outbox, processes, rpc, wire
+from . import children, events, lease, ledger, outbox, processes, rpc, takeover, wire
+
+
+class _Input:
+    """What the controller sends, by whichever connection is in use."""
+
+    def __init__(self, source: int, sink: int) -> None:
+        self.source: Optional[int] = source
+        self._login = takeover.Login(sink)
+        self._decoder = wire.Decoder()
+        self._new_sink: Optional[int] = None
+        self._resumable = False  # the controller would come back by a new connection
+
+    def switch(self, door: int) -> None:
+        pipes = takeover.accept(door, self.source)
+        if pipes:
+            if self._new_sink is not None:
+                os.close(self._new_sink)
+            (self.source, self._new_sink), self._decoder = pipes, wire.Decoder()
+
+    def read(self, source: int) -> bool:
+        """False when it is time to end."""
+        try:
+            data = os.read(source, 1 << 20)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self.source = None
+            os.close(source)
+            if self._resumable and not takeover.connection:
+                _in_background(self._login.end_unless_broken)
+            return self._resumable or bool(takeover.connection)  # a second agent judges its own
+        if takeover.first:
+            self.source = None
+            _in_background(self._login.carry, data, source)
+            return True
+        return all(self._take(*message) for message in self._decoder.feed(data))
+
+    def _take(self, header: wire.Header, payload: bytes) -> bool:
+        lease.renew(header["seen"])
+        outbox.confirm(header["ack"])
+        if self._new_sink is not None:  # only now is it known where the old connection stopped
+            outbox.deliver_to(self._new_sink)
+            self._new_sink = None
+        if "call" in header and header["id"] >= outbox.next_call:
+            outbox.next_call = header["id"] + 1
+            _in_background(_answer, header, payload)
+        elif "lease" in header:
+            lease.grant(header["lease"])
+            self._resumable = header["resumable"]
+            outbox.event(events.Alive(header["since"]))
+        return "end" not in header
 
 
 def serve(lifeline: int, ending: Iterable[int]) -> None:
     """Return when it is time to end everything. `lifeline` closes when the guardian dies."""
-    source, sink = os.dup(0), os.dup(1)
+    connection = _Input(os.dup(0), os.dup(1))
+    outbox.deliver_to(os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    signalled, alarm = os.pipe()
+    (signalled, alarm), (door, entrance) = os.pipe(), os.pipe()
     for number in ending:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
-    outbox.deliver_to(sink)
-    unkillable = ledger.clear_remains()
-    outbox.event(events.Hello(processes.identity(), lease.door, unkillable))
-
-    decoder = wire.Decoder()
+    outbox.event(events.Hello(processes.identity(), entrance, ledger.clear_remains()))
     try:
         while True:
+            # The pipe to a first agent shows as ready when that agent has closed it.
+            ends = [lifeline, signalled] + ([takeover.first.onward] if takeover.first else [])
+            inputs = [door] if connection.source is None else [door, connection.source]
             # The timeout is short because a signal may go to another thread and not wake this one.
-            ready = select.select([source, lifeline, signalled, lease.stamps], [], [], 0.25)[0]
-            if lease.is_over():
+            ready = select.select(ends + inputs, [], [], 0.25)[0]
+            if lease.is_over() or set(ends).intersection(ready):
                 return
-            if lease.stamps in ready:
-                lease.take_stamps()
-                continue
-            if not ready:
-                continue
-            data = os.read(source, 1 << 20) if ready == [source] else b""
-            if not data:
+            if door in ready:
+                connection.switch(door)
+            elif ready and not connection.read(ready[0]):
                 return
-            for header, payload in decoder.feed(data):
-                lease.renew(header.get("seen"))
-                if "call" in header:
-                    threading.Thread(target=_answer, args=(header, payload), daemon=True).start()
-                else:
-                    lease.grant(header["lease"])
-                    outbox.event(events.Alive(header["since"]))
     finally:
         children.forbid_more()
+
+
+def _in_background(function: Any, *arguments: Any) -> None:
+    threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
 def _answer(header: wire.Header, payload: bytes) -> None:

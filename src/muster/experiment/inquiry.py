@@ -45,7 +45,9 @@ class Inquiry:
         """Have the job ended once its stacks are taken, unless it is ending by itself."""
 
         async def take_stacks() -> None:
-            self._stacks = await last_stacks(self._nodes, job, set(supervisor.running))
+            self._stacks = await last_stacks(
+                self._nodes, job, set(supervisor.running), supervisor.key
+            )
 
         if supervisor.end(first=take_stacks):
             self.hang = symptom
@@ -100,7 +102,9 @@ async def live_stacks(nodes: Sequence[Node]) -> list[str]:
     return describe([_stack(node, rank, "") for node, ranks in found.items() for rank in ranks])
 
 
-async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int]) -> list[RankStack]:
+async def last_stacks(
+    nodes: Sequence[Node], job: Job, running: Collection[int], key: str
+) -> list[RankStack]:
     """Every rank's stack. Where py-spy cannot read it, the rank prints it as it is aborted."""
     gone = [
         RankStack(share.host, process.rank, "X")
@@ -108,7 +112,7 @@ async def last_stacks(nodes: Sequence[Node], job: Job, running: Collection[int])
         for process in share.processes
         if process.rank not in running
     ]
-    found = await _ask({node: _look(node) for node in nodes})
+    found = await _ask({node: _look(node, key) for node in nodes})
     pythons = {node: [rank for rank in ranks if rank["python"]] for node, ranks in found.items()}
     dumps: dict[tuple[Node, Any], str] = {}
     if any("spied" not in rank for ranks in pythons.values() for rank in ranks):
@@ -159,8 +163,8 @@ async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Fail
     return Failure("network", message, advice, in_all[0].name, lines=lines[:8])
 
 
-async def _look(node: Node) -> Any:
-    return await node.call(stacks.look, tops=await node.call(agent_job.pids))
+async def _look(node: Node, key: str | None = None) -> Any:
+    return await node.call(stacks.look, tops=await node.call(agent_job.pids, key))
 
 
 def _stack(node: Node, rank: Mapping[str, Any], dump: str) -> RankStack:

@@ -1,73 +1,76 @@
-"""Riding out a break in the network, however little it falls short of `host_timeout`.
+"""A new connection to an agent whose own was reset, or has gone silent.
 
-TCP doubles its pauses during a break, so a connection may stay mute for as long again after the
-network is back. A new login has no such memory. A second agent that comes in by one renews the
-first one's lease, until the old connection has caught up. No message is lost or sent twice.
+Silence counts too, because TCP doubles its pauses during a break: a connection may stay mute for as
+long again after the network is back, while a new login has no such memory.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import itertools
 import time
 from collections.abc import Awaitable, Callable
 
-from muster.agent import lease as agent_lease
-from muster.agent import processes
+from muster.agent import processes, takeover
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
-Knock = Callable[[float], Awaitable[Node]]  # a second agent within that many seconds, or HostError
+Reopen = Callable[[float], Awaitable[Node]]  # a second agent within that many seconds, or HostError
 
-LONGEST_TCP_PAUSE = 120.0
-_TIMER_SLACK = 1.25  # the kernel lets long timers run up to an eighth late
+_FIRST_PAUSE = 0.25
 
 
-class Detour:
-    def __init__(self, node: Node, knock: Knock) -> None:
-        self._node, self._knock, self._lease = node, knock, node.lease
-        self._renewed = 0.0  # from when the node's lease counts, by our clock
+class BackupConnection:
+    def __init__(self, node: Node, reopen: Reopen, note: Callable[[str], None]) -> None:
+        self._node, self._reopen, self._note = node, reopen, note
+        self._numbers = itertools.count(1)
 
-    async def take(self) -> None:
-        """Returns when the node is to be given up. The node cancels it once it has caught up."""
-        self._renewed = time.monotonic() - self._node.lag
-        while side := await self._reach():
+    async def establish(self) -> None:
+        """Returns when the node is connected again, or is to be given up."""
+        node, lease, pause = self._node, self._node.lease, _FIRST_PAUSE
+        last_try = time.monotonic() - node.lag + lease.last_try
+        while node.cut_off:
+            left = last_try - time.monotonic()
+            timeout = min(left, lease.grace) if left > 0 else lease.grace
             try:
-                with contextlib.suppress(HostError, asyncio.TimeoutError):  # another break
-                    await self._carry(side)
+                if await self._hand_over(await asyncio.wait_for(self._reopen(timeout), timeout)):
                     return
-            finally:
-                await side.close(0)
-
-    async def _reach(self) -> Node | None:
-        lease = self._lease
-        times = [self._renewed + age for age in lease.knocks]
-        for due in times:
-            if time.monotonic() > due + lease.interval:
-                continue
-            await asyncio.sleep(due - time.monotonic())
-            patience = lease.grace if due == times[-1] else min(lease.grace, times[-1] - due)
-            try:
-                return await asyncio.wait_for(self._knock(patience), patience)
             except HostError as error:
                 if error.cause != "host-lost":
-                    break  # servers penalise those who repeat a refused login
+                    return  # servers penalise those who repeat a refused login
             except asyncio.TimeoutError:
                 pass
-        return None
-
-    async def _carry(self, side: Node) -> None:
-        node, lease = self._node, self._lease
-        side.hold(lease.timeout)
-        pause = _TIMER_SLACK * min(node.lag, LONGEST_TCP_PAUSE)
-        until = time.monotonic() + max(pause, lease.timeout - node.lag) + lease.grace
-        while (now := time.monotonic()) < until:
-            node.note_renewal()  # first, for it may arrive although its answer does not
-            renewal = side.call(agent_lease.pass_on, door=node.greeting.door, **node.agent)
-            if not await asyncio.wait_for(renewal, lease.grace):
+            if left <= 0:
                 return
-            self._renewed = now - lease.interval
-            await asyncio.sleep(lease.interval)
-        # The host is well, so the old connection is gone for good or its agent is stuck.
-        if node.silence >= lease.timeout:
-            node.fenced = not await side.call(processes.end_agent, **node.agent)
+            await asyncio.sleep(min(pause, last_try - time.monotonic()))
+            pause = min(2 * pause, lease.timeout / 8)
+
+    async def _hand_over(self, second: Node) -> bool:
+        """False if the agent is there but does not answer, and may have more time."""
+        node, grace = self._node, self._node.lease.grace
+        try:
+            if not node.cut_off:
+                return True
+            node.note_renewal()  # first, for it may arrive although its answer does not
+            number = next(self._numbers)
+            call = second.call(
+                takeover.attach,
+                **node.agent,
+                door=node.greeting.door,
+                number=number,
+                timeout=grace / 2,
+            )
+            if await asyncio.wait_for(call, grace):
+                await node.move_to(second)
+                self._note(f"{node.name}: the connection broke, and a new one has taken over.")
+                return True
+            if not await asyncio.wait_for(second.call(processes.is_running, **node.agent), grace):
+                return True
+            if node.silence < node.lease.timeout:
+                return False
+            second.hold(node.lease.timeout)
+            node.fenced = not await second.call(processes.end_agent, **node.agent)
+            return True
+        finally:
+            if node.link is not second.link:
+                await second.close(0)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
-from muster.fleet.detour import Detour
+from muster.fleet.detour import BackupConnection
 from muster.fleet.local import LocalTransport
 from muster.fleet.node import Node
 from muster.fleet.srun import SrunTransport
@@ -40,6 +40,7 @@ class Fleet:
             )
         self.cluster = cluster
         self._lease = lease
+        self._note = note
         self._local = transport or LocalTransport(cluster.hosts)
         self._srun = SrunTransport(cluster, note) if cluster.allocation and not transport else None
         self._remote = transport or self._srun or SshTransport(cluster.ssh, lease, note)
@@ -73,7 +74,9 @@ class Fleet:
             await node.close()
             raise unkillable(host.name, pids)
         if isinstance(transport, SshTransport | SrunTransport):
-            node.on_lag = lambda: Detour(node, functools.partial(transport.knock, host)).take()
+            reopen = functools.partial(transport.reopen, host)
+            node.reconnect = BackupConnection(node, reopen, self._note).establish
+            node.resumable = isinstance(transport, SshTransport)  # a Slurm task ends for good
         await node.begin(self._lease)
         return node
 

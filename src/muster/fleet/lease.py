@@ -20,9 +20,14 @@ class Lease:
         return min(2.0, self.timeout / 8)
 
     @property
-    def knocks(self) -> list[float]:
-        """The ages at which to try a new login. By the last, a shorter break must be over."""
-        return [2 * self.interval + share * self.timeout for share in (0.5, 0.75, 1)]
+    def first_try(self) -> float:
+        """The age at which a silent connection is to be replaced."""
+        return 2 * self.interval + self.timeout / 2
+
+    @property
+    def last_try(self) -> float:
+        """The age of the last new login. By then, a break shorter than the timeout is over."""
+        return 2 * self.interval + self.timeout
 
     @property
     def grace(self) -> float:
@@ -32,4 +37,4 @@ class Lease:
     @property
     def allowance(self) -> float:
         """The age at which the agent ends its ranks."""
-        return self.knocks[-1] + self.grace
+        return self.last_try + self.grace

@@ -6,6 +6,7 @@ import asyncio
 import errno
 import itertools
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
@@ -101,8 +102,9 @@ class Node:
         self.fenced = False  # another agent has seen this one end
         self.lease = Lease()
         self.silence = 0.0
-        # What to do when renewals go unanswered. The node is not given up while that lasts.
-        self.on_lag: Callable[[], Awaitable[None]] | None = None
+        # What to do once it is `cut_off`. The node is not given up while that lasts.
+        self.reconnect: Callable[[], Awaitable[None]] | None = None
+        self.resumable = False  # the agent may outlive the end of its link
         self.decoder = wire.Decoder()
         self._loop = asyncio.get_running_loop()
         self.hello: asyncio.Future[events.Hello | None] = self._loop.create_future()
@@ -115,7 +117,13 @@ class Node:
         # held up does not blame its hosts. `_counted` is when the stamp came that the lease has.
         self._now = self._stamped = self._counted = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._detour: asyncio.Future[None] | None = None
+        self._recovery: asyncio.Future[None] | None = None
+        self._closed: HostError | None = None  # the link has ended, and none has replaced it yet
+        # After `move_to`: the second agent whose link is in use, and for that one, whom it serves.
+        self._carrier = self._served = self
+        # Each side counts what it has had, so that after a break the rest is sent again.
+        self._unconfirmed: deque[wire.Message] = deque()
+        self._received = self._bytes_to_confirm = 0
         self.subscribe(events.Hello, self.hello.set_result)
         self.subscribe(events.Alive, self._confirm)
 
@@ -132,12 +140,17 @@ class Node:
 
     @property
     def overdue(self) -> bool:
-        return self.silence > 2 * self.lease.interval
+        return bool(self._closed) or self.silence > 2 * self.lease.interval
 
     @property
     def lag(self) -> float:
         """The age of the agent's lease, as far as this connection has confirmed it."""
         return self._now - self._counted
+
+    @property
+    def cut_off(self) -> bool:
+        """Also if only the way to the node is blocked."""
+        return bool(self._closed) or self.lag >= self.lease.first_try
 
     @property
     def lease_over_by(self) -> float:
@@ -175,7 +188,9 @@ class Node:
         number = next(self._ids)
         reply = self._calls[number] = self._loop.create_future()
         header = {"call": rpc.name_of(function), "id": number}
-        self._send(*rpc.pack(header, rpc.by_name(function, args, kwargs)))
+        message = rpc.pack(header, rpc.by_name(function, args, kwargs))
+        self._send(*message)
+        self._unconfirmed.append(message)
         try:
             result: T = await reply
             return result
@@ -198,31 +213,61 @@ class Node:
         return Ran(**await call)
 
     def receive(self, data: bytes) -> None:
-        """Bytes from the agent; none means that the link has ended."""
-        if not data:
-            said = last_words(self.link.errors.decode(errors="replace"), 1)
-            detail = f" ({said})" if said else ""
-            advice = "Check that the host is up, and that nothing there ended Muster's agent."
-            self.lose(HostError(self.name, f"was lost: its connection closed{detail}", advice))
-        self.silence = 0
-        for header, payload in self.decoder.feed(data):
-            if not self.lost:
-                self._heard, self._stamp = time.monotonic(), header.get("at", self._stamp)
-                self._stamped = self._now
-            if "event" not in header:
-                self._settle(header, payload)
-            elif not self.lost:
-                self._publish(header["event"], rpc.unpack(header, payload))
+        """Bytes from the link that started this agent; none means that it has ended."""
+        node = self._served
+        if node._carrier is not self:
+            return
+        if data:
+            node._take(data)
+            return
+        said = last_words(self.link.errors.decode(errors="replace"), 1)
+        detail = f" ({said})" if said else ""
+        advice = "Check that the host is up, and that nothing there ended Muster's agent."
+        node._closed = HostError(self.name, f"was lost: its connection closed{detail}", advice)
+        if node.lost or not (node.resumable and node._recovering()):
+            node.lose(node._closed)
+
+    async def move_to(self, second: Node) -> None:
+        """Go on by the link of `second`, after its `takeover.attach`. Raises HostError."""
+        if second.lost:
+            raise second.lost
+        old, self.link = self.link, second.link
+        self._carrier, second._served, self._closed = second, self, None
+        self.silence, self._counted, self._stamped = 0, self._now, self._now
+        for header, payload in [({}, b""), *self._unconfirmed]:
+            self._send(header, payload)
+        await old.finish(0)
 
     async def close(self, patience: float = 5.0) -> int:
         """End the agent, which ends whatever it still runs. Returns the link's exit status."""
         self.lose(HostError(self.name, "is no longer connected"))
-        if self._detour:
-            await asyncio.wait([self._detour])
+        if self._recovery:
+            await asyncio.wait([self._recovery])
+        if self.resumable:
+            self._send({"end": True})
         return await self.link.finish(0 if self.silent else patience)
 
     def _send(self, header: wire.Header, payload: bytes = b"") -> None:
-        self.link.write(b"".join(wire.encode(header | {"seen": self._stamp}, payload)))
+        header = header | {"seen": self._stamp, "ack": self._received}
+        self.link.write(b"".join(wire.encode(header, payload)))
+        self._bytes_to_confirm = 0
+
+    def _take(self, data: bytes) -> None:
+        self.silence = 0
+        for header, payload in self._carrier.decoder.feed(data):
+            if self.lost:
+                return
+            self._heard, self._stamp, self._stamped = time.monotonic(), header["at"], self._now
+            self._received += 1
+            self._bytes_to_confirm += len(payload)
+            while self._unconfirmed and self._unconfirmed[0][0]["id"] < header["ack"]:
+                self._unconfirmed.popleft()
+            if "event" in header:
+                self._publish(header["event"], rpc.unpack(header, payload))
+            else:
+                self._settle(header, payload)
+        if self._bytes_to_confirm >= wire.CONFIRM_AFTER:
+            self._send({})
 
     def _settle(self, header: wire.Header, payload: bytes) -> None:
         reply = self._calls.get(header["id"])
@@ -246,25 +291,33 @@ class Node:
     def _renew(self) -> None:
         lease = self.lease
         self._now += lease.interval
-        if not self._on_detour() and self.silence >= lease.timeout:
+        if not self._recovering() and self.silence >= lease.timeout:
             self.silent = True
             problem = f"was silent for {format_duration(lease.timeout)}"
             advice = "Check the host and the network. `host_timeout` sets how long Muster waits."
             self.lose(HostError(self.name, problem, advice))
             return
         self.silence += lease.interval
-        self._send({"lease": lease.allowance, "since": self._stamped})
+        self._send({"lease": lease.allowance, "since": self._stamped, "resumable": self.resumable})
         self._timer = self._loop.call_later(lease.interval, self._renew)
 
-    def _on_detour(self) -> bool:
-        """Take one while the lease lags, also if only the way to the node is still blocked."""
-        if self.lag < self.lease.knocks[0]:
-            if self._detour:
-                self._detour.cancel()
-            self._detour = None
-        elif self.on_lag and not self._detour:
-            self._detour = asyncio.ensure_future(self.on_lag())
-        return bool(self._detour and not self._detour.done())
+    def _recovering(self) -> bool:
+        """Begins to, if the node is cut off. One failed recovery is the last for that break."""
+        if self._recovery and self._recovery.done() and not self.cut_off:
+            self._recovery = None
+        if self.cut_off and self.reconnect and not self._recovery:
+            self._recovery = asyncio.ensure_future(self._recover(self.reconnect))
+        return bool(self._recovery and not self._recovery.done())
+
+    async def _recover(self, reconnect: Callable[[], Awaitable[None]]) -> None:
+        # ssh exits with 0 when the agent has ended in order, which leaves nothing to go back to.
+        if not self._closed or await self.link.finish(1):
+            await reconnect()
+        if self._closed:
+            self.silent = self.silence >= self.lease.timeout
+            self.lose(self._closed)
+        elif not self.cut_off:
+            self._recovery = None
 
     def lose(self, error: HostError) -> None:
         if self.lost:
@@ -272,8 +325,8 @@ class Node:
         self.lost = error
         if self._timer:
             self._timer.cancel()
-        if self._detour:
-            self._detour.cancel()
+        if self._recovery:
+            self._recovery.cancel()
         if not self.hello.done():
             self.hello.set_result(None)
         for reply in self._calls.values():

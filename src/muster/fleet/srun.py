@@ -49,7 +49,7 @@ class SrunTransport:
                 self._note(f"Slurm's controller does not answer. Trying again in {pause}s.")
             await asyncio.sleep(pause)
 
-    async def knock(self, host: Host, seconds: float) -> Node:
+    async def reopen(self, host: Host, seconds: float) -> Node:
         """One more agent, in a step of its own. Raises HostError."""
         step = self._start([host])
         task = step.tasks[host.target]
@@ -66,7 +66,9 @@ class SrunTransport:
         """srun gives up a step some time after one of its nodes has died. So once any is lost, the
         others move to a new step, each when it is next wanted."""
         step = self._current
-        return step is None or _damaged(step) or node.link not in step.tasks.values()
+        return (
+            step is None or _damaged(step) or all(t.node is not node for t in step.tasks.values())
+        )
 
     async def close(self) -> None:
         await asyncio.gather(*(step.close() for step in self._steps))

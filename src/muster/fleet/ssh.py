@@ -18,7 +18,6 @@ from muster.agent.native import private_folder
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
 from muster.fleet import bundle
-from muster.fleet.detour import LONGEST_TCP_PAUSE
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
 from muster.fleet.ssh_errors import explain, was_dropped
@@ -30,7 +29,7 @@ T = TypeVar("T")
 CONNECT_TIMEOUT = 10
 _LOGIN_TIMEOUT = 50  # login scripts on a busy shared file system are slow
 _REUSE_TIMEOUT = 8
-_KEEPALIVE = 30
+_KEEPALIVE, _LONGEST_TCP_PAUSE = 30, 120
 _TRIES, _TRIES_BY_JUMP = 5, 10
 # What a user's interactive settings would do to a stream of frames, or to many connections at once.
 _FIXED = ("BatchMode=yes", "RequestTTY=no", "ClearAllForwardings=yes", "ForwardX11=no")
@@ -68,7 +67,7 @@ class SshTransport:
 
         return await self.log_in(host, attempt)
 
-    async def knock(self, host: Host, seconds: float) -> Node:
+    async def reopen(self, host: Host, seconds: float) -> Node:
         """One more agent, on a connection of its own. Raises HostError."""
         own = ("ControlPath=none", f"ConnectTimeout={math.ceil(seconds / 2)}")
         return await self._log_in_afresh(
@@ -138,7 +137,7 @@ class SshTransport:
 
         # ssh takes the first value that it finds for each option.
         # Keepalives must outlast the lease, or ssh would end a job that is only briefly cut off.
-        patience = max(10, int((self._lease + LONGEST_TCP_PAUSE) / _KEEPALIVE) + 4)
+        patience = max(10, int((self._lease + _LONGEST_TCP_PAUSE) / _KEEPALIVE) + 4)
         extra = [f"ServerAliveInterval={_KEEPALIVE}", f"ServerAliveCountMax={patience}"]
         if "remotecommand" in settings:
             extra.append("RemoteCommand=none")

@@ -128,7 +128,7 @@ class Supervisor:
         """A launcher may start ranks on any node, so all must be ready for them."""
         await asyncio.wait(starts)
         calls = (
-            self._watch(node.call(agent_job.launch, self._with_secrets(share.launcher)))
+            self._watch(node.call(agent_job.launch, self.key, self._with_secrets(share.launcher)))
             for node, share in self._shares
             if share.launcher and not self._over.is_set()
         )
@@ -148,7 +148,7 @@ class Supervisor:
         went_well = not (self.running or self.outcome.failures)
         grace = GRACE
         if self._shimmed and self.running:
-            warnings = fan_out([node.call(agent_job.warn) for node, _ in self._shares])
+            warnings = fan_out([node.call(agent_job.warn, self.key) for node, _ in self._shares])
             self._errands.append(asyncio.ensure_future(warnings))
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._all_exited.wait(), GRACE)
@@ -158,7 +158,7 @@ class Supervisor:
             await start
             with contextlib.suppress(HostError):  # a lost node is in the outcome already
                 linger = _LINGER if went_well else 0
-                if pids := await node.call(agent_job.stop, grace=grace, linger=linger):
+                if pids := await node.call(agent_job.stop, self.key, grace=grace, linger=linger):
                     self.outcome.unkillable.append(unkillable(node.name, pids))
 
         await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
@@ -265,7 +265,7 @@ class Supervisor:
     def _pass_on(self, host: str, command: str) -> None:
         """mpirun's remote shell leads here; `host` is the node's number."""
         node = self._shares[int(host)][0]
-        call = node.call(agent_job.order, command)
+        call = node.call(agent_job.order, self.key, command)
         self._errands.append(asyncio.ensure_future(self._watch(call)))
 
     def _end_in(self, seconds: float) -> None:
