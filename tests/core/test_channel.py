@@ -185,3 +185,14 @@ def test_broken_connections_lose_and_double_nothing_in_either_direction(python):
         return status, len(notes), heard == b"".join(pieces)
 
     assert asyncio.run(asyncio.wait_for(main(), 100)) == (5, 5, True)
+
+
+def test_two_callers_at_once_get_one_connection():
+    async def main():
+        async with Fleet(Cluster((HOST,))) as fleet:
+            one, other = await asyncio.gather(fleet.connect(HOST), fleet.connect(HOST))
+            await one.close()
+            again = await asyncio.gather(fleet.connect(HOST), fleet.connect(HOST))
+            return one is other, again[0] is again[1], again[0] is one
+
+    assert asyncio.run(main()) == (True, True, False)

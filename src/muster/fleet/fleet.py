@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 import resource
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -45,6 +46,7 @@ class Fleet:
         self._srun = SrunTransport(cluster, note) if cluster.allocation and not transport else None
         self._remote = transport or self._srun or SshTransport(cluster.ssh, lease, note)
         self._nodes: dict[str, Node] = {}
+        self._connecting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
         _allow_open_files(4 * len(cluster.hosts) + 256)
 
@@ -63,6 +65,10 @@ class Fleet:
 
     async def connect(self, host: Host) -> Node:
         """The host's node, with a new agent if the last one was lost. Raises HostError."""
+        async with self._connecting[host.name]:
+            return await self._connect(host)
+
+    async def _connect(self, host: Host) -> Node:
         if node := self._nodes.get(host.name):
             if not (node.lost or (self._srun and self._srun.outdated(node))):
                 return node
@@ -77,7 +83,11 @@ class Fleet:
             reopen = functools.partial(transport.reopen, host)
             node.reconnect = BackupConnection(node, reopen, self._note).establish
             node.resumable = isinstance(transport, SshTransport)  # a Slurm task ends for good
-        await node.begin(self._lease)
+        try:
+            await node.begin(self._lease)
+        except BaseException:  # the next caller must not get a node without its facts
+            node.lose(HostError(host.name, "is no longer connected"))
+            raise
         return node
 
 
