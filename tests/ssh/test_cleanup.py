@@ -34,9 +34,10 @@ def sleepers(lab, *machines):
 
 
 def agents(lab, name):
-    """The guardian's pid and the worker's."""
-    pids = [pid for pid, line in lab.job_processes(lab[name]).items() if "muster-agent" in line]
-    return sorted(pids, key=lambda pid: not set(children(pid)) & set(pids))
+    """The guardian's pid and the worker's, without the keepers below them."""
+    pids = {pid for pid, line in lab.job_processes(lab[name]).items() if "muster-agent" in line}
+    (guardian,) = pids.difference(*map(children, pids))
+    return [guardian, *pids.intersection(children(guardian))]
 
 
 def kill_together(pids):
