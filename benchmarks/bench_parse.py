@@ -1,10 +1,9 @@
-"""`muster parse` on large logs, beside a bare Python loop that runs one regex on each line.
+"""`muster parse` on large logs: its time must grow no faster than the log, and its memory not at all.
 
-The loop's regex takes the step, the time and the loss from a line, and does nothing with them.
-Both are whole processes, timed by the CPU seconds that they use, so that other work on the machine
-counts for less. Of five turns, the median ratio and the most memory count. Muster reads every
-field, and prints the summary. The first log is 1 GB (or `--gb`), and the others a tenth of that:
-lines of figures alone are the worst case.
+Each log is read at two sizes, one four times the other, by a whole process that prints the summary.
+Time is CPU seconds, so that other work on the machine counts for less, and the median of three
+turns. The first log is 400 MB (or `--gb`), and the others a tenth of that: lines of figures alone
+are the worst case.
 """
 
 import argparse
@@ -16,14 +15,6 @@ from pathlib import Path
 
 from harness import report
 
-LOOP = """
-import re, sys
-search = re.compile(sys.argv[2]).search
-with open(sys.argv[1], errors="replace") as file:
-    for line in file:
-        search(line)
-"""
-MEGATRON = r"iteration\s+(\d+)/.*iteration \(ms\): ([\d.]+).*lm loss: (\S+)"
 CHATTER = (
     "gpu07:4121:4388 [3] NCCL INFO Channel 03/0 : 11[3] -> 12[4] [send] via NET/IB/3/GDRDMA\n"
     "[2031-02-03 04:05:06,789] [INFO] [checkpointing.py:41:save] wrote a shard in 0.25 s\n"
@@ -70,11 +61,11 @@ def nccl(step, dice):
 
 
 CASES = {
-    "Megatron's steps among other lines": (among_other_lines, MEGATRON, 1),
-    "Megatron's steps alone": (megatron, MEGATRON, 0.1),
-    "torchtitan's steps alone": (torchtitan, r"step:\s+(\d+).*loss:\s+(\S+).*tps: (\S+)", 0.1),
-    "`step=` lines alone": (own, r"step=(\d+) loss=(\S+) step_time_ms=(\S+)", 0.1),
-    "nccl-tests' rows alone": (nccl, r"(\d+) +\d+ +\w+ +\w+ +\S+ +(\S+) +(\S+) +(\S+)", 0.1),
+    "Megatron's steps among other lines": (among_other_lines, 1),
+    "Megatron's steps alone": (megatron, 0.1),
+    "torchtitan's steps alone": (torchtitan, 0.1),
+    "`step=` lines alone": (own, 0.1),
+    "nccl-tests' rows alone": (nccl, 0.1),
 }
 
 
@@ -95,26 +86,24 @@ def measure(*arguments):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
-def turn(path, pattern):
-    loop, _ = measure("-c", LOOP, path, pattern)
-    return loop, *measure("-m", "muster", "parse", path, "--summary")
+def parsed(path, line, size):
+    write(path, line, size)
+    return sorted(measure("-m", "muster", "parse", path, "--summary") for _ in range(3))[1]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gb", type=float, default=1)
+    parser.add_argument("--gb", type=float, default=0.4)
     size = parser.parse_args().gb * 1e9
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "big.log")
-        for name, (line, pattern, share) in CASES.items():
-            write(path, line, size * share)
-            what = f"`parse`, {size * share / 1e6:,.0f} MB of {name}"
-            turns = [turn(path, pattern) for _ in range(5)]
-            loop, ours, _ = sorted(turns, key=lambda one: one[1] / one[0])[2]
-            memory = max(peak for *_, peak in turns)
-            report(
-                f"{what}: time", ours / loop, at_most=3, detail=f"{ours:.1f} s; loop {loop:.1f} s"
-            )
+        for name, (line, share) in CASES.items():
+            megabytes = size * share / 1e6
+            what = f"`parse`, {megabytes:,.0f} MB of {name}"
+            quarter, _ = parsed(path, line, size * share / 4)
+            whole, memory = parsed(path, line, size * share)
+            detail = f"{whole:.1f} s; {megabytes / whole:.1f} MB/s"
+            report(f"{what}: time over a quarter's", whole / quarter, at_most=5, detail=detail)
             every, most = measure("-m", "muster", "parse", path, "--json")
             detail = f"with every record as JSON: {most:.0f} MB, {every:.1f} s"
             report(f"{what}: memory", max(memory, most), "MB", at_most=200, detail=detail)

@@ -29,7 +29,8 @@ def filled(folder, output, name="sweep", files=None, **keys):
         for number, (texts, failure) in enumerate(given):
             record.status, record.failure = "failed" if failure else "ok", failure
             began = f"2031-02-03T04:{number:02}:00+00:00"
-            hosts = [Host(f"gpu{number}", f"gpu{number}")]
+            names = [f"gpu{number + node}" for node in range(record.run.nodes)]
+            hosts = [Host(name, name) for name in names]
             record.attempts.append(
                 Attempt(number, began, 50, record.status, hosts, failure=failure)
             )

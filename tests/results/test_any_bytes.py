@@ -3,15 +3,14 @@
 import gzip
 import io
 import json
-import re
 import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster.results import cells, source
-from muster.results.formats import BUILT_IN, StepLines, steplines
+from muster.results import source
+from muster.results.formats import BUILT_IN
 from muster.results.live import Progress, progress
 from muster.results.logfiles import Log
 from muster.results.parsing import parse
@@ -48,53 +47,11 @@ def test_prefixes_encodings_and_block_sizes_change_nothing(name, monkeypatch):
         same(read("".join(f"{prefix}{line}\n" for line in text.split("\n")[:-1])), plain)
     same(read(text.replace("\n", "\r\n")), plain)
     same(read(text.rstrip("\n")), plain)
-    same(read(text.encode("utf-16")), plain)
     same(read(text.encode("utf-8-sig")), plain)
     same(read(gzip.compress(text.encode())), plain)
     same(read(b"\xff\x00\x80 binary\n" + text.encode()), plain)
     monkeypatch.setattr(source, "_BLOCK", 173)
     same(read(text), plain)
-
-
-ASIDES = (
-    "time (ms) | forward: 80.25",
-    "[Rank 3] memory (MB) | allocated: 1.5 | max allocated: 99000.0 |",
-    " validation loss at iteration 1 on validation set | lm loss value: 2.5E+00 |",
-    "DeepSpeed info: version=1",
-    "validate step: 12  loss:  7.7000  memory: 9.00GiB(1.00%)  tps: 9",
-    "result: score=0.9",
-    "step=5 other=1",
-)
-
-
-@pytest.mark.parametrize("text", [logs.megatron(), logs.torchtitan(ranks=1), logs.own()], ids=len)
-def test_lines_of_one_shape_are_read_as_any_others_are(text, monkeypatch):
-    lines, read_alike, taken = text.splitlines(keepends=True)[-12:], StepLines.read_alike, []
-
-    def watched(*arguments, **options):
-        taken.append(read_alike(*arguments, **options))
-        return taken[-1]
-
-    monkeypatch.setattr(StepLines, "read_alike", watched)
-    monkeypatch.setattr(source, "_BLOCK", 3 * len(lines[-1]))
-    usual = lines[7]
-    odd = [usual, usual * 2, usual[:-9], *(f"{usual}{aside}\n" for aside in ASIDES)]
-    odd += [usual.replace("step", f"{word}step", 1) for word in ("--", "result: ", "validate ")]
-    odd += [re.sub(r"(loss[:=] *)\S+", rf"\g<1>{loss}", usual) for loss in ("nan", "-1.0", "e")]
-    for line in odd:
-        log = "".join([*lines[:7], line, *lines[8:]])
-        monkeypatch.setattr(steplines, "_MANY", 1)
-        quick = read(log)
-        monkeypatch.setattr(steplines, "_MANY", 100)
-        same(quick, read(log))
-    assert any(taken)
-
-
-@pytest.mark.parametrize("odd", ["7", "007", "-0", "1,234", "", "true", "2.5", "9" * 400])
-def test_a_long_column_is_read_as_its_cells_are(odd):
-    for texts in ([f"{n:6}" for n in range(600)], [f"{n % 9}.5" for n in range(600)]):
-        texts[550] = odd
-        same(list(cells.column(texts)), list(map(cells.cell, texts)))
 
 
 @pytest.mark.parametrize("name", ["nccl-tests", "megatron-lm", "torchtitan", "hf-trainer", "osu"])

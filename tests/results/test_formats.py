@@ -163,16 +163,22 @@ def test_a_restart_has_its_own_warm_up():
 
 
 def test_quartiles_of_a_long_log():
-    log = read("".join(f"step={n} few={n % 4} many={n}\n" for n in range(1010)))
-    assert log["spread"]["few"] == {"q1": 0.75, "q3": 2.25, "count": 1000, "warm_up": 10}
-    has(log["spread"]["many"], q1=259.75, q3=759.25)
-    has(log["summary"], few=1.5, many=509.5)
+    log = read("".join(f"step={n} few_ms={n % 4} many_ms={n}\n" for n in range(1010)))
+    assert log["spread"]["few_ms"] == {"q1": 0.75, "q3": 2.25, "count": 1000, "warm_up": 10}
+    has(log["spread"]["many_ms"], q1=259.75, q3=759.25)
+    has(log["summary"], few_ms=1.5, many_ms=509.5)
 
 
 def test_torchtitan_has_one_record_a_step():
     log = read(logs.torchtitan(ranks=3))
     assert [record["step"] for record in log["records"]] == list(range(1, 13))
-    has(log["records"][0], mfu=None, tokens_per_s=1201, memory_gib=41.5, tflops_per_gpu=301.1)
+    has(
+        log["records"][0],
+        mfu=None,
+        tokens_per_s_per_gpu=1201,
+        memory_gib=41.5,
+        tflops_per_gpu=301.1,
+    )
     has(log["records"][1], mfu=30.45, loss=8.8, grad_norm=1.25)
     lines = logs.torchtitan().splitlines(keepends=True)
     assert read("".join(lines[::2] + lines[1::2]))["records"] == log["records"]
@@ -193,7 +199,7 @@ def test_frequent_and_rare_colours_all_leave_a_long_log():
 @pytest.mark.parametrize("between", [" ", ","])
 def test_internevo(between):
     last = read(logs.internevo(between))["records"][-1]
-    has(last, step=11, loss=7.9, tflops_per_gpu=170.5, tokens_per_s=3300.25, grad_norm=2.5)
+    has(last, step=11, loss=7.9, tflops_per_gpu=170.5, tokens_per_s_per_gpu=3300.25, grad_norm=2.5)
     has(last, learning_rate=2e-5, fwd_bwd_time=4.5)
 
 
@@ -208,11 +214,18 @@ def test_hugging_face(quote):
 
 def test_burstengine():
     records = read(logs.burstengine())["records"]
-    has(records[2], step=2, loss=8.8, tflops_per_gpu=131, tokens_per_s=340.5, memory_gib=50.25)
+    has(
+        records[2],
+        step=2,
+        loss=8.8,
+        tflops_per_gpu=131,
+        tokens_per_s_per_gpu=340.5,
+        memory_gib=50.25,
+    )
     has(records[3], step=3, step_time_ms=12000, backward_time=8.25, tflops_per_gpu=None)
     ring, burst = read(logs.burstengine_file())["records"]
-    has(ring, method="ring", seqlen=65536, tokens_per_s=250.25, step_time_ms=12500)
-    has(burst, method="burst", tokens_per_s=340.5, max_memory_reserved=61)
+    has(ring, method="ring", seqlen=65536, tokens_per_s_per_gpu=250.25, step_time_ms=12500)
+    has(burst, method="burst", tokens_per_s_per_gpu=340.5, max_memory_reserved=61)
 
 
 def test_flops_profile():

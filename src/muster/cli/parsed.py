@@ -59,7 +59,7 @@ def print_records_csv(logs: Sequence[Log], several: bool) -> None:
 def print_summary_csv(logs: Sequence[Log], several: bool) -> None:
     from muster.results.csvfile import csv_line
 
-    figures = [log.summary().figures for log in logs]
+    figures = [log.summary.figures for log in logs]
     names = common_first(name for some in figures for name in some)
     _write(csv_line(["file", "format", *names]))
     for log, some in zip(logs, figures, strict=True):
@@ -79,7 +79,7 @@ def print_tables(logs: Sequence[Log], records: bool, everything: bool) -> None:
         if records and len(sheet):
             click.echo()
             _print_records(sheet, everything)
-        if (summary := log.summary()).figures:
+        if (summary := log.summary).figures:
             click.echo()
             _print_summary(summary)
 
@@ -113,7 +113,7 @@ def _print_records(sheet: Sheet, everything: bool) -> None:
 def _print_summary(summary: Summary) -> None:
     rows = []
     for name, value in summary.figures.items():
-        detail = ""
+        detail = summary.reductions[name]
         if spread := summary.spread.get(name):
             detail = f"median of {spread.count:,}"
             if spread.warm_up:
@@ -127,6 +127,6 @@ def _print_summary(summary: Summary) -> None:
 def print_warnings(logs: Sequence[Log]) -> None:
     sys.stdout.flush()
     for log in logs:
-        for kind, messages in (("Warning", log.problems), ("Note", log.notes)):
+        for kind, messages in (("Warning", log.problems + log.warnings), ("Note", log.notes)):
             for message in messages:
                 click.echo(one_line(f"{kind}: {log.name}: {message.rstrip('.')}."), err=True)

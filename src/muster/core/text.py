@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import Path
 
 from muster.core.errors import InputError
 
-# UTF-32's marks begin with UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def decode(data: bytes) -> str:
-    """Decode a file that an editor or a spreadsheet saved, with `\\n` for every line end."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes, errors: str = "replace") -> str:
+    """UTF-8 as text, without a byte-order mark and with `\\n` for every line end."""
+    return data.decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> str:
@@ -40,7 +27,12 @@ def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> 
         raise InputError(f"cannot read the {what} {path}: {error.strerror}.", where) from None
     if len(data) > limit:
         raise InputError(f"the {what} {path} is over {limit >> 20} MiB. Check the path.", where)
-    text = decode(data)
+    try:
+        text = decode(data, "strict")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        message = f"the {what} {path} is not UTF-8 text, at line {line:,}. Save it as UTF-8."
+        raise InputError(message, where) from None
     if "\0" in text:
         raise InputError(f"the {what} {path} is not a text file. Save it as UTF-8.", where)
     return text
@@ -67,6 +59,12 @@ def last_words(text: str, most: int = 3) -> str:
     """The end of what a program said, as part of a sentence."""
     lines = [line.strip() for line in screen_lines(text.encode(errors="replace"), 300)]
     return " / ".join([line for line in lines if line][-most:]).rstrip(".")
+
+
+def natural_order(name: str | Path) -> list[str | int]:
+    """A key that sorts `eval_900` before `eval_1000`."""
+    parts = re.split(r"([0-9]+)", str(name))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def count(number: int, noun: str) -> str:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import math
-import operator
 import re
-import struct
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 Value = float | str
@@ -18,16 +14,14 @@ Record = dict[str, Value]
 Column = Sequence[Value | None]  # an array, where every cell is a number
 Batch = dict[str, Column]  # columns of one length
 
-_NUMBER = re.compile(
+NUMBER = (
     r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3}){1,9}(?!\d)(?:\.\d*)?|(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
-    r"|nan\b|inf(?:inity)?\b)",
-    re.IGNORECASE | re.ASCII,
+    r"|nan\b|inf(?:inity)?\b)"
 )
+_NUMBER = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
 _ABSENT = ("", "n/a", "none", "null")
 _SCALES = {"k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9, "t": 1e12, "p": 1e15, "e": 1e18}
 _EXACT = 1e15  # below it, a whole float prints without an exponent
-_SAMPLE = 512
-_REMEMBERED = 50_000
 
 
 def leading_number(text: str) -> float | None:
@@ -75,64 +69,8 @@ def format_cell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def column(texts: Sequence[str], numbers_only: bool = False, factor: float = 1) -> Column:
-    """With `numbers_only`, what is stuck to a number is dropped, and so is other text."""
-    read = leading_number if numbers_only else cell
-    cells: Column
-    if len(texts) > 1 and constant(texts):
-        return repeated(column(texts[:1], numbers_only, factor)[0], len(texts))
-    try:
-        cells = array("d", struct.pack(f"{len(texts)}d", *_floats(texts)))  # the quickest way
-    except (ValueError, struct.error):
-        cells = list(map(read, texts))
-    if factor != 1:
-        cells = [scaled(c, factor) if isinstance(c, float) else c for c in cells]
-    return packed(cells)
-
-
-class _Converted(dict[str, float]):
-    def __missing__(self, text: str) -> float:
-        if len(self) >= _REMEMBERED:
-            self.clear()
-        value = self[text] = float(text)
-        return value
-
-
-_CONVERTED = _Converted()
-
-
-def _floats(texts: Sequence[str]) -> Iterable[float]:
-    """The same as `float` for each text. That call is most of a long log's time."""
-    if len(texts) <= _SAMPLE:
-        return map(float, texts)
-    if recurring(texts):  # as figures of few digits are; to look one up is four times quicker
-        return map(_CONVERTED.__getitem__, texts)
-    if texts[0].strip().isdigit():
-        joined = ",".join(texts)
-        with contextlib.suppress(ValueError):  # JSON's reader takes half the time over counts
-            if not joined.encode().translate(None, b"0123456789 ,"):
-                counts: list[int] = json.loads(f"[{joined}]")
-                if len(counts) == len(texts):
-                    return counts
-    return map(float, texts)
-
-
-def recurring(values: Sequence[object]) -> bool:
-    """Whether they seem to be drawn from some thousands of different values, or fewer."""
-    return len(set(values[:_SAMPLE])) < 0.99 * _SAMPLE
-
-
 def constant(values: Sequence[object]) -> bool:
     return values[0] == values[-1] and values.count(values[0]) == len(values)
-
-
-def rising(values: array[float]) -> bool:
-    each = values.tolist()
-    return all(map(operator.lt, each, each[1:]))
-
-
-def repeated(value: Value | None, times: int) -> Column:
-    return array("d", [value]) * times if isinstance(value, float) else [value] * times
 
 
 def packed(cells: Column) -> Column:

@@ -12,7 +12,13 @@ from muster.results.sheet import Sheet
 Points = list[list[float]]  # the xs, and the ys
 
 POINTS = 800
-_SPEEDS = ("step_time_ms", "tokens_per_s", "samples_per_s", "tflops_per_gpu")
+_SPEEDS = (
+    "step_time_ms",
+    "tokens_per_s",
+    "tokens_per_s_per_gpu",
+    "samples_per_s",
+    "tflops_per_gpu",
+)
 _MOST_LINES = 50
 
 

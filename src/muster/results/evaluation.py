@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from pathlib import Path
 
@@ -12,15 +11,20 @@ from muster.core.manifest import Run
 from muster.core.measures import Expect
 from muster.core.record import Failure, RunRecord
 from muster.core.version import VERSION
+from muster.results import units
+from muster.results.byhost import by_host
 from muster.results.curves import curves
+from muster.results.doubts import separate_worlds, stopped_early
 from muster.results.events import reader as events
 from muster.results.events.writer import write_events
-from muster.results.evidence import KNOWN_FILES, Evidence, job_files, log_files, rank_logs
+from muster.results.evidence import Evidence
 from muster.results.findings import Findings, load_findings, save_findings
+from muster.results.runfiles import KNOWN_FILES, job_files, log_files, rank_logs
 from muster.results.store import Store
 from muster.sizing.rates import derive
 
-_EXITED_WELL = "the job exited 0, but"
+_RULES = 2  # raise it when the same logs would give other findings
+_MOST_MESSAGES = 20
 _EVENTS = "tensorboard/events.out.tfevents.0.muster"
 
 
@@ -42,10 +46,10 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
         findings = load_findings(folder)
         key = _key(folder, record)
         if findings is None or findings.key != key:
-            findings = _find(folder, record, key)
-        record.metrics = _with_rates(record.run, findings.figures)
+            findings = _find(store, record, key)
+        _take_figures(record, findings, expect)
         if record.attempts[-1].status == "ok" and (record.status == "ok" or _rejected(record)):
-            log = str(logs[0].relative_to(store.root))
+            log = str(logs[min(logs)].relative_to(store.root))
             record.failure = _objection(record.run, findings, expect, log)
             record.status = "failed" if record.failure else "ok"
     store.save(record)
@@ -56,49 +60,86 @@ def redeemed(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -
     it need not run again. Writes nothing."""
     if not _rejected(stored) or not stored.attempts:
         return False
-    folder, attempts = store.folder(stored.id), [attempt.number for attempt in stored.attempts]
-    if not rank_logs(folder, attempts[-1]):
+    folder = store.folder(stored.id)
+    if not rank_logs(folder, stored.attempts[-1].number):
         return False
-    evidence = Evidence(folder, run, attempts)
-    findings = Findings(figures=evidence.summary().figures, problems=evidence.problems)
-    return _objection(run, findings, expect, "") is None
+    return _objection(run, _findings(Evidence(folder, run, stored.attempts)), expect, "") is None
 
 
-def _with_rates(run: Run, figures: dict[str, float]) -> dict[str, float]:
+def _take_figures(record: RunRecord, findings: Findings, expect: Expect | None) -> None:
     """What the job printed outranks what follows from its `model:` block."""
+    run, figures = record.run, findings.figures
+    taken = {*figures, *findings.refused, *(metric.name for metric in run.metrics)}
     rates = derive(run.model, figures.get("step_time_ms"), run.world_size)
-    declared = {metric.name for metric in run.metrics}
-    return figures | {n: v for n, v in rates.items() if n not in figures and n not in declared}
+    rates = {name: value for name, value in rates.items() if name not in taken}
+    record.metrics = figures | rates
+    derived = dict.fromkeys(rates, findings.reductions.get("step_time_ms", "median"))
+    record.reductions = findings.reductions | derived
+    record.by_host = by_host(run, findings, expect)
+    record.output_warnings = findings.warnings
 
 
 def _rejected(record: RunRecord) -> bool:
-    """It exited 0, and was failed for its output."""
-    return record.failure is not None and record.failure.message.startswith(_EXITED_WELL)
+    """It was failed for its output. No other failure points at the ranks of a good attempt."""
+    if not (record.attempts and record.failure and record.failure.log):
+        return False
+    last = record.attempts[-1]
+    return last.status == "ok" and Path(record.failure.log).parent.name == attempt_name(last.number)
 
 
 def _key(folder: Path, record: RunRecord) -> str:
-    run = record.run
+    run, last = record.run, record.attempts[-1]
     paths = [
-        *sorted((folder / attempt_name(record.attempts[-1].number)).glob("*.log")),
-        *log_files(folder, run),
-        *job_files(folder, [metric.file for metric in run.metrics if metric.file]),
+        *sorted((folder / attempt_name(last.number)).rglob("*.log")),
+        *log_files(folder, run, record.hosts),
+        *job_files(folder, [metric.file for metric in run.metrics if metric.file], record.hosts),
     ]
     states = [(path.name, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
-    return digest([VERSION, run.metrics, len(record.attempts), states])
+    return digest([VERSION, _RULES, run.metrics, len(record.attempts), last.status, states])
 
 
-def _find(folder: Path, record: RunRecord, key: str) -> Findings:
-    evidence = Evidence(folder, record.run, [attempt.number for attempt in record.attempts])
-    summary, main = evidence.summary(), evidence.main
-    findings = Findings(
-        key=key,
+def _findings(evidence: Evidence) -> Findings:
+    summary = evidence.summary
+    return Findings(
         formats=[sheet.format for sheet in evidence.sheets],
         figures=summary.figures,
         spread=summary.spread,
-        problems=evidence.problems[:20],
+        reductions=summary.reductions,
+        refused=sorted(summary.refused),
+        units={name: unit for name, unit in evidence.units.items() if unit},
+        ranges=evidence.ranges,
+        problems=list(dict.fromkeys(evidence.problems))[:_MOST_MESSAGES],
         steps=evidence.steps,
         notes=[note for sheet in evidence.sheets for note in sheet.notes],
     )
+
+
+def _units_of_column(store: Store, run_id: str, own: dict[str, str]) -> dict[str, str]:
+    """The units in which the experiment's other runs give these metrics, where they differ."""
+    others = (load_findings(f) for f in store.folder(run_id).parent.iterdir() if f.name != run_id)
+    wanted, differing = {name: unit for name, unit in own.items() if units.measure(unit)}, {}
+    for other in filter(None, others if wanted else ()):
+        for name in wanted.keys() & other.units.keys():
+            unit = wanted.pop(name)
+            if units.convert(1, unit, other.units[name]) not in (None, 1):
+                differing[name] = other.units[name]
+        if not wanted:
+            break
+    return differing
+
+
+def _find(store: Store, record: RunRecord, key: str) -> Findings:
+    folder, run, last = store.folder(record.id), record.run, record.attempts[-1]
+    evidence = Evidence(folder, run, record.attempts)
+    if others := _units_of_column(store, record.id, evidence.units):
+        evidence = Evidence(folder, run, record.attempts, others)
+    findings, main = _findings(evidence), evidence.main
+    warnings: list[str | None] = []
+    if last.status == "ok":  # a failure says more than these
+        warnings.append(separate_worlds(run, list(rank_logs(folder, last.number).values())))
+        warnings.append(None if main is None else stopped_early(main))
+    distinct = dict.fromkeys(filter(None, [*warnings, *evidence.warnings]))
+    findings.key, findings.warnings = key, [f"{text}." for text in distinct][:_MOST_MESSAGES]
     if main is not None:
         findings.against = next((x for x in ("step", "size_bytes") if x in main.fields), "record")
         findings.curves = curves(main)
@@ -112,17 +153,16 @@ def _objection(run: Run, findings: Findings, expect: Expect | None, log: str) ->
     figures, problems = findings.figures, list(findings.problems)
     advice = "Its figures cannot be trusted. Look at its log."
     declared = [metric.name for metric in run.metrics]
-    if not problems and not math.isfinite(figures.get("loss", 0)):
-        problems.append(f"the loss is {'NaN' if math.isnan(figures['loss']) else 'infinite'}")
+    given = {*figures, *findings.refused}
     if not problems and figures.get("wrong"):
         problems.append(f"it has {figures['wrong']:g} wrong values")
-    if not problems and declared and not figures.keys() & set(declared):
+    if not problems and declared and given.isdisjoint(declared):
         problems.append(f"it gave none of its metrics ({', '.join(declared)})")
         advice = "Hold `metrics` against its log. Once they match, it need not run again."
-    if not problems and expect and expect.checks_figures and not figures:
+    if not problems and expect and expect.checks_figures and not given:
         problems.append("it gave no metrics at all, though `expect` needs some")
         advice = "If its log is in no known format, give `metrics` a pattern for each figure."
     if not problems:
         return None
-    message = f"{_EXITED_WELL} {problems[0]}."
+    message = f"the job exited 0, but {problems[0]}."
     return Failure("unknown", message, advice, lines=tuple(problems[1:]), log=log)

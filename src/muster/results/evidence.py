@@ -2,153 +2,242 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
+from muster.core.measures import Metric
+from muster.core.record import Attempt
+from muster.core.text import natural_order
 from muster.results import cells
-from muster.results.events import reader as events
-from muster.results.figures import Summary, summarize
-from muster.results.metrics import Patterns, from_field
-from muster.results.names import common_first
-from muster.results.parsing import format_names, inspect, parse
+from muster.results.cells import Record
+from muster.results.figures import Summary, printed_once, summarize
+from muster.results.joining import PROFILE, Output, joined, read_output
+from muster.results.metrics import from_field, from_matches
+from muster.results.names import common_first, reduction
+from muster.results.parsing import format_names
+from muster.results.runfiles import Writers, host_of_rank, job_files, log_files, rank_logs
 from muster.results.sheet import Sheet, merge
-from muster.results.store import WORK
 
-KNOWN_FILES = ("**/*tfevents*", "**/flops.log")
-_LOG_SUFFIXES = (".log", ".out", ".txt", ".gz")
-_PROFILE = "deepspeed-flops"  # of one step, so any other source of records is better
-# Once the records are found, the ranks between the first and the last are read only this far.
-_OTHER_RANKS = 32 << 20
-
-
-def rank_logs(folder: Path, attempt: int) -> list[Path]:
-    """The first rank's, the last one's (where Megatron prints), and then the others."""
-    found = (folder / attempt_name(attempt)).glob("rank-*.log")
-    logs = sorted(found, key=lambda path: (len(path.name), path.name))
-    return list(dict.fromkeys([*logs[:1], *logs[-1:], *logs]))
-
-
-def job_files(folder: Path, patterns: Iterable[str]) -> list[Path]:
-    work = folder / WORK
-    found = (path for pattern in patterns for path in sorted(work.glob(_globbable(pattern))))
-    return list(dict.fromkeys(path for path in found if path.is_file()))
-
-
-def log_files(folder: Path, run: Run) -> list[Path]:
-    collected = [p for p in job_files(folder, run.collect) if p.suffix in _LOG_SUFFIXES]
-    return list(dict.fromkeys([*job_files(folder, KNOWN_FILES), *collected]))
-
-
-def _globbable(pattern: str) -> str:
-    """pathlib takes `**` only as a whole part of a path, and `.` not at all."""
-    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in Path(pattern).parts]
-    return "/".join(parts) or "*"
+_TOTAL, _PER_GPU = "tokens_per_s", "tokens_per_s_per_gpu"
 
 
 class Evidence:
-    def __init__(self, folder: Path, run: Run, attempts: Sequence[int]) -> None:
-        self._folder, self._run = folder, run
-        self.problems: list[str] = []
-        self.steps: dict[str, list[float]] = {}  # the first and last one, by attempt
-        self._own = Summary()
-        self._once: dict[str, float] = {}
-        sheets = self._read_ranks(attempts[-1])
-        self._add_earlier(sheets, attempts)
-        if self._patterns():  # an `after` step may be what prints a figure
-            for log in sorted((folder / attempt_name(attempts[-1])).glob("after-*/rank-*.log")):
-                self._read([log], self._patterns())
-        for sheet in _joined(self._read(log_files(folder, run), Patterns(()))):
-            sheets.setdefault(sheet.format, sheet)
-        self.sheets = sorted(sheets.values(), key=_precedence)
-        for sheet in self.sheets:
-            self.problems += sheet.problems
-        self.main = next((sheet for sheet in self.sheets if len(sheet)), None)
+    """Each format and each figure counts from the first rank that has it, so that what every rank
+    prints counts once. Files give what the ranks' logs do not."""
 
-    def summary(self) -> Summary:
-        """The known formats' figures, and then the user's own."""
-        found = Summary()
-        # The built-in trainer's profile only repeats its log, in a dozen more columns.
-        own_lines = self.main is not None and self.main.format == "muster"
-        for sheet in self.sheets:
-            if not (own_lines and sheet.format == _PROFILE):
-                found.fill(summarize(sheet))
-        merge(found.figures, self._once)
-        for metric in self._run.metrics:
-            sheets = self.sheets
+    def __init__(
+        self, folder: Path, run: Run, attempts: Sequence[Attempt], units: Mapping[str, str] = {}
+    ) -> None:
+        self._folder, self._run, self._attempts = folder, run, attempts
+        self._hosts = [host.name for host in attempts[-1].hosts]
+        self._ended_well = attempts[-1].status == "ok"
+        self._writers = Writers(folder, run, self._hosts)
+        self.units = dict(units)  # of the metrics whose names have none
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self.steps: dict[str, list[float]] = {}  # the first and last one, by attempt
+        self.ranges: dict[str, dict[str, list[float]]] = {}  # as in Findings
+        self._best: dict[str, Sheet] = {}  # by format
+        self._once: dict[str, Record] = {}  # by format
+        self._own = Summary()  # the metrics that the user defined
+        self._sources: dict[str, str] = {}  # by metric, the kind of source that first gave it
+        self._doubts: dict[str, str] = {}  # by metric, what is amiss on some rank
+
+        in_logs = [metric for metric in run.metrics if not metric.file]
+        for place, (host, name, output) in enumerate(self._ranks(in_logs)):
+            self._take("rank", host, f" in {name}" * bool(place), output, in_logs)
+        self._read_after_steps([m for m in in_logs if m.pattern and m.name not in self._own])
+        self._read_files([metric for metric in in_logs if metric.source])
+        for metric in run.metrics:
             if metric.file:
-                files = job_files(self._folder, [metric.file])
-                sheets = _joined(self._read(files, Patterns([metric])))
+                self._read_own_files(metric)
+
+        for name, sheet in self._best.items():
+            if not sheet.by_size:
+                for section in sheet.sections:
+                    section.figures = {}
+                sheet.section.figures = self._once[name]
+        self.sheets = sorted(self._best.values(), key=_precedence)
+        self.main = next((sheet for sheet in self.sheets if len(sheet)), None)
+        for metric in in_logs:
             if metric.source:
-                self._own.fill(from_field(metric, sheets))
-        # A metric that the user defined never falls back on a built-in one of the same name.
-        declared = [metric.name for metric in self._run.metrics]
+                self._own.fill(self._from_field(metric, self.sheets))
+        self.summary = self._with_own(self._known(self.sheets), self._own)
+        self.warnings += self.summary.warnings.values()
+        for name, doubt in self._doubts.items():
+            if math.isfinite(self.summary.figures.get(name, math.nan)):
+                self.warnings.append(doubt)
+
+    def _ranks(self, metrics: Sequence[Metric]) -> Iterator[tuple[str, str, Output]]:
+        """Each rank's host, the name of its log, and what it printed in all the attempts."""
+        attempts = [(a, rank_logs(self._folder, a.number)) for a in reversed(self._attempts)]
+        retried = len(attempts) > 1
+        for rank in sorted({rank for _, logs in attempts for rank in logs}):
+            whole, host, name = Output(), "", ""
+            for attempt, logs in attempts:
+                if rank not in logs:
+                    continue
+                output = read_output([logs[rank]], metrics, attempt.status == "ok", retried)
+                if retried and (steps := output.steps):
+                    self.steps.setdefault(str(attempt.number), list(steps))
+                if whole:
+                    whole = joined(output, whole)
+                else:
+                    whole, name = output, logs[rank].name
+                    host = host_of_rank(self._run, [h.name for h in attempt.hosts], rank)
+            yield host, name, whole
+
+    def _read_after_steps(self, metrics: Sequence[Metric]) -> None:
+        """An `after` step may be what prints a figure."""
+        attempt = self._folder / attempt_name(self._attempts[-1].number)
+        for log in sorted(attempt.glob("after-*/rank-*.log"), key=natural_order) if metrics else ():
+            output = Output(matches=read_output([log], metrics, self._ended_well).matches)
+            node = int(log.stem.removeprefix("rank-"))  # a step has one process on a node
+            host = self._hosts[node] if node < len(self._hosts) else ""
+            self._take(log.parent.name, host, f" in {log.parent.name}/{log.name}", output, metrics)
+
+    def _read_files(self, metrics: Sequence[Metric]) -> None:
+        """Files whose names differ only in their numbers go on from one another."""
+        series: dict[tuple[str, tuple[str, int | None]], list[Path]] = {}
+        for path in sorted(
+            log_files(self._folder, self._run, self._hosts), key=self._writers.is_copy
+        ):
+            writer = self._writers.of(path)
+            name = "events" if "tfevents" in path.name else re.sub(r"\d+", "", path.name)
+            series.setdefault((name, writer), []).append(path)
+        seen: set[tuple[object, str]] = set()
+        for (_, writer), paths in series.items():
+            output = read_output(paths, ended_well=self._ended_well)
+            # One writer's other files are about other things, and not about other ranks.
+            again = any((writer, name) in seen for name in output.sheets)
+            seen.update((writer, name) for name in output.sheets)
+            self._take("file", writer[0], f" in {paths[-1].name}", output, metrics, again)
+
+    def _read_own_files(self, metric: Metric) -> None:
+        every = job_files(self._folder, [metric.file or ""], self._hosts)
+        groups: dict[tuple[str, int | None], list[Path]] = {}
+        for path in every:
+            groups.setdefault(self._writers.of(path), []).append(path)
+        for (host, _), paths in groups.items() if len(groups) > 1 else ():
+            where = f" in {paths[-1].name} of {host}"
+            self._note_host("file", host, where, self._of_own_files(metric, paths, where))
+        paths = job_files(self._folder, [metric.file or ""])
+        if metric.reduce in (None, "first", "last"):
+            paths = [path for path in paths if not self._writers.is_copy(path)] or paths
+        self._own.fill(self._of_own_files(metric, paths, f" in {metric.file}"))
+
+    def _of_own_files(self, metric: Metric, paths: Sequence[Path], where: str) -> Summary:
+        output = read_output(paths, [metric], self._ended_well)
+        if metric.source:
+            self._add_problems(output.sheets.values(), where)
+        return self._defined(output, [metric], where)
+
+    def _take(
+        self,
+        source: str,
+        host: str,
+        where: str,
+        output: Output,
+        metrics: Sequence[Metric],
+        again: bool = False,
+    ) -> None:
+        self._add_problems(output.sheets.values(), where)
+        self.warnings += output.warnings
+        own = self._defined(output, metrics, where)
+        for metric in metrics:
+            if metric.pattern:
+                self._own.adopt(own, metric.name)
+        known = self._known(sorted(output.sheets.values(), key=_precedence))
+        self._note_host(source, host, where, self._with_own(known, own), again)
+        for name, sheet in output.sheets.items():
+            best = self._best.setdefault(name, sheet)
+            if _worth(sheet) > _worth(best) and (source == "rank" or not len(best)):
+                self._best[name] = sheet
+            self._best[name].numeric |= best.numeric | sheet.numeric
+            # Megatron's memory is the peak over the ranks that print it.
+            once, printed = self._once.setdefault(name, {}), printed_once(sheet.sections)
+            new = (n for n in printed if n not in once or reduction(n) in ("max", "sum"))
+            merge(once, {n: printed[n] for n in new})
+
+    def _add_problems(self, sheets: Iterable[Sheet], where: str) -> None:
+        self.problems += [problem + where for sheet in sheets for problem in sheet.problems]
+
+    def _defined(self, output: Output, metrics: Sequence[Metric], where: str) -> Summary:
         summary = Summary()
-        for name in common_first(name for name in found.figures if name not in declared):
-            summary.adopt(found, name)
-        for name in declared:
-            summary.adopt(self._own, name)
+        for metric in metrics:
+            if metric.source:
+                sheets = sorted(output.sheets.values(), key=_precedence)
+                summary.fill(self._from_field(metric, sheets))
+            elif metric.name in output.matches:
+                found, problems = from_matches(metric, output.matches[metric.name], self.units)
+                self.problems += [problem + where for problem in problems]
+                if metric.reduce == "sum" and metric.name in output.recounted:
+                    found.warnings.setdefault(
+                        metric.name,
+                        f"{metric.name} adds up several attempts. The log names no step for its "
+                        "matches, so work that was done twice counts twice",
+                    )
+                summary.fill(found)
         return summary
 
-    def _patterns(self) -> Patterns:
-        metrics = self._run.metrics
-        return Patterns(m for m in metrics if not m.file and m.name not in self._own.figures)
+    def _from_field(self, metric: Metric, sheets: Sequence[Sheet]) -> Summary:
+        found = from_field(metric, sheets)
+        if metric.source == _TOTAL and metric.name not in found:
+            each = from_field(replace(metric, source=_PER_GPU), sheets)
+            self._add_total(each, metric.name, found, metric.name)
+        return found
 
-    def _read(self, paths: Iterable[Path], patterns: Patterns) -> list[Sheet]:
-        sheets = []
-        for path in paths:
-            try:
-                with path.open("rb") as file:
-                    sheets += parse(file, on_text=patterns.search)
-            except (FileNotFoundError, PermissionError):
-                continue  # it is then as if the job had not written it
-        self._own.fill(patterns.summary())
-        return sheets
+    def _known(self, sheets: Sequence[Sheet]) -> Summary:
+        """The figures of the known formats."""
+        found = Summary()
+        # The built-in trainer's profile only repeats its log, in a dozen more columns.
+        own_lines = bool(sheets) and sheets[0].format == "muster" and len(sheets[0]) > 0
+        for sheet in sheets:
+            if not (own_lines and sheet.format == PROFILE):
+                found.fill(summarize(sheet))
+        self._add_total(found, _PER_GPU, found, _TOTAL)
+        return found
 
-    def _read_ranks(self, attempt: int, last: bool = True) -> dict[str, Sheet]:
-        """Each format and each pattern counts from the first rank that has it, so that what every
-        rank prints counts once."""
-        sheets: dict[str, Sheet] = {}
-        spent = 0
-        for place, log in enumerate(rank_logs(self._folder, attempt)):
-            patterns = self._patterns() if last else Patterns(())
-            if place > 1 and not patterns and any(map(_has_steps, sheets.values())):
-                spent += log.stat().st_size
-                if spent > _OTHER_RANKS or not last:
-                    break
-            for sheet in self._read([log], patterns):
-                first = sheets.setdefault(sheet.format, sheet)
-                if _worth(sheet) > _worth(first):
-                    sheets[sheet.format], sheet = sheet, first
-                if last and sheet is not sheets[sheet.format]:
-                    self.problems += [f"{problem} in {log.name}" for problem in sheet.problems]
-                if last and not len(sheet):  # such as Megatron's memory, which some ranks print
-                    merge(self._once, summarize(sheet).figures)
-        return sheets
+    def _add_total(self, each: Summary, name: str, into: Summary, as_name: str) -> None:
+        """`tokens_per_s` is of all GPUs together, whichever of the two the program prints."""
+        if name in each.figures and as_name not in into:
+            total = cells.scaled(each.figures[name], self._run.world_size)
+            into.put(as_name, total, each.reductions[name])
 
-    def _add_earlier(self, sheets: dict[str, Sheet], attempts: Sequence[int]) -> None:
-        """An attempt that resumed from a checkpoint has only the later steps."""
-        for attempt in reversed(attempts[:-1]):
-            later = min(filter(_has_steps, sheets.values()), key=_precedence, default=None)
-            if later is not None and "step" in later.fields and not self.steps:
-                self.steps[str(attempts[-1])] = list(_step_range(later))
-            if later is not None and _step_range(later)[0] <= 1:
-                return
-            found = self._read_ranks(attempt, last=False).values()
-            earlier = min(filter(_has_steps, found), key=_precedence, default=None)
-            if earlier is None or "step" not in earlier.fields:
+    def _with_own(self, known: Summary, own: Summary) -> Summary:
+        """A metric that the user defined never falls back on a built-in one of the same name."""
+        declared = [metric.name for metric in self._run.metrics]
+        summary = Summary()
+        for name in common_first(name for name in known.names if name not in declared):
+            summary.adopt(known, name)
+        for name in declared:
+            summary.adopt(own, name)
+        return summary
+
+    def _note_host(
+        self, source: str, host: str, where: str, summary: Summary, again: bool = False
+    ) -> None:
+        """A value that cannot be read counts as NaN, which meets no limit."""
+        for name in summary.names:
+            if self._sources.setdefault(name, source) != source:
                 continue
-            self.steps[str(attempt)] = list(_step_range(earlier))
-            if later is not None:
-                sheets[later.format] = _stitched(earlier, later)
-            elif "steps" in earlier.fields and earlier.sections[-1].status == "complete":
-                sheets[earlier.format] = earlier  # it had finished its steps when it was stopped
-
-
-def _has_steps(sheet: Sheet) -> bool:
-    return bool(len(sheet)) and sheet.format != _PROFILE
+            value = summary.figures.get(name, math.nan)
+            if math.isnan(value):
+                said = "cannot be read" if name not in summary.figures else "is NaN"
+                self._doubts.setdefault(name, f"{name} {said}{where}")
+            known = self.ranges.setdefault(host, {}) if host else {}
+            if name not in known:
+                known[name] = [value] * 3
+            elif not again:
+                first, low, high = known[name]
+                spoilt = math.isnan(value) or math.isnan(low)
+                ends = [math.nan] * 2 if spoilt else [min(low, value), max(high, value)]
+                known[name] = [first, *ends]
 
 
 def _worth(sheet: Sheet) -> tuple[bool, bool]:
@@ -159,40 +248,4 @@ def _worth(sheet: Sheet) -> tuple[bool, bool]:
 def _precedence(sheet: Sheet) -> tuple[bool, bool, int]:
     names = format_names()
     place = names.index(sheet.format) if sheet.format in names else 0
-    return not len(sheet), sheet.format == _PROFILE, place
-
-
-def _step_range(sheet: Sheet) -> tuple[float, float]:
-    steps = [cells.numbers(batch.get("step", ())) for batch in sheet.batches()]
-    ends = [end for some in steps if some for end in (min(some), max(some))] or [0.0]
-    return min(ends), max(ends)
-
-
-def _stitched(earlier: Sheet, later: Sheet) -> Sheet:
-    """`later` replaces `earlier` from its own first step on."""
-    limit = _step_range(later)[0]
-    whole = Sheet(later.format)
-    whole.problems, whole.notes = list(later.problems), later.notes
-    for sheet in (earlier, later):
-        for section in sheet.sections:
-            whole.begin(section.status).figures = section.figures
-            for batch in sheet.batches(section):
-                if sheet is earlier:
-                    steps = batch.get("step", ())
-                    kept = sum(isinstance(step, float) and step < limit for step in steps)
-                    batch = {name: column[:kept] for name, column in batch.items()}
-                whole.add_batch(batch)
-    inspect(whole)
-    return whole
-
-
-def _joined(sheets: list[Sheet]) -> list[Sheet]:
-    """A job writes a new event file at each start, and their names sort by time."""
-    joined: Sheet | None = None
-    for sheet in sheets:
-        if sheet.format == events.FORMAT and len(sheet):
-            if joined is None:
-                joined = sheet
-            elif sheet.fields.keys() >= {n for n in ("loss", "step") if n in joined.fields}:
-                joined = _stitched(joined, sheet)
-    return sheets if joined is None else [joined, *sheets]
+    return not len(sheet), sheet.format == PROFILE, place

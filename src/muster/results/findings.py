@@ -24,6 +24,12 @@ class Findings:
     formats: list[str] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
     spread: dict[str, Spread] = field(default_factory=dict)
+    reductions: dict[str, str] = field(default_factory=dict)
+    refused: list[str] = field(default_factory=list)  # metrics whose value could not be read
+    units: dict[str, str] = field(default_factory=dict)  # of the metrics whose names have none
+    # By host and metric: the first rank's figure, the lowest and the highest.
+    ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     steps: dict[str, list[float]] = field(default_factory=dict)  # first and last, by attempt

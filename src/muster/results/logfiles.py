@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.core.errors import InputError
+from muster.core.text import natural_order
 from muster.results.cells import plain
 from muster.results.figures import Summary, summarize
 from muster.results.parsing import format_names, parse
@@ -43,6 +45,11 @@ class Log:
     def cut_off(self) -> bool:
         return any(s.status == "truncated" for sheet in self.sheets for s in sheet.sections)
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.summary.warnings.values())
+
+    @functools.cached_property
     def summary(self) -> Summary:
         summary = Summary()
         for sheet in self.sheets:
@@ -53,15 +60,17 @@ class Log:
         """What --json prints, less the records, which may be too many to hold."""
         from muster.core.codec import to_plain
 
-        summary, sections = self.summary(), self.main.sections
+        summary, sections = self.summary, self.main.sections
         each = [summary] if len(sections) == 1 else [summarize(self.main, s) for s in sections]
         return {
             "file": self.name,
             "format": self.main.format,
             "summary": _figures(summary),
             "spread": to_plain(summary.spread),
+            "reductions": summary.reductions,
             "cut_off": self.cut_off,
             "problems": self.problems,
+            "warnings": self.warnings,
             "notes": self.notes,
             "runs": list(map(_run_document, sections, each)),
         }
@@ -95,8 +104,9 @@ def read_logs(paths: Sequence[Path], format: str | None = None) -> Iterator[Log]
 
 def _files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders.sort(key=natural_order)
+        for name in sorted(names, key=natural_order):
             ours = name in _DERIVED or name.endswith("tfevents.0.muster")
             if not ours and not name.startswith(".") and Path(parent, name).is_file():
                 yield Path(parent, name)
@@ -117,5 +127,5 @@ def _unknown(subject: str, format: str | None) -> InputError:
         return InputError(f"{subject} in the format {format}. Leave --format out to detect it.")
     return InputError(
         f"{subject} in a known format. The formats are: {', '.join(format_names())}. "
-        "For any other, give an experiment's `metrics` a pattern."
+        "For any other, give an experiment's `metrics` a pattern. A log must be UTF-8 text."
     )

@@ -2,42 +2,93 @@
 
 from __future__ import annotations
 
+import math
 import re
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 
 from muster.core.measures import Metric
-from muster.results import cells
-from muster.results.cells import Batch, Value
+from muster.results import cells, units
+from muster.results.cells import Batch, Record, Value
 from muster.results.figures import Summary, summarize
+from muster.results.names import is_loss
+from muster.results.parsing import not_finite
+from muster.results.patterns import captured, compiled, label
 from muster.results.sheet import Sheet
 
+_STEP = re.compile(
+    r"\b(?:global_step|step|iter|iteration)['\"]?[ =:#]{1,12}(\d{1,18})", re.IGNORECASE
+)
 
-class Patterns:
+
+class Matches:
     """Collects what each pattern matches in the text that it is shown."""
 
-    def __init__(self, metrics: Iterable[Metric]) -> None:
-        self._searches = [
-            (metric, re.compile(metric.pattern, re.MULTILINE), Sheet("pattern"))
-            for metric in metrics
-            if metric.pattern
-        ]
-
-    def __bool__(self) -> bool:
-        return bool(self._searches)
+    def __init__(self, metrics: Iterable[Metric], with_steps: bool = False) -> None:
+        """`with_steps` gives each match the latest step that the log has named by its line."""
+        self._patterns = {m.name: compiled(m.pattern) for m in metrics if m.pattern}
+        self.sheets = {name: Sheet("pattern") for name in self._patterns}
+        self._with_steps = with_steps and bool(self._patterns)
+        self._step: Record = {}
 
     def search(self, text: str) -> None:
-        for _, pattern, sheet in self._searches:
-            group = pattern.groupindex.get("value", 1)
-            # `score=(\S+)` also captures what is stuck to the number, as in `0.5,` or `12ms`.
-            if found := [match[group] or "" for match in pattern.finditer(text)]:
-                sheet.add_batch({"value": cells.numbers(cells.column(found, numbers_only=True))})
+        named = list(_STEP.finditer(text)) if self._with_steps else []
+        lines = [match.start() for match in re.finditer("\n", text)] if named else []
+        places = [bisect(lines, match.start()) for match in named]
+        steps: list[Record] = [self._step]
+        steps += [{"step": float(match[1])} for match in named]
+        for name, pattern in self._patterns.items():
+            for match in pattern.finditer(text):
+                step = steps[bisect(places, bisect(lines, match.start()))]
+                if isinstance(own := cells.cell(match.groupdict().get("step") or ""), float):
+                    step = {"step": own}
+                if (value := captured(match)) is not None:
+                    self.sheets[name].add({"text": value, **step})
+        self._step = steps[-1]
 
-    def summary(self) -> Summary:
-        summary = Summary()
-        for metric, _, sheet in self._searches:
-            found = summarize(sheet, reduce=metric.reduce or "last", skip=metric.skip)
-            summary.adopt(found, "value", metric.name)
-        return summary
+
+def from_matches(
+    metric: Metric, matches: Sheet, units_in_use: dict[str, str]
+) -> tuple[Summary, list[str]]:
+    """The metric's figure, and the reasons to fail the run. A metric whose name has no unit is
+    given in the first one that was printed for it, which `units_in_use` keeps."""
+    name, values, problems = metric.name, Sheet("pattern"), list[str]()
+    loss = is_loss(name) or is_loss(label(metric.pattern or ""))
+    numbers = converted = False
+    for section in matches.sections:
+        values.begin()
+        for text in (str(text) for batch in matches.batches(section) for text in batch["text"]):
+            value, changed = _in_one_unit(text, name, units_in_use)
+            numbers |= isinstance(value, float) or units.quantity(text) is not None
+            converted |= changed
+            if loss and not problems and isinstance(value, float) and not math.isfinite(value):
+                problems.append(not_finite(name, value))
+            values.add({name: value})
+    values.numeric.add(name)
+    summary = summarize(values, reduce=metric.reduce or "last", skip=metric.skip)
+    if not numbers:  # the pattern is wrong, rather than one value
+        summary.refused.clear()
+    if not problems and math.isnan(summary.figures.get(name, 0)):
+        problems.append(not_finite(name, math.nan))
+    if converted and name in summary.figures:
+        summary.warnings[name] = (
+            f"{name} was printed in several units, and is given in {units_in_use[name]}. "
+            "To choose one, end the metric's name with it, as in time_ms"
+        )
+    return summary, problems
+
+
+def _in_one_unit(text: str, name: str, units_in_use: dict[str, str]) -> tuple[Value, bool]:
+    """The number, or else the text; and whether it was printed in another unit."""
+    found = units.quantity(text)
+    if not found or not (fitted := units.for_name(*found, name)):
+        return text or "(empty)", False
+    value, unit = fitted
+    if not math.isfinite(value):
+        return value, False
+    wanted = units_in_use.setdefault(name, unit)
+    number = units.convert(value, unit, wanted)
+    return (text, False) if number is None else (number, unit != wanted)
 
 
 def from_field(metric: Metric, sheets: Sequence[Sheet]) -> Summary:
@@ -51,13 +102,14 @@ def from_field(metric: Metric, sheets: Sequence[Sheet]) -> Summary:
             summary.adopt(summarize(narrowed, None, metric.reduce, metric.skip), name, metric.name)
         elif not metric.where:  # it may be a figure that is printed once
             summary.adopt(summarize(sheet), metric.source or "", metric.name)
-        if summary.figures:
+        if metric.name in summary:
             break
     return summary
 
 
 def _narrowed(sheet: Sheet, name: str, metric: Metric) -> Sheet:
     narrowed = Sheet(sheet.format)
+    narrowed.numeric.add(name)
     # With the sizes, the figure is the largest one's.
     by_size = metric.reduce is None and "step" not in sheet.fields
     for section in sheet.sections:

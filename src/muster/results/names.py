@@ -39,8 +39,19 @@ def _words(choices: str) -> re.Pattern[str]:
 
 
 _SUMMED = _words("wrong|(?:skipped|nan)_iterations")
-_PEAK = _words("mem|memory|max|error")
-_LATEST = _words("loss|epoch|consumed|learning_rate|lr|perplexity|ppl|acc|accuracy|skip_batches")
+_PEAK = _words("mem|memory|vram|rss|max|peak")
+_RATE = _words(
+    "per_(?:s|sec|second|ms|min|minute|hour)|(?:[a-z]+s|tok|img|it|[kmgt]i?b)_(?:s|sec|second)|[gm]bps"
+    "|throughput|tput|[tgp]flops?|mfu|hfu|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|wps|qps|fps|speed"
+)
+_TIME = _words("time|timers?|runtime|latency|duration|dt|[nmu]s|s$|secs?|seconds")
+# A clock only rises, so its median would be half of what the job took.
+_CLOCK = _words("(?:elapsed|total|wall|cumulative)(?!.*(?:per|step|iter))|eta|remaining")
+_QUALITY = _words("loss|perplexity|ppl|acc|accuracy|reward|score|f1|ssim")
+_LOSS = _words(r"[a-z]*loss(?:es)?\d*")
+# `best_loss` starts at infinity, and the spread of a single value is NaN.
+_ABOUT_A_LOSS = _words("scale|scaler|weight|coef|best|min|std|var")
+_COUNT = _words("tokens|samples|params|parameters|examples|count|num")
 _HIGHER = _words(
     "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
     "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
@@ -56,9 +67,24 @@ def reduction(name: str) -> Reduce:
     plain = field_name(name)
     if _SUMMED.search(plain):
         return "sum"
-    if plain in ("step", "steps") or _LATEST.search(plain):
+    if _QUALITY.search(plain) and not plain.endswith(("_ms", "_time", "_per_s")):
         return "last"
-    return "max" if _PEAK.search(plain) else "median"
+    rate = _RATE.search(plain)
+    if _PEAK.search(plain) and (not rate or "max" in plain or "peak" in plain):
+        return "max"
+    return "median" if rate or (_TIME.search(plain) and not _CLOCK.search(plain)) else "last"
+
+
+@functools.lru_cache(maxsize=4096)
+def is_loss(name: str) -> bool:
+    """Whether a run fails if this is not finite."""
+    plain = field_name(name)
+    return bool(_LOSS.search(plain)) and not _ABOUT_A_LOSS.search(plain)
+
+
+def is_count(name: str) -> bool:
+    """Of things, so that `1.2M` and `7B` are numbers."""
+    return bool(_COUNT.search(field_name(name)))
 
 
 def better(name: str) -> Better | None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 from muster.core.errors import InputError, suggest
-from muster.results import cells, formats
+from muster.results import formats
+from muster.results.cells import Batch
 from muster.results.events import reader as events
 from muster.results.events.wire import starts_a_frame
-from muster.results.formats.base import Reader, holds
+from muster.results.formats.base import Reader
+from muster.results.names import is_loss
 from muster.results.sheet import Sheet
 from muster.results.source import Source, stream
 
-# Once a format has given records, others are looked for only this far into the log.
-_SEARCHED = 32 << 20
+_FAULTS = ("wrong", "inplace_wrong", "nan_iterations")  # counts that must be 0
 
 
 def format_names() -> list[str]:
@@ -24,7 +26,10 @@ def format_names() -> list[str]:
 
 
 def parse(
-    file: IO[bytes], format: str | None = None, on_text: Callable[[str], None] | None = None
+    file: IO[bytes],
+    format: str | None = None,
+    on_text: Callable[[str], None] | None = None,
+    ended_well: bool = False,
 ) -> list[Sheet]:
     """A sheet for each format that the log holds, the main one first. `on_text` sees the text."""
     if format and format not in format_names():
@@ -34,7 +39,7 @@ def parse(
         sheets = [events.read_events(stream(source.chunks()))]
     else:
         kinds = [kind for kind in formats.readers() if format is None or format in kind.names]
-        sheets = parse_text(source.blocks(), kinds, on_text)
+        sheets = parse_text(source.blocks(), kinds, on_text, ended_well)
     for sheet in sheets:
         inspect(sheet)
         if source.broken:
@@ -47,22 +52,22 @@ def parse_text(
     blocks: Iterable[str],
     kinds: Sequence[type[Reader]],
     on_text: Callable[[str], None] | None = None,
+    ended_well: bool = False,
 ) -> list[Sheet]:
     active: dict[type[Reader], Reader] = {}
-    waiting, passed, before = list(kinds), 0, ""
+    waiting, before = list(kinds), ""
     for text in blocks:
         if on_text:
             on_text(text)
-        for kind in [kind for kind in waiting if holds(text, kind.markers)]:
+        for kind in [kind for kind in waiting if any(word in text for word in kind.markers)]:
             waiting.remove(kind)
             active[kind] = kind()
+            active[kind].ended_well = ended_well
             if before:  # a format's first lines may come before its marker
                 active[kind].read(before)
         for reader in active.values():
             reader.read(text)
-        passed, before = passed + len(text), text
-        if passed > _SEARCHED and waiting and any(len(r.sheet) > 1 for r in active.values()):
-            waiting = []
+        before = text
     for reader in active.values():
         reader.finish()
         reader.sheet.flush()
@@ -81,25 +86,29 @@ def inspect(sheet: Sheet) -> None:
             f"{most} of its tables are of one collective, or name none. The summary is that of "
             "the last with the largest size; `runs` in `muster parse --json` has each one's"
         )
-    checked = [name for name in ("loss", "wrong", "inplace_wrong") if name in sheet.fields]
-    once = ({name: [value] for name, value in s.figures.items()} for s in sheet.sections)
-    pending = {"loss", "wrong", "inplace_wrong"}
-    for source in (sheet.batches() if checked else (), once):
-        for batch in source:
-            for name in sorted(pending & batch.keys()):
-                total = sum(cells.numbers(batch[name]))
-                if not math.isfinite(total) or (total and name != "loss"):
-                    pending.discard(name)
-                    _name_the_value(sheet, name, cells.rows(dict(batch)))
+    named: set[str] = set()
+    once: list[Batch] = [{name: [v] for name, v in s.figures.items()} for s in sheet.sections]
+    for batch in itertools.chain(sheet.batches(), once):
+        for name in [name for name in batch if is_loss(name) or name in _FAULTS]:
+            if name not in named and (problem := _first_fault(name, batch)):
+                named.add(name)
+                sheet.problem(problem)
 
 
-def _name_the_value(sheet: Sheet, name: str, records: Iterable[cells.Record]) -> None:
-    for record in records:
-        value = record.get(name)
-        if isinstance(value, float) and (not math.isfinite(value) if name == "loss" else value):
-            step, size = record.get("step"), record.get("size_bytes")
-            where = f" at step {step:,.0f}" if isinstance(step, float) else ""
-            where = where or (f" at {size:,.0f} bytes" if isinstance(size, float) else "")
-            loss = f"the loss is {'NaN' if math.isnan(value) else 'infinite'}"
-            sheet.problem((loss if name == "loss" else f"it has {value:g} wrong values") + where)
-            return
+def _first_fault(name: str, batch: Batch) -> str | None:
+    for at, value in enumerate(batch[name]):
+        if not isinstance(value, float) or (not value if name in _FAULTS else math.isfinite(value)):
+            continue
+        step, size = (batch[x][at] if x in batch else None for x in ("step", "size_bytes"))
+        where = f" at step {step:,.0f}" if isinstance(step, float) else ""
+        where = where or (f" at {size:,.0f} bytes" if isinstance(size, float) else "")
+        if name == "nan_iterations":  # Megatron then prints no loss, and only counts the iteration
+            return "the loss is NaN in some iterations, which it skipped"
+        if name in _FAULTS:
+            return f"it has {value:g} wrong values{where}"
+        return not_finite(name, value) + where
+    return None
+
+
+def not_finite(name: str, value: float) -> str:
+    return f"the {name} is {'NaN' if math.isnan(value) else 'infinite'}"

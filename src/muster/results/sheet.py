@@ -6,14 +6,13 @@ import math
 import pickle
 import tempfile
 import weakref
-from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from muster.results import cells
-from muster.results.cells import Batch, Record
-from muster.results.names import reduction
+from muster.results.cells import Batch, Record, Value
+from muster.results.names import is_loss, reduction
 
 Status = Literal["complete", "unfinished", "truncated", "failed"]
 
@@ -29,7 +28,7 @@ class Section:
 
     status: Status = "complete"
     about: dict[str, Any] = field(default_factory=dict)  # what its heading says
-    figures: dict[str, float] = field(default_factory=dict)  # printed once, not in each record
+    figures: Record = field(default_factory=dict)  # printed once, not in each record
     records: int = 0
     repeated: int = 0  # lines that gave a step again, as when every rank prints it
     offsets: list[int] = field(default_factory=list)  # of its batches in the scratch file
@@ -42,6 +41,7 @@ class Sheet:
         self.fields: dict[str, None] = {}  # in the order in which they first appeared
         self.problems: list[str] = []  # each is a reason not to trust the figures
         self.notes: list[str] = []
+        self.numeric: set[str] = set()  # the figures that were a number at some time
         self._buffer: list[Record] = []
         self._step: float | None = None
         self._file = tempfile.SpooledTemporaryFile(2 << 20)  # noqa: SIM115
@@ -92,30 +92,16 @@ class Sheet:
             self.add(record)
             self._step = step
 
-    def add_steps(self, batch: Batch) -> None:
-        """The same as `add_step` for each row, but quick where the steps rise."""
-        size, steps = cells.length(batch), batch.get("step")
-        if size < 8 or not (steps is None or isinstance(steps, array)):
-            for record in cells.rows(batch):
-                self.add_step(record)
-            return
-        if steps is not None and not cells.rising(steps):
-            falls = [at for at in range(1, size) if not steps[at - 1] < steps[at]]
-            for start, end in zip([0, *falls], [*falls, size], strict=True):
-                self.add_steps(_slice(batch, start, end))
-            return
-        self.add_steps(_slice(batch, 0, 1))
-        self.add_batch(_slice(batch, 1, size - 1))
-        self.add_steps(_slice(batch, size - 1, size))
-
     def add_batch(self, batch: Batch) -> None:
         self.flush()
         self.section.records += cells.length(batch)
         self._write(batch)
 
-    def add_figures(self, figures: dict[str, float]) -> None:
-        if len(self.section.figures) < MAX_FIELDS:
-            merge(self.section.figures, figures)
+    def add_figures(self, figures: Mapping[str, Value]) -> None:
+        """Text is a value that could not be read, or else a setting such as `mode=fast`."""
+        merge(self.section.figures, figures)
+        if len(self.numeric) < MAX_FIELDS:
+            self.numeric.update(name for name in figures if isinstance(figures[name], float))
 
     def problem(self, message: str) -> None:
         if len(self.problems) < _MAX_MESSAGES and message not in self.problems:
@@ -155,16 +141,13 @@ class Sheet:
             self._file.write(pickle.dumps({name: batch[name] for name in self._admit(batch)}))
 
 
-def merge(into: dict[str, Any], more: dict[str, Any]) -> None:
+def merge(into: Record, more: Mapping[str, Value]) -> None:
     """The later value wins, except that a peak stays the peak and a NaN is never hidden."""
     for name, value in more.items():
         old = into.get(name)
-        both = isinstance(old, float) and isinstance(value, float)
-        if both and (math.isnan(into[name]) or (old > value and reduction(name) in ("max", "sum"))):
-            continue
+        if isinstance(old, float):
+            lower = isinstance(value, float) and value < old and reduction(name) in ("max", "sum")
+            if lower or math.isnan(old) or (math.isinf(old) and is_loss(name)):
+                continue
         if old is not None or len(into) < MAX_FIELDS:
             into[name] = value
-
-
-def _slice(batch: Batch, start: int, end: int) -> Batch:
-    return {name: column[start:end] for name, column in batch.items()}

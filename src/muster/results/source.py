@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import itertools
@@ -13,10 +12,9 @@ from typing import IO, Any
 
 from muster.core.text import strip_escapes
 
-_BLOCK = 1 << 18  # small enough to stay in the processor's cache while every format looks at it
+_BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 20
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_OFTEN = 400  # times in a block, from which a colour repays a pass of its own
+_KEPT_TOGETHER = 4096  # of a longer line, since a figure may be at its true end
 # Open MPI tags each write, and so also the middle of a line that is printed in pieces.
 _MPI_TAG = re.compile(r"\[[^\[\]\s]{1,80},\d{1,9}\](?:\[[\w.:-]{1,80}\])?<std(?:out|err)>:")
 
@@ -37,21 +35,13 @@ class Source:
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces of whole lines. Only the very last may lack its `\\n`."""
-        wide = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8")("replace")
+        file = io.TextIOWrapper(stream(self.chunks()), "utf-8-sig", "replace")
         rest = ""
-        for chunk in self.chunks():
-            text = rest + decoder.decode(chunk)
-            # A last `\r` waits, as its `\n` may come next.
-            end = text.rfind("\n") + 1
-            end = max(end, text.rfind("\r", end, -1) + 1)
-            if len(text) - end > _LONGEST_LINE:  # what is near its true end stays together
-                text, end = f"{text[:-4096]}\n{text[-4096:]}", len(text) - 4095
-            rest = text[end:]
-            if end:
-                yield clean(text[:end])
-        if rest:
-            yield clean(rest)
+        while text := rest + file.read(_BLOCK):
+            end, rest = file.readline(_LONGEST_LINE), ""
+            if len(end) == _LONGEST_LINE and not end.endswith("\n"):
+                end, rest = end[:-_KEPT_TOGETHER] + "\n", end[-_KEPT_TOGETHER:]
+            yield clean(text + end)
 
     def _unzipped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         pending = bytearray()
@@ -69,23 +59,8 @@ class Source:
 
 def clean(text: str) -> str:
     """Without colours and MPI's tags, and with `\\n` for every line end."""
-    if "\x1b" in text:
-        text = _without_escapes(text)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "<" in text and "]<std" in text:
-        text = _MPI_TAG.sub("", text)
-    return text.removeprefix("\ufeff")
-
-
-def _without_escapes(text: str) -> str:
-    """A few colours recur on every line, and plain text is quicker to find than a pattern."""
-    while colour := _COLOUR.search(text):
-        parts = text.split(colour[0])
-        text = "".join(parts)
-        if len(parts) < _OFTEN:
-            break
-    return strip_escapes(text)
+    text = strip_escapes(text).replace("\r\n", "\n").replace("\r", "\n")
+    return _MPI_TAG.sub("", text) if "]<std" in text else text
 
 
 def stream(chunks: Iterator[bytes]) -> IO[bytes]:

@@ -59,4 +59,8 @@ def command(
     else:
         parsed.print_tables(logs, records=not summary, everything=everything)
     parsed.print_warnings(logs)
-    sys.exit(1 if strict and any(log.problems or log.cut_off for log in logs) else 0)
+    sys.exit(
+        1
+        if strict and any(log.problems or log.summary.refused or log.cut_off for log in logs)
+        else 0
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import ClassVar
 
 from muster.results.sheet import Sheet
@@ -17,6 +16,7 @@ class Reader:
 
     names: ClassVar[tuple[str, ...]] = ()  # the first, unless the reader changes `sheet.format`
     markers: ClassVar[tuple[str, ...]] = ()  # reading starts at the first block with one of these
+    ended_well = False  # the program exited 0, so a last line with no line end is whole
 
     def __init__(self) -> None:
         self.sheet = Sheet(self.names[0])
@@ -36,12 +36,6 @@ class Reader:
         """A table stops before its end, so its largest size is not the one that was asked for."""
         self.sheet.section.status = "truncated"
         self.sheet.problem(f"it is cut off {where}")
-
-
-def holds(text: str, words: Iterable[str]) -> bool:
-    """Whether any of `words` is in `text`."""
-    # Looking for single characters is many times quicker, and often settles it.
-    return any(all(map(text.__contains__, word)) and word in text for word in words)
 
 
 def collective_name(text: str) -> str:

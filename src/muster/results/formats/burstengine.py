@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from muster.results import cells
+from muster.results import cells, units
 from muster.results.cells import Record
 from muster.results.formats.base import Reader
 from muster.results.formats.steplines import TOKENS_PER_GPU
@@ -84,7 +84,8 @@ def _fields(label: str, text: str) -> Record:
     if label == "method":
         return {label: text}
     if (value := cells.leading_number(text)) is None:
-        return {}
+        other = units.read(text, label)
+        return {} if other is None else {label: other}
     fields: Record = {label: value}
     for name in _COMMON.get(label, ()):
         fields[name] = cells.scaled(value, 1000 if name == "step_time_ms" else 1)

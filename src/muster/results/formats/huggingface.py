@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 
-from muster.results import cells
-from muster.results.cells import Batch, Record
+from muster.results.cells import Record
 from muster.results.formats.steplines import StepLines
+
+_NESTED = r"(?<=': )\{[^{}\n]*\}"  # such as a score for each class
 
 
 class HuggingFace(StepLines):
     names = ("hf-trainer",)
     markers = ("{'loss': ", "{'train_runtime': ", "{'eval_")
-    step_line = re.compile(r"\{'(?:loss|train_runtime|eval_\w{1,80})': [^{}\n]*\}?")
+    step_line = re.compile(
+        rf"\{{'(?:loss|train_runtime|eval_[^'\n]{{1,80}})': (?:[^{{}}\n]+|{_NESTED})*\}}?"
+    )
     # Version 5 quotes the numbers, and some versions leave one as `tensor(1.5, device='cuda:0')`.
     field = re.compile(r"'([^',\n]{1,100})': (?:'|tensor\(|np\.float\d\d\()?([^,')}\n]*)")
 
@@ -22,29 +24,29 @@ class HuggingFace(StepLines):
         super().__init__()
         self._ended = False
 
-    def lines(self, text: str, held: list[str]) -> list[str]:
-        """The first rank of each node may print the same line."""
-        lines = super().lines(text, held)
-        if lines and not lines[-1].endswith("}") and not text.endswith("\n"):
-            self.cut_in_a_line()
-        return [line for line, _ in itertools.groupby(lines) if line.endswith("}")]
+    def pairs(self, line: str) -> list[tuple[str, str]]:
+        return super().pairs(re.sub(_NESTED, "None", line))
 
-    def store(self, batch: Batch) -> None:
-        if "loss" in batch:
-            if self._ended:
-                self.sheet.begin()
-            self._ended = False
-            self.sheet.add_steps(batch)
-            # It leaves NaN losses out of the mean that it prints, which is 0 once all are NaN.
-            pairs = zip(batch["loss"], batch.get("grad_norm", ()), strict=False)
-            if 0.0 in batch["loss"] and any(loss == 0 and _is_nan(norm) for loss, norm in pairs):
-                self.sheet.problem("the loss is NaN, which it prints as 0 beside a NaN grad_norm")
-        else:
-            for record in cells.rows(batch):
-                self._other(record)
+    def partial(self, line: str) -> bool:
+        return not line.endswith("}")
+
+    def take(self, line: str) -> None:
+        # The first rank of each node may print the same line.
+        if line == self._before or (self.partial(line) and not self.shows_bad_loss(line)):
+            return
+        record = self.record(line)
+        if "loss" not in record:
+            self._other(record)
+            return
+        if self._ended:
+            self.sheet.begin()
+        self._ended = False
+        self.sheet.add_step(record)
+        # It leaves NaN losses out of the mean that it prints, which is 0 once all are NaN.
+        if record["loss"] == 0 and _is_nan(record.get("grad_norm")):
+            self.sheet.problem("the loss is NaN, which it prints as 0 beside a NaN grad_norm")
 
     def finish(self) -> None:
-        self._open_end = False  # a line is whole if it has its brace
         super().finish()
         if len(self.sheet) and not self._ended and self.sheet.section.status == "complete":
             self.sheet.section.status = "unfinished"
@@ -63,7 +65,7 @@ class HuggingFace(StepLines):
                     self.sheet.note(f"its step time is only good to within {0.0005 / rate:.0%}")
         elif self.sheet.last.get("epoch") == record.get("epoch"):
             self.sheet.last.update(record)
-        self.sheet.add_figures(figures)
+        self.sheet.add_figures(record | figures)
 
 
 def _is_nan(value: object) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 from muster.results.formats.steplines import TOKENS_PER_GPU, StepLines
 
@@ -23,9 +22,8 @@ class InternEvo(StepLines):
         "lr": ("learning_rate",),
     }
 
-    def split(self, lines: Sequence[str]) -> list[str]:
-        text = "\n".join(lines).replace(" (tokens/gpu/second)", "")
-        return super().split([_GROUPS.sub(_norms, text)])
+    def pairs(self, line: str) -> list[tuple[str, str]]:
+        return super().pairs(_GROUPS.sub(_norms, line.replace(" (tokens/gpu/second)", "")))
 
 
 def _norms(match: re.Match[str]) -> str:

@@ -3,42 +3,38 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
-from muster.results import cells
-from muster.results.cells import Batch
+from muster.results import units
+from muster.results.cells import Record
 from muster.results.formats.steplines import StepLines
-from muster.results.names import COMMON
 
-_PAIRS = r"(?:[ \t]+[A-Za-z_][\w./]*=\S*)+"
-_RESULT = re.compile(rf"result:(?<![\w-]result:)({_PAIRS})")
+_NAME = r"[A-Za-z_][\w./@-]{0,200}"
+# The fields go on to the end of the line, or to the next step on it.
+_FIELDS = rf"[ \t]+{_NAME}=\S*(?:[ \t]+(?!step=)\S+)*"
+_RESULT = re.compile(rf"result:(?<![\w-]result:)[ \t]+({_NAME}=.*)")
+_SPACED_UNIT = r"[nuµm]?s|secs?|seconds?|min|[kKMGT]i?B(?:/s)?|[kMB]"
 
 
 class KeyValue(StepLines):
     names = ("muster",)
     markers = ("step=", "result: ")
     # Not `--max-step=5`, nor `warmup_step=5`.
-    step_line = re.compile(rf"step=(?<![\w-]step=)\d{{1,18}}{_PAIRS}")
-    field = re.compile(r"([^\s=]+)=(\S*)")
+    step_line = re.compile(rf"step=(?<![\w-]step=) *\d{{1,18}}(?:/ *\d{{1,18}})?{_FIELDS}")
+    field = re.compile(
+        rf"(?<!\S)({_NAME})=(?:[ \t]+(?![ \t]|{_NAME}=))?"  # a number may be padded
+        r"([\w.]{0,30}[(\[][^()=]{0,200}(?:=[^()]{0,200})?[)\]](?![^\s,;])"  # a tensor has spaces
+        rf"|\d+/ +\d+|\S*(?:(?<=\d) (?:{_SPACED_UNIT})(?![^\s,;]))?)"
+    )
 
-    def read(self, text: str) -> None:
-        if self.read_alike(text, "step=", refused=("result:",)):
-            return
-        super().read(text)
-        for pairs in _RESULT.findall(text):
-            found = ((name, cells.cell(value)) for name, value in self.field.findall(pairs))
-            if figures := {name: value for name, value in found if isinstance(value, float)}:
-                self.sheet.add_figures(figures)
+    def line(self, line: str) -> None:
+        super().line(line)
+        if match := _RESULT.search(line):
+            for figures in match[1].split("result:"):  # ranks that share a log may share a line
+                self.sheet.add_figures(self.record(figures))
 
-    def split(self, lines: Sequence[str]) -> list[str]:
-        text = " ".join(lines)
-        flat = text.replace("=", " ").split()
-        plain = len(flat) == 2 * text.count("=") == 2 * text.count(" ") + 2
-        return flat if plain and "\t" not in text else super().split(lines)
-
-    def columns(self, label: str, texts: Sequence[str]) -> Batch:
-        column = cells.column(texts, numbers_only=label in COMMON and label != "collective")
-        if isinstance(column, list):
-            bare = [cells.cell(c.rstrip(",;")) if isinstance(c, str) else c for c in column]
-            column = cells.packed(bare)
-        return {label: column}
+    def values(self, label: str, text: str) -> Record:
+        if label == "step" and "/" in text:
+            step, _, total = text.partition("/")
+            return self.values("step", step) | self.values("steps", total)
+        value = units.read(text, label)
+        return {} if value is None else {label: value}

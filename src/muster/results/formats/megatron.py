@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
 
-from muster.results import cells
-from muster.results.cells import Batch
+from muster.results import cells, units
+from muster.results.cells import Record
 from muster.results.formats.steplines import TOKENS_PER_GPU, StepLines
 
 _COUNTER = r"iteration[ \t]+\d{1,18}/[ \t]*\d{1,18} \|.*"
 _RATE = r"samples/sec: *[\w.]{1,30} \| "  # GPT-NeoX begins with it
-_NEOX_LINE = re.compile(_RATE + _COUNTER)
-_EITHER_LINE = re.compile(f"(?:{_RATE})?{_COUNTER}")
-_PLAIN_LINE = re.compile(r"(?:[^|:]*:[^|:]*\|)+")
 _TIMERS = re.compile(r"time \(ms\) \|( .*)")
 _MEMORY = re.compile(r"\| max allocated: (\d{1,12}(?:\.\d*)?)")
 _BRIDGE_MEMORY = re.compile(r"\| mem-max-allocated-gigabytes: (\d{1,12}(?:\.\d*)?)")
@@ -25,21 +21,12 @@ _TIME = "elapsed time per iteration"
 # Each fork has its own words for these two.
 _RATE_PER_GPU = re.compile(r"tflop|tok(?:ens)?_(?:per_)?(?:gpu_(?:per_)?)?s(?:ec|econd)?(?:_|$)")
 _DEEPSPEED_FIELDS = {"tflops", "samples_per_second", "consumed_tokens", "actual_seqlen"}
-# Words of all that `read`, `lines` and `split` look for besides plain step lines.
-_ASIDES = (
-    "DeepSpeed info",
-    "allocated",
-    "validation",
-    "samples/",
-    "time (ms) |",
-    "| learning rate ",
-)
 
 
 class Megatron(StepLines):
     names = ("megatron-lm", "megatron-deepspeed", "gpt-neox")
     markers = (_TIME, "memory (MB) | allocated", "memory (GB) | mem-", "DeepSpeed info: version")
-    step_line = re.compile(_COUNTER)
+    step_line = re.compile(f"(?:{_RATE})?{_COUNTER}")
     field = re.compile(r"(?<![^|\n])([^|:\n]*):([^|\n]*)")
     renamed = {
         **dict.fromkeys(("lm_loss", "loss"), ("loss",)),
@@ -54,78 +41,50 @@ class Megatron(StepLines):
         "number_of_nan_iterations": ("nan_iterations",),
     }
     factors = {"elapsed_time_per_iteration_s": 1000}
-    _nan = False
+    _timed = False  # the latest step has had its timers
 
-    def read(self, text: str) -> None:
-        if self.read_alike(text, "iteration", refused=_ASIDES):
-            return
-        super().read(text)
-        if self.sheet.format == "megatron-lm" and "DeepSpeed info: version" in text:
+    def line(self, line: str) -> None:
+        if "iteration" in line:
+            super().line(line)
+        if match := _TIMERS.search(line):
+            self._add_timers(match[1])
+        elif match := _MEMORY.search(line):
+            self.sheet.add_figures({"memory_gib": float(match[1]) / 1024})
+        elif match := _BRIDGE_MEMORY.search(line):
+            self.sheet.add_figures({"memory_gib": float(match[1]) * 1e9 / 2**30})
+        elif match := _VALIDATION.search(line):
+            name = "test_loss" if "test" in match[1] else "validation_loss"
+            self.sheet.add_figures(self.values(name, match[2]))
+        elif "DeepSpeed info: version" in line and self.sheet.format == "megatron-lm":
             self.sheet.format = "megatron-deepspeed"
-        if "| max allocated: " in text and (peaks := _MEMORY.findall(text)):
-            self.sheet.add_figures({"memory_gib": max(map(float, peaks)) / 1024})
-        if "memory (GB) | " in text and (peaks := _BRIDGE_MEMORY.findall(text)):
-            self.sheet.add_figures({"memory_gib": max(map(float, peaks)) * 1e9 / 2**30})
-        for when, printed in _VALIDATION.findall(text) if "validation " in text else ():
-            if (loss := cells.leading_number(printed)) is not None:
-                self.sheet.add_figures({"test_loss" if "test" in when else "validation_loss": loss})
 
-    def finish(self) -> None:
-        super().finish()
-        if self._nan:
-            self.sheet.problem("the loss is NaN in some iterations, which it skipped")
+    def take(self, line: str) -> None:
+        super().take(line)
+        self._timed = False
 
-    def store(self, batch: Batch) -> None:
-        # With a NaN loss it prints no loss, and only counts the iteration.
-        self._nan |= any(cells.numbers(batch.get("nan_iterations", ())))
-        super().store(batch)
+    def _add_timers(self, timers: str) -> None:
+        """They follow their step on a line of their own."""
+        if self.sheet.last and not self._timed and "-setup" not in timers:
+            self.sheet.last.update(self.record(timers.replace(":", " ms:")))
+            self._timed = True
 
-    def lines(self, text: str, held: list[str]) -> list[str]:
-        pattern = self.step_line
-        if "samples/sec: " in text:
-            only_neox = text.count("samples/sec: ") == text.count(_TIME)
-            pattern = _NEOX_LINE if only_neox else _EITHER_LINE
-        if "time (ms) | " not in text:
-            return held + pattern.findall(text)
-        # The timers of a step follow it on a line of their own.
-        found = [(m.start(), m[0], False) for m in pattern.finditer(text)]
-        found += [(m.start(), m[1], True) for m in _TIMERS.finditer(text)]
-        lines = list(held)
-        for _, line, timers in sorted(found):
-            if not timers:
-                lines.append(line)
-            elif lines and " ms:" not in lines[-1] and "-setup" not in line:
-                lines[-1] = f"{lines[-1].rstrip('| ')} |{line.replace(':', ' ms:')} |"
-        return lines
+    def pairs(self, line: str) -> list[tuple[str, str]]:
+        if "| learning rate " in line:  # the first release put no colon after most labels
+            line = _BARE_FIELD.sub(r"| \1: \2 ", line)
+        return super().pairs(line.replace("iteration ", "iteration:", 1))
 
-    def split(self, lines: Sequence[str]) -> list[str]:
-        def labelled(text: str) -> str:
-            text = text.replace("\niteration ", "\niteration:")
-            return text.replace("| iteration ", "| iteration:") if "samples/" in lines[0] else text
-
-        if "| learning rate " in lines[0]:  # the first release put no colon after most labels
-            lines = [_BARE_FIELD.sub(r"| \1: \2 ", line) for line in lines]
-        text = labelled("\n" + "\n".join(lines))
-        if len(lines) > 1 and _PLAIN_LINE.fullmatch(labelled("\n" + lines[0]).rstrip()):
-            return text.replace(":", "|").split("|")[:-1]
-        return super().split([text])
-
-    def fields(self, line: str) -> Iterable[re.Match[str]]:
-        return super().fields(line.replace("iteration ", "iteration:", 1))
-
-    def columns(self, label: str, texts: Sequence[str]) -> Batch:
+    def values(self, label: str, text: str) -> Record:
         name = cells.field_name(label)
         if name == "iteration":
-            parts = "/".join(texts).split("/")
-            if len(parts) == 2 * len(texts):
-                return {"step": cells.column(parts[::2]), "steps": cells.column(parts[1::2])}
+            step, _, total = text.partition("/")
+            return super().values("step", step) | super().values("steps", total)
         if name == "approx_flops_per_gpu":
             self.sheet.format = "gpt-neox"
-            rates = map(cells.prefixed_number, texts)
-            return {"tflops_per_gpu": cells.packed([r and cells.scaled(r, 1e-12) for r in rates])}
+            return super().values("tflops_per_gpu", text)
         if name in _DEEPSPEED_FIELDS and self.sheet.format == "megatron-lm":
             self.sheet.format = "megatron-deepspeed"
         if name not in self.renamed and "gpu" in name and (rate := _RATE_PER_GPU.search(name)):
-            ours = ("tflops_per_gpu",) if rate[0].startswith("tflop") else TOKENS_PER_GPU
-            return dict.fromkeys((name, *ours), cells.column(texts, True))
-        return super().columns(label, texts)
+            ours = "tflops_per_gpu" if rate[0].startswith("tflop") else "tokens_per_s_per_gpu"
+            value = units.read(text, ours)
+            return {} if value is None else {name: value, ours: value}
+        return super().values(label, text)

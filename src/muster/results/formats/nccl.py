@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from muster.results import cells
-from muster.results.formats.base import Reader, collective_name, holds
+from muster.results.formats.base import Reader, collective_name
 from muster.results.formats.ncclrows import ROW, Layout, continuation, without_debug
 
 _STARTING = re.compile(r"Collective test starting: *(\S{1,200})")
@@ -33,40 +33,9 @@ class NcclTests(Reader):
         self._hosts: set[str] = set()
         self._pieces: list[str] = []  # of a row that something has interrupted
 
-    def read(self, text: str) -> None:
-        if self._stage == "ended" and not holds(text, self.markers):
-            return
-        *lines, last = text.split("\n")
-        if not last and all(lines) and not holds(text, ("#", "CL ", "Test ")):
-            self._take(lines)
-            return
-        rows: list[str] = []
-        for line in (*lines, last):
-            if " NCCL INFO " in line and "  " not in line:
-                continue
-            if "#" in line or "CL " in line or "Test " in line or not line:
-                self._take(rows)
-                self.line(line)
-                rows = []
-            else:
-                rows.append(line)
-        self._take(rows)
-
-    def _take(self, lines: list[str]) -> None:
-        """The first and the last line go the long way, which keeps track of the table's state."""
-        rest = lines[1:]
-        if lines:
-            self.line(lines[0])
-        steady = len(rest) > 3 and self._stage == "rows" and not self._pieces
-        if steady and self._layout and (batch := self._layout.batch(rest[:-1])):
-            if name := self.sheet.section.about.get("collective"):
-                batch = {"collective": [name] * (len(rest) - 1), **batch}
-            self.sheet.add_batch(batch)
-            rest = rest[-1:]
-        for line in rest:
-            self.line(line)
-
     def line(self, line: str) -> None:
+        if " NCCL INFO " in line and "  " not in line:
+            return
         if "#" in line or " : " in line:
             self._comment(line)
         elif "Test " in line and (match := _FAILURE.search(line)):

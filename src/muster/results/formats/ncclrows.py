@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from array import array
 from collections.abc import Collection
 
 from muster.results import cells
-from muster.results.cells import Batch, Record
+from muster.results.cells import Record
 
 ROW = re.compile(
     r"(?<![\w.-])(\d{1,20})[ \t]+(\d{1,20})[ \t]+((?:u?int|b?float|half|double|u?char|b?fp?\d)\w*)"
@@ -70,28 +69,6 @@ class Layout:
                 in_ms = self._milliseconds and name.endswith("time_us")
                 record[name] = cells.scaled(float(value), 1000) if in_ms else value
         return record
-
-    def batch(self, lines: list[str]) -> Batch | None:
-        """Many rows at once, if they are whole, have every column, and differ only in figures."""
-        names = ["size_bytes", "count", "type", *self._lead, *self._body]
-        flat, first = " ".join(lines).split(), lines[0].split()
-        width, prefix = len(first), len(first) - len(names)
-        if prefix < 0 or len(flat) != width * len(lines) or self._milliseconds:
-            return None
-        texts = {name: flat[prefix + at :: width] for at, name in enumerate(names)}
-        sample = ROW.match(" ".join(first[prefix:])) and self.record(first[prefix:])
-        if not sample or not "".join(texts["size_bytes"] + texts["count"]).isdecimal():
-            return None
-        batch: Batch = {}
-        for name, column in texts.items():
-            if cells.constant(column):
-                if name in sample:
-                    batch[name] = cells.repeated(sample[name], len(lines))
-            elif name != "type" and isinstance(numbers := cells.column(column), array):
-                batch[name] = numbers
-            else:
-                return None
-        return batch if list(batch) == list(sample) else None
 
 
 def without_debug(line: str, hosts: Collection[str]) -> str:

@@ -1,0 +1,78 @@
+"""The logs and files in a run's folder, and which host each one is from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from muster.core.job import attempt_name
+from muster.core.manifest import Run
+from muster.core.text import natural_order
+from muster.results.store import WORK
+
+KNOWN_FILES = ("**/*tfevents*", "**/flops.log")
+_LOG_SUFFIXES = (".log", ".out", ".txt", ".gz")
+_RANK = re.compile(r"rank[-_.]?(\d{1,9})")
+
+
+def rank_logs(folder: Path, attempt: int) -> dict[int, Path]:
+    """In the order of the ranks."""
+    found = (folder / attempt_name(attempt)).glob("rank-*.log")
+    return dict(sorted((int(m[1]), path) for path in found if (m := _RANK.fullmatch(path.stem))))
+
+
+def job_files(folder: Path, patterns: Iterable[str], hosts: Sequence[str] = ()) -> list[Path]:
+    """With the copies of `hosts`: where hosts have different files of one name, all but the
+    first one's lie under `from-HOST/`."""
+    work = folder / WORK
+    tops = [work, *filter(Path.is_dir, (work / f"from-{host}" for host in hosts))]
+    found = (
+        path
+        for top in tops
+        for pattern in patterns
+        for path in sorted(top.glob(_globbable(pattern)), key=natural_order)
+    )
+    return list(dict.fromkeys(path for path in found if path.is_file()))
+
+
+def log_files(folder: Path, run: Run, hosts: Sequence[str]) -> list[Path]:
+    collected = [p for p in job_files(folder, run.collect, hosts) if p.suffix in _LOG_SUFFIXES]
+    return list(dict.fromkeys([*job_files(folder, KNOWN_FILES, hosts), *collected]))
+
+
+def _globbable(pattern: str) -> str:
+    """pathlib takes `**` only as a whole part of a path, and `.` not at all."""
+    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in Path(pattern).parts]
+    return "/".join(parts) or "*"
+
+
+def host_of_rank(run: Run, hosts: Sequence[str], rank: int) -> str:
+    node = rank if run.launcher == "node" else rank // run.ranks_per_node
+    return hosts[min(node, len(hosts) - 1)] if hosts else ""
+
+
+class Writers:
+    """Who wrote a file, as far as its path says."""
+
+    def __init__(self, folder: Path, run: Run, hosts: Sequence[str]) -> None:
+        self._work, self._run, self._hosts = folder / WORK, run, hosts
+        self._copies = {f"from-{host}": host for host in hosts}
+        choices = "|".join(map(re.escape, sorted(hosts, key=len, reverse=True))) or "(?!)"
+        self._named = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")
+
+    def is_copy(self, path: Path) -> bool:
+        return path.relative_to(self._work).parts[0] in self._copies
+
+    def of(self, path: Path) -> tuple[str, int | None]:
+        """The host, and the rank if the path names one."""
+        relative = path.relative_to(self._work)
+        # An event file is named after its host, which may be another in each attempt.
+        text = "" if "tfevents" in path.name else str(relative)
+        match = _RANK.search(text)
+        rank = int(match[1]) if match and int(match[1]) < self._run.world_size else None
+        if self.is_copy(path):
+            return self._copies[relative.parts[0]], rank
+        if named := self._named.search(text):
+            return named[0], rank
+        return host_of_rank(self._run, self._hosts, rank or 0), rank
