@@ -1,4 +1,4 @@
-"""`muster parse` on large logs: its time must grow no faster than the log, and its memory not at all.
+"""`muster parse` on large logs: its time must be linear, and its memory must not grow.
 
 Each log is read at two sizes, one four times the other, by a whole process that prints the summary.
 Time is CPU seconds, so that other work on the machine counts for less, and the median of three

@@ -90,8 +90,9 @@ def test_an_unreadable_last_value_gives_no_figure_and_a_warning(one, printed, en
         (logs.megatron().replace("7.000000E+00", "****"), "loss", {}),
         (logs.torchtitan(1).replace("7.8000", "??"), "loss", {}),
         (logs.huggingface() + "{'eval_loss': None, 'epoch': 1.0}\n", "eval_loss", {}),
+        ("score=1\nscore=None\n", "score", {"score": r"score=([\d.]+)"}),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_no_kind_of_metric_falls_back_on_an_earlier_value(one, text, name, metrics):
     record = one(text, metrics=metrics)
@@ -127,8 +128,11 @@ GOOD = "step=1 loss=2.5 lr=1\n"
         logs.huggingface().replace("7.75", "nan"),
         logs.huggingface().replace("7.75", "nan, 'eval_by_class': {'a': 1}"),
         logs.megatron() + " validation loss at iteration 20 | lm loss value: NAN |\n",
+        "train_loss=nan\n",
+        GOOD + "step=2, loss=nan, lr=1\n",
+        GOOD + "loss=nan step=2 lr=1\n",
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_loss_that_is_not_finite_fails_the_run(one, text):
     assert read(text)["problems"]
@@ -161,6 +165,7 @@ def test_a_nan_loss_in_a_file_fails_the_run(one, files, keys):
 
 def test_what_is_only_named_after_the_loss_may_be_infinite(one):
     text = "step=1 loss=2 best_loss=inf loss_scale=inf norm=nan\nstep=2 loss=1 best_loss=1 norm=3\n"
+    text += "Epoch 0:   0%|   | 0/9 [00:00<?, ?it/s, loss=nan]\n"
     assert one(text, metrics={"norm": r"loss=.* norm=(\S+)"}).status == "ok"
 
 
@@ -361,6 +366,15 @@ def test_ranks_that_never_formed_one_world_have_a_warning(one, tmp_path, script,
     (tmp_path / "train.sh").write_text(script + "\n")
     record = one(printed, run="bash train.sh", nodes=2, ranks_per_node=1)
     assert ["never formed one world" in warning for warning in record.warnings] == [True] * apart
+
+
+def test_a_real_one_node_torchrun_on_two_nodes(project):
+    project.write("train.sh", "python -m torch.distributed.run --standalone train.py\n")
+    project.write("train.py", "import os\nprint('result: size=' + os.environ['WORLD_SIZE'])\n")
+    project.experiment(cluster={"local": 2}, run="bash train.sh")
+    (run,) = project.run("--json").runs
+    assert run["by_host"] == {"local0": {"size": 1}, "local1": {"size": 1}}
+    assert "2 ranks never formed one world" in run["warnings"][0]
 
 
 def test_megatrons_steps_between_deepspeeds_own_lines():

@@ -13,7 +13,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def decode(data: bytes, errors: str = "replace") -> str:
     """UTF-8 as text, without a byte-order mark and with `\\n` for every line end."""
-    return data.decode("utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
+    return data.decode("utf-8", errors).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> str:

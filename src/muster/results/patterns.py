@@ -12,7 +12,10 @@ _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?:\?P<\w+>|\?)?|\)", re.
 _NOT_FINITE = r"[-+]?(?i:nan|inf(?:inity)?)\b"
 _PADDING = rf"(?:(?<=[=: ])[ \t]{{1,30}}(?=[-+]?\.?\d|{_NOT_FINITE}))??"
 _MINUS = r"(?:(?<=[=: ])-)??"
-_OTHER_VALUES = rf"(?<!\w){_NOT_FINITE}|(?<=[=: ])(?:tensor|np\.float\d+)\([^()\n]{{1,200}}\)"
+_OTHER_VALUES = (
+    r"(?:(?<==)|(?<=: ))(?:None|null|N/A)\b|"
+    rf"(?<!\w){_NOT_FINITE}|(?<=[=: ])(?:tensor|np\.float\d+)\([^()\n]{{1,200}}\)"
+)
 _FOLLOWING = re.compile(rf"([eE][-+]?\d+)?(?:( ?)({units.UNIT})(?![\w=:]))?(?:[a-z]+\d+[a-z]+)?")
 
 

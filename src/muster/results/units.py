@@ -27,7 +27,8 @@ _EACH_STEP = re.compile(r"/(?:it|iter|step|batch)$")
 UNIT = r"(?:[^\W\d_]|[%/](?!\d)){1,20}"
 # As Python shows the scalars of torch, NumPy and JAX. A pattern may capture only the start of one.
 _WRAPPED = re.compile(
-    rf"[\w.]{{0,20}}(?:tensor|array|float\d*|int\d*)\(\[* *({NUMBER}) *\]*(?:\)|,(?! *(?:[-\d.]|nan|inf))|$)",
+    rf"[\w.]{{0,20}}(?:tensor|array|float\d*|int\d*)\(\[* *({NUMBER}) *\]*"
+    r"(?:\)|,(?! *(?:[-\d.]|nan|inf))|$)",
     re.IGNORECASE,
 )
 _QUANTITY = re.compile(rf"[\"']?({NUMBER}) ?({UNIT})?", re.IGNORECASE)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from muster.results import units
 from muster.results.cells import Record
 from muster.results.formats.steplines import StepLines
+from muster.results.names import is_loss
 
 _NAME = r"[A-Za-z_][\w./@-]{0,200}"
 # The fields go on to the end of the line, or to the next step on it.
 _FIELDS = rf"[ \t]+{_NAME}=\S*(?:[ \t]+(?!step=)\S+)*"
 _RESULT = re.compile(rf"result:(?<![\w-]result:)[ \t]+({_NAME}=.*)")
+_NAN_LOSS = re.compile(r"(?<![\w./-])([\w./]{0,80}loss)= *(?:tensor\()?-?(?:nan|NaN)\b")
 _SPACED_UNIT = r"[nuµm]?s|secs?|seconds?|min|[kKMGT]i?B(?:/s)?|[kMB]"
 
 
 class KeyValue(StepLines):
     names = ("muster",)
-    markers = ("step=", "result: ")
+    markers = ("step=", "result: ", "loss=")
     # Not `--max-step=5`, nor `warmup_step=5`.
     step_line = re.compile(rf"step=(?<![\w-]step=) *\d{{1,18}}(?:/ *\d{{1,18}})?{_FIELDS}")
     field = re.compile(
@@ -31,6 +34,16 @@ class KeyValue(StepLines):
         if match := _RESULT.search(line):
             for figures in match[1].split("result:"):  # ranks that share a log may share a line
                 self.sheet.add_figures(self.record(figures))
+        # A NaN loss counts in any other line too, but Lightning's progress bar starts with one.
+        if "loss=" in line and (match := _NAN_LOSS.search(line)) and is_loss(match[1]):
+            before = line[: match.end()]
+            if not (
+                self.step_line.search(before)
+                or _RESULT.search(before)
+                or "it/s" in line
+                or "%|" in line
+            ):
+                self.sheet.add_figures({match[1]: math.nan})
 
     def values(self, label: str, text: str) -> Record:
         if label == "step" and "/" in text:
