@@ -179,6 +179,8 @@ class _Call:
         )
         settings = setting_lines(flags.get("set", ()))
         self._experiment = Experiment(Path(file).expanduser(), choice, settings)
+        self.store = Store(_absolute(flags.get("out") or Path("results", self._experiment.name)))
+        self._experiment.check_out(self.store.root)
         manifest = replace(self._experiment.resolve(), wait=flags.get("wait", False))
         files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
         self.order = Order(manifest, flags.get("fresh", False), files[0], files[1])
@@ -189,7 +191,6 @@ class _Call:
             self.resolve(known_accelerators(manifest))
         for warning in self._experiment.warnings:
             self.observer.note(f"Warning: {warning}")
-        self.store = Store(_absolute(flags.get("out") or Path("results", manifest.name)))
 
     @property
     def secrets(self) -> Mapping[str, str]:

@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     _check_preloads()
     with join(options.device, options.backend) as world:
+        # torch may bind NCCL's functions as it loads, and then call none of them.
+        if world.backend in ("gloo", "mpi") and (library := os.environ.get("MUSTER_LIBRARY")):
+            raise SystemExit(f"the back end is {world.backend}, and not {library.strip()}.")
         sizes = _sizes(options, world)
         _say(world, f"# {world.size} ranks, backend {world.backend}, device {world.device.type}")
         _say(world, f"# torch {torch.__version__}" + "".join(f", {lib}" for lib in _libraries()))

@@ -122,7 +122,7 @@ def test_a_full_disk_on_the_controller_keeps_the_earlier_results(unshared, lab):
         assert "No space left on device" in done.err
         assert "Finished runs are kept" in done.err
         inside = lab.controller.path(disk / "experiment")
-        assert (inside / "results.csv").read_text().splitlines()[1].endswith(",10,ok")
+        assert (inside / "results.csv").read_text().splitlines()[1].endswith(",10,ok,")
         assert not [name for _, _, names in os.walk(inside) for name in names if "tmp" in name]
         lab.controller.sh(f"mount -o remount,size=99m {disk}")
         assert "1 finished run reused" in unshared.run().err

@@ -2,6 +2,8 @@
 
 import pytest
 
+from muster.core.errors import InputError
+
 SWEEP = """
 cluster: {hosts: "n[1-4]"}
 run: train {{ seq }} {{ tp }} {{ pp }} {{ tokens }} {{ size }}
@@ -121,3 +123,46 @@ def test_what_the_id_depends_on(load, monkeypatch):
     assert {*map(run_id, same), run_id(exclude="n1")} == {plain}
     other = ["env: {A: 1}", "params: {a: 1}", "ranks_per_node: 2", "launcher: node", "setup: y"]
     assert len({plain, *map(run_id, other), run_id(hosts="a,b")}) == len(other) + 2
+
+
+@pytest.mark.parametrize(
+    ("axis", "values"),
+    [
+        ('"{{ range(3) }}"', ["0", "1", "2"]),
+        ('"{{ range(1, count) }}"', ["1", "2"]),
+        ('["{{ 2**10 }}", "{{ root }}/a", 1e-3]', ["1024", "/data/a", "1e-3"]),
+        ('[["{{ range(2) }}"]]', ["0 1"]),
+        ('["0..2"]', ["0..2"]),
+        ('"0,1"', ["'0,1'"]),
+    ],
+)
+def test_placeholders_in_an_axis_are_worked_out(load, axis, values):
+    text = f"run: x {{{{ seed }}}}\nparams: {{count: 3, root: /data}}\nsweep:\n  seed: {axis}"
+    assert commands(load(text)) == [f"x {value}" for value in values]
+
+
+def test_placeholders_in_mappings_and_in_set(load):
+    text = 'run: x {{ tp }}\nparams: {n: 2}\nsweep: {layout: [{tp: "{{ n * 2 }}"}, {tp: 1}]}'
+    assert commands(load(text, "n=4")) == ["x 8", "x 1"]
+    text = "run: x {{ seed }}\nsweep: {seed: [7]}"
+    assert commands(load(text, "seed={{ range(1, 3) }}")) == ["x 1", "x 2"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ('sweep: {seed: ["{{ range(3) }}"]}', "gives a list inside the list"),
+        ('sweep: {seed: "{{ range(0) }}"}', "has no values"),
+        ('sweep: {seed: "{{ range(n) }}", n: [1, 2]}', 'cannot use "n"'),
+        ('sweep: {seed: ["{{ repeat }}"]}', 'cannot use "repeat"'),
+        ('sweep: {seed: "{{ rnage(3) }}"}', "undefined"),
+        ("sweep: {seed: range(3)}", "would have the one value"),
+        ("sweep: {seed: 0..2}", "would have the one value"),
+        ("sweep:\n  seed: 0, 1, 2", "would have the one value"),
+        ('params: {seed: 1}\nname: "a{{ seed }}"', "`name` takes no placeholder"),
+        ("params: {seed: 1}\nmetrics: {a: '{{ seed }}=(.)'}", "`metrics` takes no placeholder"),
+    ],
+)
+def test_what_would_stay_as_text_is_refused(load, keys, said):
+    with pytest.raises(InputError, match=said):
+        load("run: x {{ seed }}\n" + keys)

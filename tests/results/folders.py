@@ -11,9 +11,10 @@ from muster.spec.cluster import HostChoice
 from muster.spec.experiment import Experiment
 
 
-def filled(folder, output, name="sweep", files=None, **keys):
+def filled(folder, output, name="sweep", files=None, amend=None, **keys):
     """`output(**params)` gives a run's log, a log for each rank, a Failure, or a tuple of such
-    (log, Failure or None), one for each attempt. Returns the store, the records and the checks."""
+    (log, Failure or None), one for each attempt. `amend(record)` changes a record once it has been
+    read. Returns the store, the records and the checks."""
     path = folder / f"{name}.yaml"
     words = "".join(f" {{{{ {axis} }}}}" for axis in keys.get("sweep", ()))
     path.write_text(json.dumps({"run": f"true{words}", "cluster": {"local": 4}, **keys}))
@@ -38,6 +39,9 @@ def filled(folder, output, name="sweep", files=None, **keys):
         for relative, content in (files or {}).items():
             _write(store.folder(record.id) / relative, content)
         evaluate(store, record, manifest.expect)
+        if amend:
+            amend(record)
+            store.save(record)
     return store, records, conclude(store, manifest, records)
 
 

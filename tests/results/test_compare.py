@@ -86,7 +86,7 @@ def test_figures_with_units_are_not_passed_over_as_a_remark(compare):
 
 def test_verdicts_that_a_name_or_a_status_could_mislead(compare):
     slow, quick = "m,time_to_accuracy\na,9.5\n", "m,time_to_accuracy\na,3.5\n"
-    assert "higher or lower" in compare(slow, quick, "--direction", "better", status=3).out
+    assert "higher or lower" in compare(slow, quick, "--direction", "better", status=2).err
     assert "tolerance 7, absolute" in compare(slow, quick, "--tolerance", "7").out
     compare("m,status,loss\na,Crashed,1.5\n", "m,loss\na,1.5\n", status=3)
 
@@ -140,7 +140,7 @@ def test_tolerances(compare, flags, status):
 
 def test_one_sided_needs_to_know_which_way_is_better(compare):
     faster = WIDE.replace("8.2", "9.9")
-    assert "higher or lower" in compare(faster, WIDE, "--direction", "better", status=3).out
+    assert "higher or lower" in compare(faster, WIDE, "--direction", "better", status=2).err
     compare(faster, WIDE, "--better", "higher")
     compare(WIDE, faster, "--better", "higher", status=3)
 

@@ -20,8 +20,12 @@ def folder(tmp_path_factory):
             return Failure("gpu-out-of-memory", "It is full.")
         return f"result: tflops_per_gpu={seq / 10 + repeat} memory_gib=3\n"
 
+    def amend(record):
+        record.reductions = {"memory_gib": "max"}
+
     sweep = {"method": ["ring", ODD], "seq": [1024, 2048]}
-    return filled(tmp_path_factory.mktemp("exports"), output, sweep=sweep, repeat=3)[0].root
+    place = tmp_path_factory.mktemp("exports")
+    return filled(place, output, amend=amend, sweep=sweep, repeat=3)[0].root
 
 
 def test_the_csv_is_pivoted_and_serves_as_a_wide_reference(folder, tmp_path):
@@ -38,7 +42,7 @@ def test_the_csv_is_pivoted_and_serves_as_a_wide_reference(folder, tmp_path):
 def test_markdown(folder):
     flags = "--table", "markdown", "--across", "method", "--metric", "memory_gib"
     assert muster("report", folder, *flags).out.splitlines() == [
-        "peak memory (GiB)",
+        "peak memory (GiB), max",
         "",
         r"| seq | method=ring | method==1+1 \& 50% \\input{x} \| \*a_b\* \<i\> |",
         "| --- | --: | --: |",

@@ -166,10 +166,11 @@ def test_a_reference_that_cannot_work_is_refused_before_the_runs(
 def test_folders_and_saved_references_compare_alike(tmp_path):
     old, *_ = filled(tmp_path, bandwidths, "old", **LIBRARIES)
     new, *_ = filled(tmp_path, lambda library, repeat: bandwidths(library, repeat + 1), **LIBRARIES)
+    same, *_ = filled(tmp_path, bandwidths, "same", **LIBRARIES)
     saved = tmp_path / "saved.csv"
     muster("compare", old.root, "--save", saved)
     for reference in (old.root, old.results_csv, saved):
-        muster("compare", old.root, reference, "--tolerance", "0")
+        muster("compare", same.root, reference, "--tolerance", "0")
         done = muster("compare", new.root, reference, "--json", status=3).json
         missed = {(c["row"], c["within_noise"]) for c in done["checks"] if not c["passed"]}
         assert missed == {("library=nccl", True)} and done["key"] == ["library"]
@@ -185,7 +186,8 @@ def test_a_failed_run_misses_unless_the_reference_failed_too(tmp_path):
     whole, *_ = filled(tmp_path, bandwidths, "whole", sweep=LIBRARIES["sweep"])
     part, *_ = filled(tmp_path, output, sweep=LIBRARIES["sweep"])
     assert "did not end well" in muster("compare", part.root, whole.root, status=3).out
-    muster("compare", part.root, part.root)
+    again, *_ = filled(tmp_path, output, "again", sweep=LIBRARIES["sweep"])
+    muster("compare", part.root, again.root)
 
 
 def test_a_saved_reference_has_only_the_chosen_metrics(tmp_path):

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.benches import literal, shell_words, variables, workload_program
+from muster.cli.benches import shell_words, workload_program
+from muster.cli.libraries import node_path
 from muster.cli.output import print_table
 from muster.core.errors import InputError
-from muster.core.shell import quote_path
 
 if TYPE_CHECKING:
     from muster.api import Result
@@ -53,7 +51,7 @@ def nccl_tests(sweep: Sweep, folder: str | None, mpi: bool) -> dict[str, Any]:
     options = {"-b": least, "-e": most, "-f": sweep.factor, "-n": sweep.iters, "-w": sweep.warmup}
     words = shell_words([*_given(options), "-d", sweep.dtype, "-c", int(sweep.check)])
     program = "{{ collective | replace('all_to_all', 'alltoall') }}_perf"
-    program = f"{_node_path(folder)}/{program}" if folder else program
+    program = f"{node_path(folder)}/{program}" if folder else program
     if mpi:
         return {"launcher": "mpi", "run": f"{program} {words} -g 1"}
     return {"launcher": "none", "nodes": 1, "run": f"{program} {words} -g {{{{ ranks_per_node }}}}"}
@@ -74,37 +72,12 @@ def hccl_demo(sweep: Sweep, folder: str | None) -> dict[str, Any]:
     return {
         "launcher": "node",
         "run": (
-            f'cd {_node_path(folder)}\nHCCL_COMM_ID="$MASTER_ADDR:$MASTER_PORT" '
+            f'cd {node_path(folder)}\nHCCL_COMM_ID="$MASTER_ADDR:$MASTER_PORT" '
             f'python3 run_hccl_demo.py --test {test} --node_id "$NODE_RANK" '
             "--nranks {{ world_size }} --ranks_per_node {{ ranks_per_node }} "
             + shell_words([*words, *([] if sweep.check else ["--no_correctness"])])
         ),
     }
-
-
-def library_variants(libraries: Sequence[str], run: str) -> dict[str, Any]:
-    """A variant for each `NAME [LIBRARY.so]... [VARIABLE=VALUE]...`."""
-    variants: dict[str, Any] = {}
-    for text in libraries:
-        try:
-            name, *words = shlex.split(text)
-        except ValueError:
-            name, words = "=", []
-        if "=" in name or "/" in name or name in variants:
-            example = "--library stock --library 'ours /opt/ours/libnccl.so NCCL_ALGO=Ring'"
-            message = f'"{text}" must begin with a name of its own, as in {example}.'
-            raise InputError(message, "--library")
-        files = [word for word in words if not word.partition("=")[0].isidentifier()]
-        env: dict[str, Any] = variables((w for w in words if w not in files), "--library")
-        if any(" " in file or ":" in file for file in files):
-            raise InputError("LD_PRELOAD cannot hold a path with a space or a colon.", "--library")
-        # The loader only warns of a missing library, and the stock one would be timed instead.
-        missing = '{ echo "cannot read the library $library" >&2; exit 1; }'
-        checks = [f'library={_node_path(f)}; test -r "$library" || {missing}\n' for f in files]
-        if files:
-            env["LD_PRELOAD"] = {"prepend": [literal(_absolute(file)) for file in files]}
-        variants[name] = {"env": env, "run": "".join(checks) + run}
-    return {"variants": variants} if variants else {}
 
 
 def print_sizes(result: Result) -> None:
@@ -113,7 +86,8 @@ def print_sizes(result: Result) -> None:
     from muster.results.tables import format_cell, stored_records
 
     rows: dict[tuple[str, int, int], dict[str, Any]] = {}
-    for run in result.runs:
+    # A library's failed run may have timed another library.
+    for run in (run for run in result.runs if run.status == "ok" or "variant" not in run.params):
         for record in stored_records(Store(result.out), run.id):
             if "size_bytes" in record:
                 key = run.params["collective"], run.run.repeat, int(record["size_bytes"])
@@ -141,11 +115,3 @@ def _side_by_side(records: Sequence[dict[str, Any]]) -> list[Any]:
 
 def _given(options: dict[str, Any]) -> list[Any]:
     return [word for flag, value in options.items() if value is not None for word in (flag, value)]
-
-
-def _absolute(path: str) -> str:
-    return path if path.startswith("~/") else os.path.abspath(path)
-
-
-def _node_path(path: str) -> str:
-    return literal(quote_path(_absolute(path)))

@@ -10,6 +10,7 @@ from muster.cli.output import one_line, print_json, print_table
 from muster.core.codec import to_plain
 from muster.core.measures import Expect
 from muster.core.text import count
+from muster.results.captions import reductions_line
 from muster.results.compare.checks import Check, Comparison
 from muster.results.tables import format_cell, format_mean
 from muster.results.verdict import checks_summary
@@ -20,7 +21,12 @@ _MOST_ROWS = 200
 def show(done: Comparison, expect: Expect, status: int, as_json: bool) -> None:
     if as_json:
         checks = [to_plain(c) | {"deviation_percent": to_plain(c.deviation)} for c in done.checks]
-        about = {"key": expect.key, "matched_rows": done.matched, "notes": done.notes}
+        about: dict[str, object] = {
+            "key": expect.key,
+            "matched_rows": done.matched,
+            "notes": done.notes,
+        }
+        about |= {"warnings": done.warnings, "reductions": done.reductions}
         print_json({"passed": not status, "exit_status": status, **about, "checks": checks})
     elif done.checks:
         shown = done.checks
@@ -30,6 +36,8 @@ def show(done: Comparison, expect: Expect, status: int, as_json: bool) -> None:
         print_table(columns, list(map(_row, shown)))
         if hidden := len(done.checks) - len(shown):
             click.echo(f"({hidden:,} more not shown; --json gives everything)")
+        if line := reductions_line(done.reductions, (check.metric for check in shown)):
+            click.echo(one_line(line))
         click.echo()
     if expect.reference:
         on = f" on {', '.join(expect.key)}" if expect.key else ""
@@ -37,6 +45,8 @@ def show(done: Comparison, expect: Expect, status: int, as_json: bool) -> None:
         click.echo(one_line(matched), err=as_json)
     for note in done.notes:
         click.echo(one_line(f"Not compared: {note}."), err=as_json)
+    for warning in done.warnings:
+        click.echo(one_line(f"Warning: {warning}"), err=as_json)
     if done.checks:
         click.echo(checks_summary(done.checks), err=as_json)
     if any(not check.metric for check in done.checks):

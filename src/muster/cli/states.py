@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from muster.cli.output import print_json, print_table
+from muster.cli.output import print_json
+from muster.cli.runtable import print_runs, warning_lines
 from muster.core.hostlist import fold
 from muster.core.text import printable
 from muster.detached.state import State
@@ -23,11 +24,11 @@ def show(state: State, as_json: bool) -> None:
     for record, row in zip(state.runs, rows, strict=True):
         now = [_now(state, record.id)] if state.progress else []
         row[at:at] = [fold(record.hosts), len(record.attempts), *now]
-    print_table(columns, [[format_cell(cell) for cell in row] for row in rows])
+    print_runs(state.runs, columns, rows)
     failed = [record for record in state.runs if record.failure]
     lines = [f"\n{record.run.label}: {record.failure}" for record in failed[:_MOST_FAILURES]]
     lines += [f"\n{state.stacks}"] if state.stacks else []
-    lines += ["", state.summary, state.detail]
+    lines += ["", *warning_lines(state.runs), state.summary, state.detail]
     lines += [f"From any machine, it is {state.remote}"] if state.remote and state.live else []
     click.echo(printable("\n".join(lines)))
 

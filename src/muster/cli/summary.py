@@ -6,8 +6,10 @@ import click
 
 from muster.api import Result
 from muster.cli.output import one_line, print_json, print_table, short_path
+from muster.cli.runtable import print_runs, warning_lines
+from muster.results.compare.checks import OF_THE_REFERENCE
 from muster.results.points import headline, means_table
-from muster.results.tables import format_cell, results_table
+from muster.results.tables import results_table
 from muster.results.verdict import summary
 
 _MOST_MISSES = 50
@@ -23,13 +25,17 @@ def show(result: Result, as_json: bool, fresh: bool = False) -> None:
         print_json(result.to_json())
     elif result.runs:
         metrics = headline(result.runs, (check.metric for check in result.checks))
-        columns, rows = results_table(result.runs, metrics)
-        print_table(columns, [[format_cell(cell) for cell in row] for row in rows])
+        print_runs(result.runs, *results_table(result.runs, metrics))
         click.echo()
         if means := means_table(result.runs, metrics):
             click.echo("Over the repeats, the mean ± its 95% confidence interval:")
             print_table(*means)
             click.echo()
+    lines = warning_lines(result.runs)
+    checked = dict.fromkeys(warning for check in result.checks for warning in check.warnings)
+    lines += [one_line(f"Warning: {w}") for w in checked if w.startswith(OF_THE_REFERENCE)]
+    for line in lines:
+        click.echo(line, err=as_json)
     if result.exit_status == 130:
         click.echo(f"Interrupted. {_AFTER_FRESH if fresh else _GO_ON}", err=True)
     else:

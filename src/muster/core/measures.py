@@ -8,6 +8,7 @@ from typing import Literal
 
 Reduce = Literal["last", "first", "min", "max", "sum", "mean", "median"]
 Better = Literal["higher", "lower"]
+Way = Literal["higher", "lower", "neither"]  # with `neither`, a figure must match
 EVERY_METRIC = "*"
 
 
@@ -74,7 +75,7 @@ class Expect:
     direction: Literal["both", "better"] = "both"
     minimum: dict[str, float] = field(default_factory=dict)
     maximum: dict[str, float] = field(default_factory=dict)
-    better: dict[str, Better] = field(default_factory=dict)  # by metric, or `*` for all
+    better: dict[str, Way] = field(default_factory=dict)  # by metric, or `*` for all
     metrics: tuple[str, ...] = ()  # the reference's columns to compare
     optional: tuple[str, ...] = ()  # those of them that look like settings, and may be absent
     partial: bool = False  # what only one side has is no miss

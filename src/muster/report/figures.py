@@ -10,9 +10,11 @@ from urllib.parse import quote
 
 from muster.core.manifest import param_text
 from muster.core.record import RunRecord
+from muster.core.text import count
 from muster.report.html import Child, Html, element, table
 from muster.report.subject import Subject
 from muster.results import names
+from muster.results.captions import warnings_of
 from muster.results.csvfile import to_number
 from muster.results.figures import Spread
 from muster.results.points import headline
@@ -22,6 +24,9 @@ from muster.sizing.rates import above_the_peak
 
 _MOST_ROWS = 5000
 _MOST_METRICS = 40
+_MOST_WARNINGS = 500
+_MOST_UNEVEN = 100
+_MOST_HOSTS = 64
 _TONES = {"ok": "good", "met": "good", "failed": "bad", "timeout": "bad", "missed": "bad"}
 
 
@@ -53,11 +58,13 @@ def runs_table(subject: Subject, page: Path) -> Child:
             *(_text("" if value is None else param_text(value)) for value in values),
             *[_text(str(record.run.repeat))] * repeats,
             element("td", pill(record.status), element("small", notes) if notes else None),
+            *_marks(subject, [record]),
             *(_median(record.metrics.get(n), spread.get(n), kind) for n, kind in kinds.items()),
         ]
 
     first = ["run", *swept, *["repeat"] * repeats, "status"]
-    headers = [*map(_header, first), *(_header(names.title(n), k, n) for n, k in kinds.items())]
+    first += ["warnings"] * bool(subject.warnings)
+    headers = [*map(_header, first), *(_metric_header(subject, n, k) for n, k in kinds.items())]
     controls = [element("input", type="search", placeholder="Filter", aria_label="Filter rows")]
     if len(kinds) > len(main):
         controls.append(element("label", element("input", type="checkbox"), " every metric"))
@@ -76,10 +83,12 @@ def means_table(subject: Subject) -> Child:
     metrics = headline(subject.records, (check.metric for check in subject.checks))
     metrics = [name for name in metrics if name != "step"][:_MOST_METRICS]
     headers = [*map(_header, [*subject.points[0].params, "repeats"])]
-    headers += [_header(names.title(name), "number", name) for name in metrics]
+    headers += [_header("warnings")] * bool(subject.warnings)
+    headers += [_metric_header(subject, name) for name in metrics]
     rows = (
         [
             *map(_text, [*point.params.values(), str(len(point.good))]),
+            *_marks(subject, point.records),
             *(_mean(f.mean, f.interval) if f else _text("") for f in map(point.figure, metrics)),
         ]
         for point in subject.points[:_MOST_ROWS]
@@ -100,15 +109,80 @@ def checks_table(checks: Sequence[Check]) -> Child:
             _mean(check.value, check.interval),
             _mean(check.expected, None),
             _number(check.deviation, "" if check.deviation is None else f"{check.deviation:+.2f}%"),
-            element("td", check.remark, class_="prose"),
+            element(
+                "td",
+                check.remark,
+                (element("small", f"Warning: {warning}") for warning in check.warnings),
+                class_="prose",
+            ),
         ]
         for check in sorted(checks, key=lambda check: check.passed)[:_MOST_ROWS]
     )
     return [table([*headers, _header("remark")], rows), _note("", _MOST_ROWS, len(checks))]
 
 
-def _header(text: str, kind: str | None = None, title: str | None = None) -> Html:
-    return element("th", element("button", text, title=title), class_=kind, scope="col")
+def warnings_list(subject: Subject) -> Child:
+    return [element("p", line, class_="warning") for line in subject.warnings.lines(_MOST_WARNINGS)]
+
+
+def hosts_tables(subject: Subject) -> Child:
+    """For each run whose hosts gave different figures, a row for each host."""
+    uneven = [(record, found) for record in subject.records if (found := _differing(record))]
+    cards = []
+    for place, (record, metrics) in enumerate(uneven[:_MOST_UNEVEN]):
+        hosts = _outlying(record, metrics)
+        headers = [_header("host"), *(_metric_header(subject, name) for name in metrics)]
+        rows = (
+            [_text(host), *(_mean(record.by_host[host].get(name), None) for name in metrics)]
+            for host in hosts
+        )
+        about = count(len(record.by_host), "host")
+        if len(hosts) < len(record.by_host):
+            about = f"the {len(hosts)} lowest and highest of {about}"
+        heading = element("b", record.run.label), element("span", about, class_="dim")
+        body = element("summary", heading), table(headers, rows)
+        cards.append(element("details", body, open="" if place < 3 else None))
+    if len(cards) < len(uneven):
+        note = f"The first {len(cards)} of {len(uneven):,} runs. Each run.json has `by_host`."
+        cards.append(element("p", note, class_="note"))
+    return cards
+
+
+def _differing(record: RunRecord) -> list[str]:
+    values: dict[str, set[str]] = {}
+    for figures in record.by_host.values():
+        for name, value in figures.items():
+            values.setdefault(name, set()).add(repr(float(value)))
+    return [name for name, seen in values.items() if len(seen) > 1][:_MOST_METRICS]
+
+
+def _outlying(record: RunRecord, metrics: Sequence[str]) -> list[str]:
+    """All hosts, or of very many those at the two ends of each metric."""
+    if len(record.by_host) <= _MOST_HOSTS:
+        return list(record.by_host)
+    each, kept = max(1, _MOST_HOSTS // (2 * len(metrics))), set[str]()
+    for name in metrics:
+        given = ((host, some[name]) for host, some in record.by_host.items() if name in some)
+        ranked = sorted((-math.inf if math.isnan(value) else value, host) for host, value in given)
+        kept.update(host for _, host in ranked[:each] + ranked[-each:])
+    return [host for host in record.by_host if host in kept]
+
+
+def _marks(subject: Subject, records: Sequence[RunRecord]) -> list[Html]:
+    if not subject.warnings:
+        return []
+    marks, text = subject.warnings.marks(records), "\n".join(warnings_of(records))
+    return [element("td", element("a", marks, href="#warnings", title=text) if marks else None)]
+
+
+def _metric_header(subject: Subject, name: str, kind: str = "number") -> Html:
+    word = subject.reductions.get(name)
+    button = element("button", names.title(name), title=name)
+    return element("th", button, element("small", word) if word else None, class_=kind, scope="col")
+
+
+def _header(text: str, kind: str | None = None) -> Html:
+    return element("th", element("button", text), class_=kind, scope="col")
 
 
 def _text(text: str) -> Html:

@@ -47,6 +47,7 @@ def render(subject: Subject, choices: Choices, page: Path) -> bytes:
     retried = history.retried(subject)
     sweeps = across.metric_charts(sweep), across.speed_up(sweep), across.scaling(sweep)
     sections: dict[str, list[Child]] = {
+        "Warnings": [figures.warnings_list(subject)],
         "Plots": [plots(*sweeps, within.curve_charts(subject, sweep))],
         "Expected figures": [
             plots(deviation_charts(subject.checks)),
@@ -55,6 +56,7 @@ def render(subject: Subject, choices: Choices, page: Path) -> bytes:
         "Failed runs": [history.failures(subject, page)],
         "Means": [figures.means_table(subject)],
         "Runs": [figures.runs_table(subject, page)],
+        "By host": [figures.hosts_tables(subject)],
         "Attempts": [history.attempts(retried)],
         "GPU use": [plots(within.usage_charts(subject, sweep)), history.gpu_table(subject)],
         "To repeat it": [history.repeating(folder) for folder in subject.folders],
@@ -83,7 +85,8 @@ def render(subject: Subject, choices: Choices, page: Path) -> bytes:
 
 def _verdict(subject: Subject) -> Html:
     statuses = {record.status for record in subject.records}
-    tone, word = "good", "Passed" if subject.checks else "Finished"
+    warned = subject.warnings or any(check.warnings for check in subject.checks)
+    tone, word = "warn" if warned else "good", "Passed" if subject.checks else "Finished"
     if statuses == {"skipped"}:
         tone, word = "bad", "Nothing ran"
     elif subject.exit_status == 1:
@@ -116,7 +119,10 @@ def _tiles(
             title = ("highest " if way == "higher" else "lowest ") * bool(sweep.axes) + names.title(
                 metric
             )
-            tiles.append((title, format_mean(best.mean, best.interval), where))
+            marks = subject.warnings.marks(point.records)
+            remarks = where, subject.reductions.get(metric), marks and f"warning {marks}"
+            figure = format_mean(best.mean, best.interval)
+            tiles.append((title, figure, " · ".join(filter(None, remarks))))
     seconds = sum(attempt.seconds for record in subject.records for attempt in record.attempts)
     lost = history.time_lost(account for _, some in retried for account in some)
     remark = f"{format_duration(lost)} lost to retries" if retried else "over all runs"

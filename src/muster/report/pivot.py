@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from muster.core.errors import InputError
 from muster.core.text import printable
 from muster.report.subject import Choices, Subject
 from muster.report.sweep import Sweep
 from muster.results import names
+from muster.results.captions import warnings_cell
 from muster.results.csvfile import csv_line
 from muster.results.points import Point
 from muster.results.stats import Estimate
-from muster.results.tables import format_mean
+from muster.results.tables import format_mean, warnings_column
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -37,6 +39,8 @@ class Pivot:
     columns: list[tuple[str, str | None]]  # then each metric, at each value of `across`
     across: str | None
     rows: list[tuple[Sequence[str], list[Estimate | str]]]  # text says why there is no figure
+    warnings: list[str]  # each row's
+    reductions: dict[str, str]
 
 
 def pivot(subject: Subject, choices: Choices) -> Pivot:
@@ -51,10 +55,12 @@ def pivot(subject: Subject, choices: Choices) -> Pivot:
     axes = sweep.others(across)
     axes = [name for name in sweep.values if name in axes or _follows(sweep, name, axes)]
     rows: list[tuple[Sequence[str], list[Estimate | str]]] = []
+    warnings = []
     for place, group in sweep.groups(axes).items():
+        warnings.append(warnings_cell(record for point in group for record in point.records))
         at = {point.params[across] if across else None: point for point in group}
         rows.append((place, [_cell(at.get(value), metric) for metric, value in columns]))
-    return Pivot(axes, columns, across, rows)
+    return Pivot(axes, columns, across, rows, warnings, subject.reductions)
 
 
 def as_csv(table: Pivot) -> str:
@@ -65,12 +71,12 @@ def as_csv(table: Pivot) -> str:
         [*place, *(cell.mean if isinstance(cell, Estimate) else None for cell in cells)]
         for place, cells in table.rows
     ]
-    return csv_line([*table.axes, *titles]) + "".join(map(csv_line, lines))
+    return "".join(map(csv_line, _with_warnings(table, [*table.axes, *titles], lines)))
 
 
 def as_markdown(table: Pivot) -> str:
     caption, header, *rows = _texts(table, _markdown)
-    rule = ["---"] * len(table.axes) + ["--:"] * len(table.columns)
+    rule = ["---"] * len(table.axes) + ["--:"] * len(table.columns) + ["---"] * any(table.warnings)
     lines = [f"| {' | '.join(row)} |\n" for row in (header, rule, *rows)]
     return "".join([*(f"{text}\n\n" for text in caption), *lines])
 
@@ -80,7 +86,7 @@ def as_latex(table: Pivot) -> str:
     first, width = len(table.axes), len(table.columns)
     above = [f"{'& ' * first}\\multicolumn{{{width}}}{{c}}{{{text}}} \\\\" for text in caption]
     lines = [
-        f"\\begin{{tabular}}{{{'l' * first}{'r' * width}}}",
+        f"\\begin{{tabular}}{{{'l' * first}{'r' * width}{'l' * any(table.warnings)}}}",
         r"\hline",
         *above,
         " & ".join(header) + r" \\",
@@ -112,18 +118,29 @@ def _cell(point: Point | None, metric: str) -> Estimate | str:
 
 def _texts(table: Pivot, escape: Callable[[str], str]) -> list[list[str]]:
     """The caption, if there is one; the header; and the rows."""
-    metrics = [*dict.fromkeys(names.title(metric) for metric, _ in table.columns)]
+    metrics = [*dict.fromkeys(_title(table, metric) for metric, _ in table.columns)]
     caption = metrics if table.across and len(metrics) == 1 else []
     header = list(table.axes)
     for metric, value in table.columns:
-        words = [names.title(metric)] * (not caption)
+        words = [_title(table, metric)] * (not caption)
         header.append(", ".join(words if value is None else [*words, f"{table.across}={value}"]))
     rows = [
         [*place, *(c if isinstance(c, str) else format_mean(c.mean, c.interval) for c in cells)]
         for place, cells in table.rows
     ]
-    lines = (caption, header, *rows)
+    lines = (caption, *_with_warnings(table, header, rows))
     return [[escape(" ".join(printable(text).split())) for text in line] for line in lines]
+
+
+def _title(table: Pivot, metric: str) -> str:
+    return ", ".join(filter(None, [names.title(metric), table.reductions.get(metric)]))
+
+
+def _with_warnings(table: Pivot, header: list[str], rows: list[list[Any]]) -> list[list[Any]]:
+    if not any(table.warnings):
+        return [header, *rows]
+    marked = ([*row, cell] for row, cell in zip(rows, table.warnings, strict=True))
+    return [[*header, warnings_column(header)], *marked]
 
 
 def _markdown(text: str) -> str:

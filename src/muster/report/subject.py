@@ -9,7 +9,7 @@ from pathlib import Path
 
 from muster.core.manifest import param_text
 from muster.core.record import RunRecord
-from muster.results import verdict
+from muster.results import captions, verdict
 from muster.results.findings import Findings, load_findings
 from muster.results.folder import Folder
 from muster.results.points import points
@@ -48,6 +48,8 @@ class Subject:
         owners = [folder for folder in folders for _ in folder.records]
         self._owners = dict(zip(map(id, self.records), owners, strict=True))
         self.points = points(self.records)
+        self.warnings = captions.Warnings(self.records)
+        self.reductions = captions.reductions(self.records)
 
     def owner(self, record: RunRecord) -> Folder:
         return self._owners[id(record)]

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from muster.core.errors import InputError, suggest
-from muster.core.measures import Better
+from muster.core.measures import Better, Way
 from muster.report.subject import Choices, Subject
-from muster.results import names
+from muster.results import directions
 from muster.results.compare.sides import find
 from muster.results.csvfile import to_number
 from muster.results.points import Point
@@ -40,14 +40,19 @@ class Sweep:
         self.across = chosen[0] if choices.across else max(self.axes, key=self._rank, default=None)
         self.baseline = self.baseline or self._usual_baseline()
         own = [metric for record in subject.records for metric in record.run.metrics]
-        self._told = {metric.name: metric.better for metric in own if metric.better}
+        self._told: dict[str, Way] = {}
+        for manifest in (folder.manifest for folder in subject.folders):
+            self._told |= directions.told(manifest)
+            self._told |= manifest.expect.better if manifest.expect else {}
+        self.reductions = subject.reductions
         every = list(dict.fromkeys(n for p in self.points for r in p.good for n in r.metrics))
         self.metrics = [_one_of(name, every, "metric") for name in choices.metrics] or _notable(
             every, [*(metric.name for metric in own), *(check.metric for check in subject.checks)]
         )
 
     def better(self, metric: str) -> Better | None:
-        return self._told.get(metric) or names.better(metric)
+        way = self._told.get(find(metric, self._told) or "") or directions.by_name(metric)
+        return None if way == "neither" else way
 
     def is_numeric(self, axis: str) -> bool:
         numbers = map(to_number, self.values[axis])

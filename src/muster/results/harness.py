@@ -17,8 +17,14 @@ _AWKWARD = re.compile(r"[^\w.+-]+")
 
 def check_cases(checks: Sequence[Check], group: str) -> list[Case]:
     return [
-        Case(f"{c.row} {c.metric}".strip(), group, "passed" if c.passed else "failure", c.message)
-        for c in checks
+        Case(
+            f"{check.row} {check.metric}".strip(),
+            group,
+            "passed" if check.passed else "failure",
+            check.message,
+            warnings=check.warnings,
+        )
+        for check in checks
     ]
 
 
@@ -34,7 +40,7 @@ def _run_case(manifest: Manifest, record: RunRecord) -> Case:
     name, group = record.run.label, f"{manifest.name}.runs"
     seconds = sum(attempt.seconds for attempt in record.attempts)
     if record.status == "ok":
-        return Case(name, group, seconds=seconds)
+        return Case(name, group, seconds=seconds, warnings=record.warnings)
     failure = record.failure
     return Case(
         name,
@@ -43,6 +49,7 @@ def _run_case(manifest: Manifest, record: RunRecord) -> Case:
         f"{failure.cause}: {failure.message}" if failure else f"the run is {record.status}",
         "\n".join([failure.advice, *failure.lines]) if failure else "",
         seconds,
+        record.warnings,
     )
 
 

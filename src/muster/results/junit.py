@@ -23,6 +23,7 @@ class Case:
     message: str = ""  # one line
     detail: str = ""
     seconds: float = 0.0
+    warnings: Sequence[str] = ()
 
 
 def write_junit(path: Path, suite: str, cases: Sequence[Case]) -> None:
@@ -47,8 +48,9 @@ def write_junit(path: Path, suite: str, cases: Sequence[Case]) -> None:
         text = _xml(f"{case.message}\n{case.detail}".strip())
         if case.outcome != "passed":
             add(element, case.outcome, message=case.message).text = text
-        elif text:
-            add(element, "system-out").text = text
+        said = [text] if text and case.outcome == "passed" else []
+        if said := said + [_xml(f"Warning: {warning}") for warning in case.warnings]:
+            add(element, "system-out").text = "\n".join(said)
     ElementTree.indent(root)
     body = ElementTree.tostring(root, encoding="unicode")
     write_output(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n')

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from muster.core.measures import Better, Reduce
+from muster.core.measures import Reduce
 from muster.results.cells import field_name
 
 # The names that are the same whichever program printed them, each with its title on an axis.
@@ -41,13 +41,6 @@ def _words(choices: str) -> re.Pattern[str]:
 _SUMMED = _words("wrong|(?:skipped|nan)_iterations")
 _PEAK = _words("mem|memory|max|error")
 _LATEST = _words("loss|epoch|consumed|learning_rate|lr|perplexity|ppl|acc|accuracy|skip_batches")
-_HIGHER = _words(
-    "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
-    "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
-)
-_NO_SPEED = _words("loss|mem|memory|wrong|error|ppl|perplexity|acc|accuracy")
-_DURATION = _words("time|runtime|latency")
-_LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -59,18 +52,6 @@ def reduction(name: str) -> Reduce:
     if plain in ("step", "steps") or _LATEST.search(plain):
         return "last"
     return "max" if _PEAK.search(plain) else "median"
-
-
-def better(name: str) -> Better | None:
-    plain = field_name(name)
-    if _HIGHER.search(plain):
-        return None if _DURATION.search(plain) else "higher"  # as in `time_to_accuracy`
-    return "lower" if _LOWER.search(plain) else None
-
-
-def is_speed(name: str) -> bool:
-    """A rate or a time, so that the ratio of two is a speed-up."""
-    return not _NO_SPEED.search(field_name(name))
 
 
 def title(name: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from muster.core.manifest import param_text
 from muster.core.record import RunRecord
+from muster.results.captions import Warnings
 from muster.results.names import COMMON
 from muster.results.stats import Estimate, estimate
 from muster.results.tables import format_mean, swept_names
@@ -57,8 +58,9 @@ def means_table(
     found = points(records)
     if not metrics or not any(len(point.good) > 1 for point in found):
         return None
-    rows = []
+    rows, warnings = [], Warnings(records)
     for point in found:
         figures = (format_mean(f.mean, f.interval) if f else "" for f in map(point.figure, metrics))
-        rows.append([*point.params.values(), str(len(point.good)), *figures])
-    return [*found[0].params, "repeats", *metrics], rows
+        marks = [warnings.marks(point.records)] if warnings else []
+        rows.append([*point.params.values(), str(len(point.good)), *figures, *marks])
+    return [*found[0].params, "repeats", *metrics, *["warnings"] * bool(warnings)], rows

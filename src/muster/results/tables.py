@@ -10,6 +10,7 @@ from muster.core.codec import to_plain
 from muster.core.files import replacing
 from muster.core.record import RunRecord
 from muster.results import cells
+from muster.results.captions import warnings_cell
 from muster.results.cells import Record, plain
 from muster.results.cells import format_cell as format_cell
 from muster.results.csvfile import csv_line, write_csv
@@ -19,6 +20,9 @@ from muster.results.names import BOOKKEEPING
 from muster.results.sheet import MAX_FIELDS
 from muster.results.store import Store
 
+# The column of warnings, where a parameter or a metric has the plain name.
+WARNINGS = "run.warnings"
+
 
 def swept_names(records: Iterable[RunRecord]) -> list[str]:
     return _in_order(name for record in records for name in record.run.swept)
@@ -27,7 +31,7 @@ def swept_names(records: Iterable[RunRecord]) -> list[str]:
 def results_table(
     records: Sequence[RunRecord], metrics: Sequence[str] = ()
 ) -> tuple[list[str], list[list[Any]]]:
-    """The columns and rows of results.csv, with every metric unless some are named."""
+    """A row for each run, with every metric unless some are named."""
     swept = swept_names(records)
     metrics = metrics or _in_order(name for record in records for name in record.metrics)
     taken = {*BOOKKEEPING, *(name for record in records for name in record.params)}
@@ -52,7 +56,13 @@ def stored_records(store: Store, run_id: str) -> Iterator[Record]:
 
 
 def write_results(store: Store, records: Sequence[RunRecord]) -> None:
-    write_csv(store.results_csv, *results_table(records))
+    columns, rows = results_table(records)
+    lines = ([*row, warnings_cell([record])] for record, row in zip(records, rows, strict=True))
+    write_csv(store.results_csv, [*columns, warnings_column(columns)], lines)
+
+
+def warnings_column(others: Sequence[str]) -> str:
+    return WARNINGS if "warnings" in others else "warnings"
 
 
 def write_records(store: Store, records: Sequence[RunRecord]) -> None:
@@ -81,6 +91,7 @@ def run_document(record: RunRecord) -> dict[str, Any]:
         "hosts": record.hosts,
         "attempts": len(record.attempts),
         "metrics": {name: plain(value) for name, value in record.metrics.items()},
+        "reductions": record.reductions,
         "failure": to_plain(record.failure),
         "reused": record.reused,
         "warnings": record.warnings,

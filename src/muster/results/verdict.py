@@ -10,8 +10,10 @@ from muster.core.manifest import Manifest
 from muster.core.measures import Expect
 from muster.core.record import RunRecord
 from muster.core.text import count
+from muster.results import directions
+from muster.results.compare.bounds import against_bounds
 from muster.results.compare.checks import Check as Check
-from muster.results.compare.checks import against_bounds, against_reference
+from muster.results.compare.checks import against_reference
 from muster.results.compare.shapes import filtered
 from muster.results.compare.sides import find, records_table, runs_table
 from muster.results.store import Store
@@ -28,7 +30,10 @@ def summary(records: Sequence[RunRecord], checks: Sequence[Check]) -> str:
     """The verdict in one line."""
     tally = Counter(record.status for record in records)
     text = f"{count(len(records), 'run')}: " + ", ".join(f"{n:,} {s}" for s, n in tally.items())
-    return f"{text}. {checks_summary(checks)}" if checks else f"{text}."
+    text += f". {checks_summary(checks)}" if checks else "."
+    if warned := sum(bool(record.warnings) for record in records):
+        text += f" {count(warned, 'run')} {'has' if warned == 1 else 'have'} warnings."
+    return text
 
 
 def checks_summary(checks: Sequence[Check]) -> str:
@@ -54,12 +59,11 @@ def judge(store: Store, manifest: Manifest, records: Sequence[RunRecord]) -> lis
     if expect.reference:
         rows = records_table(store, manifest, records, expect) if expect.by_record else runs
         checks = against_reference(filtered(rows, expect.where), expect.reference, expect).checks
-    return [*checks, *against_bounds(runs, expect)]
+    return [*checks, *against_bounds(runs, expect, records)]
 
 
 def with_directions(expect: Expect, manifest: Manifest) -> Expect:
     """With the `better` of each metric that the experiment defines."""
-    metrics = (metric for run in manifest.runs for metric in run.metrics)
-    told = {metric.name: metric.better for metric in metrics if metric.better}
+    told = directions.told(manifest)
     own = {find(name, expect.metrics) or name: way for name, way in told.items()}
     return replace(expect, better=own | expect.better)

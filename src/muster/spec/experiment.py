@@ -12,6 +12,7 @@ from typing import Any
 from muster.core.environment import redact
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
+from muster.results.compare.sides import refuse_own_reference
 from muster.spec import yamlfile
 from muster.spec.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.spec.environment import EnvironmentBuilder, active_environment
@@ -20,7 +21,7 @@ from muster.spec.keys import ExperimentKeys
 from muster.spec.measures import build_expect
 from muster.spec.order import ordered_identity, read_order
 from muster.spec.runs import Variant
-from muster.spec.sweep import MAX_RUNS
+from muster.spec.sweep import MAX_RUNS, refuse_idle_placeholders
 from muster.spec.values import current_folder
 from muster.spec.variants import split_variants
 
@@ -51,6 +52,7 @@ class Experiment:
             keys = validate(
                 ExperimentKeys, one, self._where("variants", name) if name else self._top
             )
+            refuse_idle_placeholders(one)
             cluster = None if (choice and choice.cluster) else keys.cluster
             wish = cluster, keys.slurm
             if wish not in declared:
@@ -70,6 +72,15 @@ class Experiment:
             self._builder.warnings[f"{hook.where}: {message}"] = None
         columns = [column for variant in self._variants for column in variant.columns]
         self._swept = tuple(dict.fromkeys(columns if "" in trees else ["variant", *columns]))
+
+    @property
+    def name(self) -> str:
+        return self._keys.name or self._path.stem
+
+    def check_out(self, out: Path) -> None:
+        """Raises InputError if the results folder holds the reference."""
+        if reference := self._keys.expect and self._keys.expect.reference:
+            refuse_own_reference(reference.local_path(), out, reference.where)
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -111,7 +122,7 @@ class Experiment:
         if self._keys.expect and self._keys.expect.reference:
             inputs.append(self._keys.expect.reference.local_path())
         manifest = Manifest(
-            name=self._keys.name or self._path.stem,
+            name=self.name,
             source=str(self._path),
             clusters=tuple(loaded.cluster for loaded in self._clusters),
             runs=tuple(runs),

@@ -17,12 +17,15 @@ from muster.core.measures import (
     Metric,
     Reduce,
     Tolerance,
+    Way,
     parse_tolerance,
 )
 from muster.core.record import RunRecord
+from muster.results import directions
 from muster.results.compare.align import Matching, align
 from muster.results.compare.shapes import Wide
 from muster.results.compare.sides import read_side, runs_table
+from muster.results.verdict import with_directions
 from muster.spec.fields import CountOrZero, Line, Many, Number, Section, parsed_by, short_for
 from muster.spec.values import Text
 
@@ -78,7 +81,7 @@ class ExpectKeys(Section):
     min: dict[str, Number] = {}
     max: dict[str, Number] = {}
     direction: Literal["both", "better"] | None = None
-    better: Annotated[dict[str, Better], short_for(EVERY_METRIC)] = {}
+    better: Annotated[dict[str, Way], short_for(EVERY_METRIC)] = {}
     key: Many[Line] = []
     metrics: Many[Line] = []
     rename: dict[Line, Line] = {}
@@ -139,4 +142,10 @@ def build_expect(keys: ExpectKeys, manifest: Manifest, where: str) -> Expect:
     matching = Matching(list(map(str, keys.key)), rename, only, wide or None)
     runs = runs_table(where, manifest, [RunRecord(run) for run in manifest.runs])
     declared = dict.fromkeys(metric.name for run in manifest.runs for metric in run.metrics)
-    return align(runs, reference, expect, matching, True, list(declared))[1]
+    expect = align(runs, reference, expect, matching, True, list(declared))[1]
+    if expect.direction == "better":
+        told = with_directions(expect, manifest)
+        figures = (name for name in expect.metrics if name not in expect.optional)
+        if unknown := [name for name in figures if not directions.expected(told, name)]:
+            raise directions.unknown(unknown, where)
+    return expect

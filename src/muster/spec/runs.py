@@ -45,8 +45,9 @@ class Variant:
         self.keys = keys
         self.cluster = cluster
         self.index = index  # of the cluster, in the Manifest
-        self.axes = sweep.read_axes(keys.sweep)
-        self.used: set[str] = set()  # the names that placeholders have asked for
+        self.axes = sweep.read_axes(keys.sweep, keys.params)
+        # The names that placeholders have asked for.
+        self.used = {name for axis in self.axes for name in axis.uses}
         self._folder = folder
         graph = cluster.keys.network and cluster.keys.network.graph
         self._graph = GraphFile(graph) if graph else None

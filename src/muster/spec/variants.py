@@ -105,6 +105,8 @@ def _parse(value: Text) -> Any:
 
 
 def _items(value: Text) -> Any:
+    if value.startswith("{{") and value.endswith("}}") and value.count("{{") == 1:
+        return value  # its commas are its own, and it may give the whole list
     if value.startswith("{") and not value.startswith("{{"):
         value = value.part(f"[{value}]")
     if value.startswith("["):

@@ -14,7 +14,7 @@ from muster.cli.options import PATH, F, json_option, names
 from muster.core.errors import InputError
 
 if TYPE_CHECKING:
-    from muster.core.measures import Better, Tolerance
+    from muster.core.measures import Tolerance, Way
 
 T = TypeVar("T")
 
@@ -56,10 +56,11 @@ def _tolerance(text: str) -> Tolerance:
     return parse_tolerance(text)
 
 
-def _way(text: str) -> Better:
-    if text not in ("higher", "lower"):
-        raise ValueError(f'"{text}" is neither higher nor lower.')
-    return "higher" if text == "higher" else "lower"
+def _way(text: str) -> Way:
+    ways: dict[str, Way] = {"higher": "higher", "lower": "lower", "neither": "neither"}
+    if text not in ways:
+        raise ValueError(f'"{text}" is not higher, lower or neither.')
+    return ways[text]
 
 
 def _many(*names: str, form: str, parse: Any, help: str) -> Callable[[F], F]:
@@ -85,9 +86,9 @@ def _many(*names: str, form: str, parse: Any, help: str) -> Callable[[F], F]:
 )
 @_many(
     "--better",
-    form="[METRIC=]higher|lower",
+    form="[METRIC=]WAY",
     parse=_by_name(_way, bare=True),
-    help="Which way is better, where the name does not tell. Implies --direction better.",
+    help="higher, lower or neither, where the name does not tell. Implies --direction better.",
 )
 @_many("--rename", form="THEIRS=OURS", parse=_by_name(str), help="Rename a reference's column.")
 @_many("--where", form="COL=VALUE", parse=_by_name(str), help="Use only these rows.")

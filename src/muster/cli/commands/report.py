@@ -57,10 +57,12 @@ def command(
       muster report results/scaling --table latex --metric tflops_per_gpu --across seq
     """
     from muster.cli.output import one_line, print_json, short_path
+    from muster.cli.runtable import warning_lines
     from muster.core.text import printable
     from muster.report import page, pivot
     from muster.report.subject import Choices, Subject
     from muster.results import verdict
+    from muster.results.captions import warnings_of
     from muster.results.folder import read_folder
     from muster.results.outputs import check_output, write_output
 
@@ -80,8 +82,11 @@ def command(
     summary = verdict.summary(subject.records, subject.checks)
     if as_json:
         document = {"file": os.path.abspath(out)} if out else {"table": text}
-        print_json(document | {"summary": summary})
+        about = {"warnings": warnings_of(subject.records), "reductions": subject.reductions}
+        print_json({**document, "summary": summary, **about})
     elif out:
+        for line in warning_lines(subject.records):
+            click.echo(line)
         click.echo(f"{summary}\n{'Table' if table else 'Report'}: {one_line(short_path(out))}")
     else:
         click.echo(printable(text.replace("\r\n", "\n")), nl=False)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from muster.report.charts.chart import Chart, Series, size_text, spans_decades
 from muster.report.sweep import Sweep
-from muster.results import names
+from muster.results import directions, names
+from muster.results.cells import field_name
+from muster.results.csvfile import to_number
 from muster.results.points import Point
 from muster.results.stats import Estimate
 
@@ -16,8 +19,14 @@ Measure = Callable[[Point], tuple[float, float | None] | None]  # a value and it
 
 _BARS = "Error bars: 95% confidence interval over the repeats."
 _MOST_SERIES = 200
-_PER_RANK = ("tflops_per_gpu", "tokens_per_s_per_gpu", "busbw_gb_s", "mfu")
-_IN_ALL = ("tokens_per_s", "samples_per_s")
+_RATES = ("tflops_per_gpu", "mfu", "tokens_per_s_per_gpu", "busbw_gb_s")
+_RATES_IN_ALL = ("tokens_per_s", "samples_per_s")
+_BATCH = ("global_batch", "global_batch_size", "gbs")
+# Parameters that change what one token or sample costs.
+_COST = re.compile(
+    r"(?:^|_)(?:seq|seqlen|len|length|context|hidden|layers?|heads|ffn|width|depth|model|preset"
+    r"|resolution)(?:_|$)(?!parallel)|^size$"
+)
 
 
 def metric_charts(sweep: Sweep) -> Iterator[Chart]:
@@ -28,13 +37,11 @@ def metric_charts(sweep: Sweep) -> Iterator[Chart]:
             return (found.mean, found.interval) if found else None
 
         title, last = f"{_short(metric)} by {sweep.across}", metric.rpartition(".")[2]
-        yield _across(
-            sweep,
-            sweep.across or "",
-            measure,
-            title,
-            names.title(last if last in names.COMMON else metric),
-        )
+        y_title = names.title(last if last in names.COMMON else metric)
+        chart = _across(sweep, sweep.across or "", measure, title, y_title)
+        if word := sweep.reductions.get(metric):
+            chart.note = f"Of each run's values: {word}. {chart.note}"
+        yield chart
 
 
 def speed_up(sweep: Sweep) -> Iterator[Chart]:
@@ -68,27 +75,58 @@ def scaling(sweep: Sweep) -> Iterator[Chart]:
     growing = [axis for axis in sweep.axes if axis in ("nodes", "ranks_per_node")] or [
         axis for axis in sweep.axes if sweep.is_numeric(axis) and _sets_the_size(sweep, axis)
     ][:1]
-    have = {name for point in sweep.points for record in point.good for name in record.metrics}
-    metric = next((name for name in (*_PER_RANK, *_IN_ALL) if name in have), _speed(sweep))
-    if not growing or not metric:
+    if not growing:
         return
-    others, higher = sweep.others(growing[0]), sweep.better(metric) == "higher"
-    per_rank = metric.endswith((*_PER_RANK, "_per_gpu"))
-    lines = []
-    for group, series in _lines(sweep, others, dashes=True):
-        sized = sorted((point for point in group if point.figure(metric)), key=_ranks)
-        for point in sized if len(set(map(_ranks, sized))) > 1 else ():
-            own, base = point.figure(metric), sized[0].figure(metric)
-            share = 100 if per_rank else 100 * _ranks(sized[0]) / _ranks(point)
-            if ratio := _ratio(own, base) if higher else _ratio(base, own):
-                error = ratio[1] * share if ratio[1] and point is not sized[0] else None
-                series.add(_ranks(point), ratio[0] * share, error)
-        lines.append(series)
-    note = f"From {metric}, per rank, against the smallest size."
-    note += "" if higher else " It takes the total work to be the same at each size."
+    groups = list(_lines(sweep, sweep.others(growing[0]), dashes=True))
+    same_cost = all(len(set(map(_cost, group))) == 1 for group, _ in groups)
+    if not (metric := _scaling_metric(sweep, same_cost)):
+        return
+    for group, series in groups:
+        rates = [(_ranks(p), rate) for p in group if (rate := _rate_per_rank(p, metric))]
+        rates.sort(key=lambda pair: pair[0])
+        for ranks, rate in rates if len(dict(rates)) > 1 else ():
+            if ratio := _ratio(rate, rates[0][1]):
+                error = 100 * ratio[1] if ratio[1] and rate is not rates[0][1] else None
+                series.add(ranks, 100 * ratio[0], error)
+    lines = [series for _, series in groups]
+    source = f"the global batch and {metric}" if metric == "step_time_ms" else metric
+    note = f"From {source}, per rank, against the smallest size."
     sizes = sorted(set(map(_ranks, sweep.points)))
     chart = Chart("Scaling efficiency", "points", "ranks", "efficiency (%)", lines, note, 100)
     yield _with_ticks(chart, sizes)
+
+
+def _scaling_metric(sweep: Sweep, same_cost: bool) -> str | None:
+    """A time alone will not do: the work may be fixed, or grow with the ranks. Nor will a rate
+    that may be one rank's or that of all."""
+    have = dict.fromkeys(name for p in sweep.points for record in p.good for name in record.metrics)
+    rates = [
+        name
+        for name in (*_RATES, *_RATES_IN_ALL, *sweep.metrics)
+        if name in have and (directions.is_rate_per_rank(name) or directions.is_rate_in_all(name))
+    ]
+    if not same_cost:
+        return next((name for name in rates if re.search("flop|[mh]fu", name.lower())), None)
+    return next(iter(rates), "step_time_ms")
+
+
+def _rate_per_rank(point: Point, metric: str) -> Estimate | None:
+    if (found := point.figure(metric)) is None or not found.mean > 0:
+        return None
+    if metric == "step_time_ms":
+        given = {**point.good[0].metrics, **point.good[0].params}
+        if not (batch := next((to_number(str(given[n])) for n in _BATCH if n in given), None)):
+            return None
+        rate = batch / found.mean / _ranks(point)
+    else:
+        rate = found.mean / (1 if directions.is_rate_per_rank(metric) else _ranks(point))
+    return Estimate(rate, found.count, found.error / found.mean * rate)
+
+
+def _cost(point: Point) -> str:
+    run = point.records[0].run
+    sizes = [value for name, value in run.params.items() if _COST.search(field_name(name))]
+    return repr([sizes, run.model and (run.model.seq, run.model.flops_per_token)])
 
 
 def _across(sweep: Sweep, axis: str, measure: Measure, title: str, y_title: str) -> Chart:
@@ -132,7 +170,7 @@ def _ratio(top: Estimate | None, bottom: Estimate | None) -> tuple[float, float 
 
 def _speed(sweep: Sweep) -> str | None:
     return next(
-        (name for name in sweep.metrics if sweep.better(name) and names.is_speed(name)), None
+        (name for name in sweep.metrics if sweep.better(name) and directions.is_speed(name)), None
     )
 
 

@@ -20,6 +20,8 @@ from muster.results.curves import POINTS
 
 _MOST_RUNS = 30
 _STRETCHES = 200
+# For each stretch of time and each GPU: the sum of its use, how many samples, and the most memory.
+_Samples = dict[float, dict[tuple[str, str], tuple[float, int, float]]]
 _TITLES = {
     "loss": "Loss",
     "step_time_ms": "Step time",
@@ -66,9 +68,9 @@ def usage_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
         samples = _samples(subject.path(record) / attempt_name(attempt.number) / FILE_NAME)
         use.append(Series(blank.name, blank.group, blank.style))
         memory.append(Series(blank.name, blank.group, blank.style))
-        for seconds, (total, count, peak) in sorted(samples.items()):
-            use[-1].add(seconds, total / count if count else math.nan)
-            memory[-1].add(seconds, peak)
+        for seconds, uses, peaks in _over_all_gpus(samples):
+            use[-1].add(seconds, sum(uses) / len(uses) if uses else math.nan)
+            memory[-1].add(seconds, max(peaks, default=math.nan))
     since = "time since the start (s)"
     yield Chart("GPU use", "curves", since, "use (%)", use, f"The mean over the GPUs. {note}")
     yield Chart("GPU memory", "curves", since, "memory (GiB)", memory, f"The fullest GPU. {note}")
@@ -93,15 +95,35 @@ def _shown(sweep: Sweep) -> tuple[Sequence[tuple[RunRecord, Series]], str]:
     return spaced, f"{_MOST_RUNS} of {len(runs):,}, spread over the sweep. records.csv has all."
 
 
-def _samples(path: Path) -> dict[float, tuple[float, int, float]]:
-    """For each stretch of time, the sum of the GPUs' use, their number, and the most memory.
-    Stretches double in length as the file goes on, so that a run of weeks fits as well."""
-    found: dict[float, tuple[float, int, float]] = {}
+def _over_all_gpus(samples: _Samples) -> Iterator[tuple[float, list[float], list[float]]]:
+    """Hosts are sampled at different moments, so a GPU keeps its figure until its next sample.
+    A mean over only those that were just sampled would swing between the hosts."""
+    uses: dict[tuple[str, str], float] = {}
+    peaks: dict[tuple[str, str], float] = {}
+
+    def take(seconds: float) -> None:
+        for gpu, (total, count, peak) in samples[seconds].items():
+            if count:
+                uses[gpu] = total / count
+            if peak > -math.inf:
+                peaks[gpu] = peak
+
+    for seconds in sorted(samples, reverse=True):  # so that each GPU starts at its first sample
+        take(seconds)
+    for seconds in sorted(samples):
+        take(seconds)
+        yield seconds, list(uses.values()), list(peaks.values())
+
+
+def _samples(path: Path) -> _Samples:
+    """Stretches double in length as the file goes on, so that a run of weeks fits as well."""
+    found: _Samples = {}
     width = 1.0
 
-    def add(seconds: float, total: float, count: int, peak: float) -> None:
-        old = found.get(start := seconds // width * width, (0.0, 0, -math.inf))
-        found[start] = old[0] + total, old[1] + count, max(old[2], peak)
+    def add(seconds: float, gpu: tuple[str, str], total: float, count: int, peak: float) -> None:
+        stretch = found.setdefault(seconds // width * width, {})
+        old = stretch.get(gpu, (0.0, 0, -math.inf))
+        stretch[gpu] = old[0] + total, old[1] + count, max(old[2], peak)
 
     try:
         with path.open(encoding="utf-8", errors="replace", newline="") as file:
@@ -111,11 +133,14 @@ def _samples(path: Path) -> dict[float, tuple[float, int, float]]:
                     for name in ("seconds", "use_percent", "memory_gib")
                 )
                 if seconds is not None and math.isfinite(seconds):
-                    add(seconds, use or 0, use is not None, -math.inf if memory is None else memory)
+                    gpu = row.get("host", ""), row.get("gpu", "")
+                    peak = -math.inf if memory is None else memory
+                    add(seconds, gpu, use or 0, use is not None, peak)
                 if len(found) > _STRETCHES:
                     earlier, found, width = found, {}, 2 * width
-                    for start, sums in earlier.items():
-                        add(start, *sums)
+                    for start, stretch in earlier.items():
+                        for gpu, sums in stretch.items():
+                            add(start, gpu, *sums)
     except (OSError, csv.Error):
         pass  # most runs have no samples
     return found

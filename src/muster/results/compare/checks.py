@@ -1,22 +1,26 @@
-"""Each figure of a result, held against a reference and against bounds."""
+"""Each figure of a result, held against a reference."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from muster.core.measures import EVERY_METRIC, Expect, Table
+from muster.core.measures import Expect, Table
 from muster.core.text import count
-from muster.results import names
+from muster.results import directions
+from muster.results.captions import SEPARATOR
 from muster.results.compare.sides import ALLOWED, Key, Row, figure, find, key_of, label
 from muster.results.stats import Estimate, estimate, within_noise
+from muster.results.tables import WARNINGS
 
 _UNWELL = (
     *("pending", "queued", "running", "failed", "timeout", "cancelled"),
     *("fail", "failure", "error", "crashed", "killed", "aborted", "oom", "canceled", "timed out"),
 )
 _EXCUSED = ("skipped", ALLOWED)
+_ASK = "; say with `better` whether higher or lower is better"
+OF_THE_REFERENCE = "In the reference: "
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,12 @@ class Check:
     metric: str
     passed: bool
     message: str
-    value: float | None = None  # the mean over the repeats
+    value: float | None = None  # the mean over the repeats; against a bound, the worst figure
     expected: float | None = None
     interval: float | None = None  # half the width of the mean's 95% confidence interval
     allowed: float | None = None  # how far from a reference it may be, in the metric's unit
     within_noise: bool = False
+    warnings: tuple[str, ...] = ()  # of the runs behind it, on either side
 
     def __str__(self) -> str:
         return f"{self.row}: {self.message}"
@@ -58,9 +63,12 @@ class Comparison:
     checks: list[Check] = field(default_factory=list)
     matched: int = 0  # rows that both sides have
     notes: list[str] = field(default_factory=list)  # what was left out
+    undirected: list[str] = field(default_factory=list)  # it takes `better` to judge these
+    warnings: list[str] = field(default_factory=list)
+    reductions: dict[str, str] = field(default_factory=dict)  # the result's
 
 
-class _Point:
+class Point:
     """The repeats of one row."""
 
     def __init__(self, name: str) -> None:
@@ -70,56 +78,75 @@ class _Point:
     @property
     def excused(self) -> bool:
         """It was impossible, or failed in an allowed way, and so needs no figures."""
-        return all(_status(row) in _EXCUSED for row in self.rows)
+        return not self.counted
+
+    @property
+    def counted(self) -> list[Row]:
+        return [row for row in self.rows if _status(row) not in _EXCUSED]
+
+    @property
+    def good(self) -> list[Row]:
+        return [row for row in self.counted if _status(row) not in _UNWELL]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        cells = (row.get(WARNINGS, "").split(SEPARATOR) for row in self.rows)
+        return tuple(dict.fromkeys(warning for cell in cells for warning in cell if warning))
 
     def figure(self, column: str) -> tuple[Estimate | None, str]:
         """Over the repeats that ended well; and what is wrong with it."""
         name = column.removeprefix("metric.")
-        good = [row for row in self.rows if _status(row) not in (*_UNWELL, *_EXCUSED)]
-        if not good:
+        if not (good := self.good):
             return None, f"there is no {name}, as the run did not end well"
         values = [v for row in good if (v := figure(row.get(column, ""))) is not None]
         if len(values) < len(good):
             return None, f"the run gave no {name}"
         found = estimate(values)
-        finite = math.isfinite(found.mean)
-        return found, "" if finite else f"{name} is " + str(found.mean).replace("nan", "NaN")
+        return found, problem_with(name, found.mean)
+
+
+def problem_with(name: str, value: float) -> str:
+    return "" if math.isfinite(value) else f"{name} is " + str(value).replace("nan", "NaN")
 
 
 def _status(row: Row) -> str:
     return row.get("status", "ok").lower()
 
 
-def _points(table: Table, key: Sequence[str]) -> list[_Point]:
+def points(table: Table, key: Sequence[str]) -> list[Point]:
     """A sweep's points are named by what was swept, since the other parameters only follow."""
     shown = table.swept if table.params is not None else key
-    points: dict[object, _Point] = {}
+    found: dict[object, Point] = {}
     for row in table.dicts():
         identity = key_of(row, key), tuple(row[name] for name in table.swept)
-        points.setdefault(identity, _Point(label(row, shown))).rows.append(row)
-    return list(points.values())
+        found.setdefault(identity, Point(label(row, shown))).rows.append(row)
+    return list(found.values())
 
 
 def against_reference(result: Table, reference: Table, expect: Expect) -> Comparison:
     """What one side lacks is a miss, unless the comparison is `partial`."""
     key, done = expect.key, Comparison()
-    wanted = {key_of(point.rows[0], key): point for point in _points(reference, key)}
-    columns = {name: _column(name, result) for name in expect.metrics}
-    columns = {n: c for n, c in columns.items() if c in result.columns or n not in expect.optional}
-    if expect.partial and (absent := [n for n, c in columns.items() if c not in result.columns]):
+    wanted = {key_of(point.rows[0], key): point for point in points(reference, key)}
+    columns = {name: figure_column(name, result) for name in expect.metrics}
+    absent = [name for name, column in columns.items() if column not in result.columns]
+    if absent := [name for name in absent if expect.partial or name in expect.optional]:
         done.notes.append(f"the result has no {', '.join(absent)}")
         columns = {name: column for name, column in columns.items() if name not in absent}
     unmatched, blank, seen = list[Check](), 0, set[Key]()
-    for point in _points(result, key):
+    for point in points(result, key):
         seen.add(identity := key_of(point.rows[0], key))
         if identity not in wanted:
             missing = Check(point.label, "", False, "the reference has no row for this run")
             unmatched += [] if point.excused else [missing]
             continue
         done.matched += 1
+        theirs = (OF_THE_REFERENCE + warning for warning in wanted[identity].warnings)
+        warnings = (*point.warnings, *theirs)
         for name, column in columns.items():
             if expected := wanted[identity].figure(name)[0]:
-                done.checks.append(_compared(expect, point, name, column, expected))
+                check = _compared(expect, point, name, column, expected)
+                done.checks.append(replace(check, warnings=warnings))
+                done.undirected += [name] * (_ASK in check.message)
             elif point.figure(column)[0]:
                 blank += 1
     message = "the reference has this row, but no run matches it"
@@ -139,27 +166,18 @@ def against_reference(result: Table, reference: Table, expect: Expect) -> Compar
     return done
 
 
-def against_bounds(result: Table, expect: Expect) -> Iterator[Check]:
-    for point in _points(result, expect.key):
-        for bounds, side in ((expect.minimum, "minimum"), (expect.maximum, "maximum")):
-            for name, limit in () if point.excused else bounds.items():
-                found, problem = point.figure(_column(name, result))
-                value = found.mean if found else math.nan
-                passed = not problem and (value >= limit if side == "minimum" else value <= limit)
-                message = f"{problem or f'{name} is {value:.6g}'}; the {side} is {limit:.6g}"
-                check = Check(point.label, name, passed, message, expected=limit)
-                yield replace(check, value=value, interval=found.interval) if found else check
-
-
-def _column(name: str, result: Table) -> str:
+def figure_column(name: str, result: Table) -> str:
     return find(name, [c for c in result.columns if c not in (result.params or ())]) or name
 
 
-def _compared(expect: Expect, point: _Point, name: str, column: str, wanted: Estimate) -> Check:
+def _compared(expect: Expect, point: Point, name: str, column: str, wanted: Estimate) -> Check:
     metric, expected = column.removeprefix("metric."), wanted.mean
     found, problem = point.figure(column)
     if not math.isfinite(expected):
         problem = f"the reference's {metric} is not a number"
+    # The repeats that are left may be just those that went best.
+    if not (problem or expect.partial) and (failed := len(point.counted) - len(point.good)):
+        problem = f"{failed} of {count(len(point.counted), 'repeat')} did not end well"
     if found is None or problem:
         message = f"{problem}; expected {expected:.6g}"
         return Check(point.label, metric, False, message, found.mean if found else None, expected)
@@ -172,10 +190,11 @@ def _compared(expect: Expect, point: _Point, name: str, column: str, wanted: Est
     message = f"{metric} is {value:.6g}, {off} from the reference's {expected:.6g}"
     message += f" (tolerance {tolerance}{'' if tolerance.relative else ', absolute'})"
     if expect.direction == "better" and not passed:
-        better = expect.better.get(name) or expect.better.get(EVERY_METRIC) or names.better(metric)
+        better = directions.expected(expect, name)
         passed = better == ("higher" if value > expected else "lower")
         message += "; better than the reference" * passed
-        message += "; say with `better` whether higher or lower is better" * (better is None)
+        message += _ASK * (better is None)
+        message += "; no direction counts as better for it" * (better == "neither")
     noise = within_noise(found, wanted)
     message += "; the difference is within the repeats' noise" * noise
     return Check(

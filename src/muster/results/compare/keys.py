@@ -10,17 +10,24 @@ from muster.core.measures import Table
 from muster.results import names
 from muster.results.cells import field_name
 from muster.results.compare.sides import NO_FIGURE, Key, canonical, figure, key_of, label
+from muster.results.tables import WARNINGS
 
 _SETTING = re.compile(
     r"(?:^|_)(?:seq|seqlen|len|length|size|bytes|nodes?|gpus?|ranks?|batch|layers|heads|hidden"
     r"|tp|pp|cp|dp|degree|seed|threads|workers|id|index|b|n)(?:_|$)"
+)
+_MEASURED = re.compile(
+    r"(?:^|_)(?:per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|mfu|hfu"
+    r"|[tg]?flops?|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
+    r"|loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity)(?:_|$)"
 )
 RECORD_FIELDS = ("collective", "size_bytes", "step")
 _ADVICE = "Name the columns that tell rows apart with --key, or `key` in `expect`."
 
 
 def infer_key(result: Table, reference: Table) -> list[str]:
-    shared = [c for c in result.columns if c in reference.columns and c not in ("repeat", "status")]
+    ours = ("repeat", "status", WARNINGS)
+    shared = [c for c in result.columns if c in reference.columns and c not in ours]
     if result.params is not None and reference.params is not None:
         return [name for name in shared if name in result.swept or name in reference.swept]
     if (params := result.params if reference.params is None else reference.params) is not None:
@@ -57,12 +64,12 @@ def record_fields(reference: Table, key: Sequence[str]) -> list[str]:
 def is_setting(table: Table, name: str) -> bool:
     """Whole numbers under a name such as `seq` or `gpus`."""
     named = _SETTING.search(field_name(name)) and "_per_" not in field_name(name)
-    return bool(named) and names.better(name) is None and _is_whole(table, name)
+    return bool(named) and not _is_measured(name) and _is_whole(table, name)
 
 
 def figure_columns(table: Table, key: Sequence[str]) -> list[str]:
     """The columns with a number in them. One of text alone is a remark."""
-    others = {*key, *(table.params or ()), "repeat", "status"}
+    others = {*key, *(table.params or ()), "repeat", "status", WARNINGS}
     return [
         name
         for at, name in enumerate(table.columns)
@@ -74,7 +81,7 @@ def measured_columns(result: Table, reference: Table, declared: Sequence[str]) -
     """The reference's columns that the result has, or will have, as figures."""
     ours = figure_columns(result, ())
     if result.params is None:
-        ours = [name for name in ours if names.better(name)]
+        ours = [name for name in ours if _is_measured(name)]
     else:
         ours += [name for name in (*declared, *names.COMMON) if name not in result.params]
     return [name for name in reference.columns if name in ours and name not in RECORD_FIELDS]
@@ -103,7 +110,7 @@ def require_distinct(table: Table, key: Sequence[str]) -> None:
     first, second = (table.dicts()[at] for at in pair)
     which = f"this row and line {table.lines[pair[0]]}" if table.lines[pair[0]] else "two runs"
     message = f"{which} have the same key ({label(second, key)})."
-    unused = (n for n in table.columns if n not in key and first[n] != second[n])
+    unused = (n for n in table.columns if n not in (*key, WARNINGS) and first[n] != second[n])
     if name := next((n for n in unused if n in table.swept or _is_text(table, n)), None):
         advice = (
             f"They differ in {name}: pick one with --where {name}={first[name]}, or give the "
@@ -112,6 +119,10 @@ def require_distinct(table: Table, key: Sequence[str]) -> None:
     else:
         advice = f"Remove one, or number them in a column `repeat`. {_ADVICE}"
     raise InputError(f"{message} {advice}", table.place(pair[1]))
+
+
+def _is_measured(name: str) -> bool:
+    return bool(_MEASURED.search(field_name(name)))
 
 
 def _cells(table: Table, name: str) -> list[str]:
@@ -127,7 +138,7 @@ def _is_text(table: Table, name: str) -> bool:
     """A slip of the pen among figures does not make them text."""
     numbers = [figure(cell) for cell in _cells(table, name)]
     found = [number for number in numbers if number is not None]
-    figures = found and (names.better(name) or not all(map(float.is_integer, found)))
+    figures = found and (_is_measured(name) or not all(map(float.is_integer, found)))
     return len(found) < len(numbers) and not figures
 
 
@@ -136,7 +147,7 @@ def _could_be_key(both: Sequence[Table], name: str) -> bool:
     whole = all(_is_whole(table, name) for table in both)
     tuned = field_name(name) in ("lr", "learning_rate", "dropout", "weight_decay")
     overlap = 2 * len(numbers[0] & numbers[1]) >= min(map(len, numbers)) > 0
-    return (whole or tuned) and overlap and names.better(name) is None
+    return (whole or tuned) and overlap and not _is_measured(name)
 
 
 def _keys(table: Table, key: Sequence[str]) -> set[Key]:

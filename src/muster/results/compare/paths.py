@@ -8,13 +8,18 @@ from pathlib import Path
 
 from muster.core.errors import InputError
 from muster.core.measures import Expect, Table
+from muster.core.text import count
+from muster.results import captions, directions
 from muster.results.compare import keys, shapes
 from muster.results.compare.align import Matching, align
-from muster.results.compare.checks import Comparison, against_bounds, against_reference
-from muster.results.compare.sides import label, read_side, records_table
+from muster.results.compare.bounds import against_bounds
+from muster.results.compare.checks import OF_THE_REFERENCE, Comparison, against_reference, points
+from muster.results.compare.sides import is_same, label, read_side, records_table
 from muster.results.csvfile import csv_line
-from muster.results.folder import read_folder
+from muster.results.folder import Folder, read_folder
 from muster.results.outputs import write_output
+from muster.results.store import Store
+from muster.results.tables import WARNINGS, warnings_column
 from muster.results.verdict import with_directions
 
 
@@ -23,6 +28,8 @@ def compare_paths(
 ) -> tuple[Comparison, Expect]:
     """The checks, and `expect` with what was inferred."""
     ours, done = read_side(result, "result"), Comparison()
+    folder = _folder_of(result)
+    records = folder.records if folder and ours.params is not None else []
     if reference is None:
         ours = shapes.filtered(shapes.spread_metrics(ours), matching.where)
         bounded = [shapes.column(ours, name) for name in (*expect.minimum, *expect.maximum)]
@@ -31,10 +38,17 @@ def compare_paths(
         keys.require_distinct(ours, [*expect.key, *ours.swept] if bounded else ours.columns)
     else:
         theirs = read_side(reference, "reference")
+        other = _folder_of(reference)
+        if is_same(
+            folder.store.root if folder else result, other.store.root if other else reference
+        ):
+            raise InputError(
+                f"{result} and {reference} are the same result, which would be compared with "
+                "itself. Name another reference."
+            )
         ours, expect = align(ours, theirs, expect, matching, with_records=result.is_dir())
         theirs, rows = expect.reference or theirs, ours
-        if result.is_dir():
-            folder = read_folder(result)
+        if folder:
             expect = with_directions(expect, folder.manifest)
             if expect.by_record:
                 rows = records_table(folder.store, folder.manifest, folder.records, expect)
@@ -42,7 +56,13 @@ def compare_paths(
         done = against_reference(rows, theirs, expect)
         if not done.matched:
             raise _nothing_matches(ours, theirs, expect)
-    done.checks += against_bounds(ours, expect)
+        if done.undirected:
+            raise directions.unknown(list(dict.fromkeys(done.undirected)))
+        done.warnings = [OF_THE_REFERENCE + line for line in _warnings(theirs, expect)]
+        done.warnings += _unlike(captions.reductions(records), other, expect)
+    done.checks += against_bounds(ours, expect, records)
+    done.warnings[:0] = _warnings(ours, expect)
+    done.reductions = captions.reductions(records)
     return done, expect
 
 
@@ -59,9 +79,41 @@ def save_reference(result: Path, target: Path, metrics: Sequence[str] = ()) -> i
         if not figures or not any(row["status"] == "ok" for row in rows):
             raise InputError(f"no run in {result} ended well with a figure, so nothing is saved.")
         columns = ["repeat", *table.swept, "status", *figures]
-    lines = [columns, *([row[name] for name in columns] for row in rows)]
+        columns += [WARNINGS] * any(row.get(WARNINGS) for row in rows)
+    header = [warnings_column(columns) if name == WARNINGS else name for name in columns]
+    lines = [header, *([row[name] for name in columns] for row in rows)]
     write_output(target, "".join(map(csv_line, lines)))
     return len(rows)
+
+
+def _folder_of(path: Path) -> Folder | None:
+    """The results folder that `path` is, or whose table it is."""
+    if path.is_dir():
+        return read_folder(path)
+    store = Store((real := path.resolve()).parent)
+    if real in (store.results_csv, store.records_csv) and store.manifest_file.exists():
+        return read_folder(store.root)
+    return None
+
+
+def _warnings(table: Table, expect: Expect) -> list[str]:
+    rows: dict[str, list[str]] = {}
+    for point in points(table, expect.key):
+        for warning in point.warnings:
+            rows.setdefault(warning, []).append(point.label)
+    return [
+        f"{warning} ({'; '.join(some) if len(some) <= 3 else count(len(some), 'row')})"
+        for warning, some in rows.items()
+    ]
+
+
+def _unlike(ours: dict[str, str], other: Folder | None, expect: Expect) -> list[str]:
+    theirs = captions.reductions(other.records if other else ())
+    return [
+        f"{name} is the {ours[name]} of its values, and in the reference the {theirs[name]}."
+        for name in expect.metrics
+        if name in ours and ours[name] != theirs.get(name, ours[name])
+    ]
 
 
 def _nothing_matches(result: Table, reference: Table, expect: Expect) -> InputError:

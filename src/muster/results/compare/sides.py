@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from muster.core.errors import InputError
 from muster.core.manifest import Manifest, param_text
 from muster.core.measures import Expect, Table
 from muster.core.record import RunRecord, Status
+from muster.results.captions import warnings_cell
 from muster.results.cells import field_name
 from muster.results.csvfile import read_table, to_number
 from muster.results.folder import read_folder
 from muster.results.formats.base import collective_name
 from muster.results.store import Store
-from muster.results.tables import stored_records, swept_names
+from muster.results.tables import WARNINGS, stored_records, swept_names
 
 Row = dict[str, str]
 Key = tuple[float | str, ...]
@@ -32,6 +35,30 @@ def read_side(path: Path, what: str, where: str = "") -> Table:
         folder = read_folder(path)
         return runs_table(str(path), folder.manifest, folder.records)
     return _recognised(read_table(path, where, what))
+
+
+def refuse_own_reference(reference: Path, out: Path, where: str) -> None:
+    """The runs would write the very figures that the next command holds them against."""
+    real = Path(os.path.realpath(reference))
+    if any(is_same(place, out) for place in (real, *real.parents)):
+        raise InputError(
+            f"the reference {reference} is part of this experiment's own results folder, {out}, "
+            "so the result would be compared with itself. Keep the reference outside that folder "
+            "(`muster compare DIR --save FILE` makes one), or choose another --out.",
+            where,
+        )
+
+
+def is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # it is yet to be made
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def run_key(record: RunRecord, swept: Sequence[str]) -> tuple[str, ...]:
+    """The cells that tell its row from the others."""
+    return (*(_text(record.params.get(name)) for name in swept), str(record.run.repeat))
 
 
 def runs_table(source: str, manifest: Manifest, records: Sequence[RunRecord]) -> Table:
@@ -111,6 +138,7 @@ def _run_row(manifest: Manifest, record: RunRecord, params: Sequence[str]) -> Ro
         "repeat": str(record.run.repeat),
         "status": ALLOWED if allowed else record.status,
         **_figures(record.metrics, params),
+        **({WARNINGS: warnings_cell([record])} if record.warnings else {}),
     }
 
 
@@ -126,7 +154,7 @@ def _text(value: object) -> str:
 
 
 def _recognised(table: Table) -> Table:
-    """With `repeat` and `status` spelt our way. Muster's own tables say what was swept."""
+    """With our names for `repeat`, `status` and `warnings`. Our own tables say what was swept."""
     names = [name.lower() for name in table.columns]
     repeat = next((name for name in _REPEAT if name in names), None)
     ours = {repeat: "repeat", "status": "status"}
@@ -134,6 +162,9 @@ def _recognised(table: Table) -> Table:
     if names[:2] == ["id", "repeat"]:  # run ids differ between any two experiments
         columns, rows = columns[1:], tuple(row[1:] for row in table.rows)
         table = replace(table, rows=rows)
+    last_is_text = all(figure(row[-1]) is None for row in table.rows)
+    if columns[-1:] == ["warnings"] and last_is_text and WARNINGS not in columns:
+        columns[-1] = WARNINGS
     table = replace(table, columns=tuple(columns))
     if columns[:1] == ["repeat"] and "status" in columns:
         at = columns.index("status")

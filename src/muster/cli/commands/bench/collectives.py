@@ -9,6 +9,7 @@ import click
 
 from muster.cli import collectives
 from muster.cli.benches import bench_options, run_bench
+from muster.cli.libraries import library_variants
 from muster.core.errors import InputError, suggest
 
 _ALL = "all_reduce,all_gather,reduce_scatter,broadcast,reduce,all_to_all,sendrecv"
@@ -105,5 +106,5 @@ def command(
         keys = collectives.hccl_demo(sweep, tool_dir)
     else:
         keys = collectives.nccl_tests(sweep, tool_dir, mpi=not no_mpi)
-    keys |= {"sweep": {"collective": names}, **collectives.library_variants(library, keys["run"])}
+    keys |= {"sweep": {"collective": names}, **library_variants(library, keys["run"])}
     run_bench("collectives", keys, details=collectives.print_sizes, **flags)
