@@ -32,7 +32,8 @@ def test_its_finished_runs_are_reused(old):
     old.out = old.folder / "results/stored"
     *finished, failed = old.rows()
     assert "2 finished runs reused" in old.run().err
-    *reused, again = old.rows()
+    assert list(old.rows()[0]) == [*failed, "warnings"]
+    *reused, again = ({name: row[name] for name in failed} for row in old.rows())
     assert reused == finished
     # It runs again, and its other rank may or may not print some figures before it is ended.
     figures = dict.fromkeys(("step", "loss", "step_time_ms", "score"))
