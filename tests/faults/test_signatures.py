@@ -44,6 +44,7 @@ LINES = {
     "clocks": "The node 'n2_7_0' has failed to send a keep-alive heartbeat to the rendezvous",
     "crlf": r"job.sh: line 2: $'\r': command not found",
     "host-key": "Host key verification failed.",
+    "no-trust": "me@gpu02: Permission denied (publickey,password).",
     "hostfile": "ValueError: Hostfile contains a bad entry: n1 slot=8",
     "no-master": "Using IP address of  for node n1",
     "pasted-variable": "bash: -c: line 1: syntax error near unexpected token `('",
@@ -69,13 +70,12 @@ def test_every_signature_is_reached_by_its_own_line():
 
 
 def verdict(*exits, host_errors=(), **evidence):
-    failure = diagnose(Outcome(list(exits), list(host_errors)), ["hunter2"], evidence)
-    assert "hunter2" not in str(failure)
+    failure = diagnose(Outcome(list(exits), list(host_errors)), evidence)
     return failure.cause, failure.host, failure.rank
 
 
 def test_echoes_are_not_the_cause_whenever_they_arrive():
-    own = Exit("b", 1, 1, tail=f"{TRACEBACK}:\nKeyError: hunter2".encode())
+    own = Exit("b", 1, 1, tail=f"{TRACEBACK}:\nKeyError: lr".encode())
     assert verdict(Exit("a", 0, 1, tail=ECHO), own) == ("exception", "b", 1)
     assert verdict(Exit("a", 0, -6, tail=LATE), Exit("b", 1, -9)) == ("killed", "b", 1)
     lost = HostError("b", "was silent")

@@ -34,9 +34,9 @@ def received(lab, name):
 
 
 def test_an_image_is_built_once_and_a_second_copy_sends_nothing(engines, site):
-    write_context(site, steps="ARG WORD\nARG MY_TOKEN\nRUN echo $WORD ${#MY_TOKEN} > /word\n")
-    arguments = "--build-arg", "WORD=two words", "--build-arg", "MY_TOKEN"
-    env = {"MY_TOKEN": "0123456789"}
+    write_context(site, steps="ARG WORD\nARG DIGITS\nRUN echo $WORD ${#DIGITS} > /word\n")
+    arguments = "--build-arg", "WORD=two words", "--build-arg", "DIGITS"
+    env = {"DIGITS": "0123456789"}
     built = site.muster("image", "build", "image", "-t", "built", *arguments, "--json", env=env)
     assert hows(built) == dict.fromkeys(HOSTS, "copied from this machine")
     assert len({one["id"] for one in built.json["hosts"].values()}) == 1
@@ -45,6 +45,18 @@ def test_an_image_is_built_once_and_a_second_copy_sends_nothing(engines, site):
     before = received(engines, "n2")
     assert "n[1-4]: built:latest is" in site.muster("image", "copy", "built").out
     assert received(engines, "n2") - before < 400_000  # the agent; the image is over 1 MB packed
+
+
+def test_a_build_secret_reaches_its_step_and_stays_out_of_the_image(engines, site):
+    step = "RUN --mount=type=secret,id=PIP cat /run/secrets/PIP; wc -c </run/secrets/PIP >/size\n"
+    write_context(site, steps=step)
+    words, env = ("image", "build", "image", "-t", "quiet", "--secret", "PIP"), {"PIP": "made-up-1"}
+    done = site.muster(*words, "-w", "n3", "--on", "n3", env=env)
+    assert read_in(engines, "n3", "quiet", "/size") == "9\n"
+    kept = engines["n3"].sh("podman history --no-trunc quiet; podman inspect quiet", user=True)
+    assert "<secret>" in done.text
+    assert "made-up-1" not in done.text + kept
+    assert "buildx" in site.muster(*words, "-w", "n1", "--on", "n1", env=env, status=1).text
 
 
 def test_a_host_builds_from_a_copy_of_the_context(engines, site):

@@ -2,6 +2,7 @@
 
 import sys
 
+from canaries import assert_hidden
 from lab.engines import python_mounts
 
 
@@ -39,3 +40,17 @@ def test_the_image_s_own_mpirun(cluster, engines, ring):
     )
     (run,) = cluster.run("--json", "-w", "n2,n1").runs
     assert cluster.log(run["id"], 2).read_text() == "yesn1: rank 2 of 4, sum 6\n"
+
+
+def test_secrets_in_the_container_s_options_and_in_setup(cluster, engines):
+    options = ["-e", "A_TOKEN=CANARY1", "--env=B_TOKEN='CANARY 2'", "-e PLAIN=3"]
+    cluster.experiment(
+        container={"image": "job:1", "options": options},
+        setup="export C_TOKEN=CANARY4",
+        run='D_TOKEN=CANARY5; echo "$A_TOKEN $B_TOKEN $PLAIN $C_TOKEN $D_TOKEN"',
+    )
+    done = cluster.run("--json", "-w", "n1,n3")
+    for rank in (0, 1):
+        said = cluster.log(done.runs[0]["id"], rank).read_text()
+        assert said == "CANARY1 CANARY 2 3 CANARY4 CANARY5\n"
+    assert_hidden(cluster, done)

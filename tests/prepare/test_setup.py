@@ -17,6 +17,7 @@ from project import finish
 PREPARE = """
 hosts: n[1-3]
 prepare:
+  trust: true
   hugepages: 15000
   governor: performance
   memlock: 48KiB
@@ -122,7 +123,19 @@ def test_a_user_with_no_key_gets_one(admin):
         controller.sh("mv aside/* .ssh; rmdir aside", user=True, cwd=HOME)
 
 
+def test_hosts_share_no_key_unless_asked_and_a_job_that_needs_one_is_told_how(admin, hosts):
+    assert statuses(admin.muster("setup", "--json")) == everywhere("unchanged", ["ssh"])
+    assert not any((host.home / ".ssh/muster").exists() for host in hosts)
+    command = "ssh -oBatchMode=yes n2 true"
+    admin.experiment(cluster="cluster.yaml", nodes=1, workdir="~", run=command)
+    assert "`prepare: {trust: true}`" in admin.run(status=1).text
+    admin.write("cluster.yaml", "hosts: n[1-3]\nprepare: {trust: true}")
+    admin.muster("setup")
+    admin.run()
+
+
 def test_a_host_that_joins_later_is_trusted_with_the_same_key(admin, hosts):
+    admin.write("cluster.yaml", "hosts: n[1-3]\nprepare: {trust: true}")
     admin.muster("setup", "-x", "n1")
     key = (hosts[1].home / ".ssh/muster/id_ed25519").read_text()
     assert statuses(admin.muster("setup", "--json")) == everywhere("changed", ["ssh"])
@@ -142,13 +155,13 @@ def test_a_dry_run_shows_the_difference_and_needs_no_root(admin):
 def test_without_root_the_rest_is_listed_as_commands_that_work(admin, hosts):
     bare.allow_sudo(hosts[0], "free")
     admin.write("cluster.yaml", PREPARE)
-    found = steps(admin.muster("setup", "--json"))
-    assert [found[name, "hugepages"]["status"] for name in ("n1", "n2")] == ["changed", "skipped"]
+    found = steps(admin.muster("setup", "--json", status=1))
+    assert [found[name, "hugepages"]["status"] for name in ("n1", "n2")] == ["changed", "failed"]
     assert found["n2", "ssh"]["status"] == "changed"
     assert hosts[1].path(PAGES).read_text() == "0\n"
 
     hosts[1].sh("\n".join(line for step in STEPS for line in found["n2", step]["commands"]))
-    done = admin.muster("setup")
+    done = admin.muster("setup", status=1)
     assert "Left for root to run on n3:" in done.out
     assert "n2:" not in done.out
 
@@ -159,7 +172,8 @@ def test_a_dead_host_fails_alone(admin, hosts):
     admin.write("cluster.yaml", "hosts: [{host: n1, port: 2}, n2, n3]\nprepare: {hugepages: auto}")
     found = statuses(admin.muster("setup", "--json", status=1))
     assert (found.pop(("n1", "ssh")), found.pop(("n1", "hugepages"))) == ("failed", "skipped")
-    assert set(found.values()) == {"changed"}
+    assert [found[name, "hugepages"] for name in ("n2", "n3")] == ["changed"] * 2
+    assert "failed" not in found.values()
     assert int(hosts[2].path(PAGES).read_text()) > 0
 
 
@@ -173,7 +187,7 @@ def test_a_stalled_host_holds_up_no_other_and_joins_them_when_it_answers(admin, 
         """
         hosts: n[1-3]
         ssh: {options: [ConnectTimeout=120]}
-        prepare: {hugepages: 64, sync: [{src: data, dest: ~/data}]}
+        prepare: {trust: true, hugepages: 64, sync: [{src: data, dest: ~/data}]}
         """,
     )
 

@@ -138,13 +138,6 @@ def test_code_in_a_workdir_under_the_home_counts(project, tmp_path_factory):
         assert project.log(run["id"]).read_text() == f"{word}\n"
 
 
-def test_a_value_that_is_taken_for_a_secret_gets_a_warning(project):
-    project.experiment(run="true", params={"t": "x"}, env={"PAD_TOKEN": "0", "HF_TOKEN": "{{ t }}"})
-    said = project.run("--dry-run").err
-    assert "PAD_TOKEN is taken for a secret, so finished runs are reused" in said
-    assert "HF_TOKEN is taken for a secret, but parameters are recorded" in said
-
-
 def test_on_finish_runs_when_the_results_cannot_be_written(project):
     project.experiment(
         run=f"until [ -e go ]; do sleep .02; done; mkdir {project.out}/report.html",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from canaries import assert_hidden
 from lab.machine import wait_for
 from project import finish
 
@@ -84,3 +85,16 @@ def test_secrets_reach_the_job_and_no_record_or_process_list(shared, lab):
     assert "plainly" in records
     for value in secrets.values():
         assert value not in dry + listed + done.out + records
+
+
+def test_logs_that_are_fetched_are_private_too(unshared):
+    unshared.experiment(
+        cluster={"hosts": "n1"},
+        workdir="~",
+        launcher="torchrun",
+        setup="export MY_TOKEN=CANARY1",
+        run="--no-python echo step=1 loss=2 a=$MY_TOKEN --password CANARY2",
+    )
+    done = unshared.run("--json")
+    assert "a=CANARY1 --password CANARY2" in unshared.log(done.runs[0]["id"]).read_text()
+    assert_hidden(unshared, done)

@@ -33,7 +33,8 @@ class Rank:
         with contextlib.suppress(OSError):
             fcntl.fcntl(source, _F_SETPIPE_SZ, 1 << 20)
         try:
-            log = os.open(native.path(spec["log"]), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            # Only its owner may read it, since a job may print its secrets.
+            log = os.open(native.path(spec["log"]), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         except OSError:
             os.close(source)
             raise

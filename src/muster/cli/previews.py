@@ -12,8 +12,8 @@ import click
 from muster.api import DryRun
 from muster.cli.output import print_json
 from muster.core.codec import to_plain
-from muster.core.environment import HIDDEN
 from muster.core.job import NodeJob, Process
+from muster.core.mask import HIDDEN
 from muster.core.shell import show_slots
 from muster.core.steps import Step
 from muster.core.text import count, printable

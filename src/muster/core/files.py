@@ -13,13 +13,16 @@ _TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "new
 
 
 @contextlib.contextmanager
-def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
-    """A file that takes the place of `path` when the block ends without an error."""
+def replacing(path: Path, binary: bool = False, private: bool = False) -> Iterator[IO[Any]]:
+    """A file that takes the place of `path` when the block ends without an error.
+    Only its owner can read a `private` one."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}{SCRATCH_SUFFIX}")
     nameless = _open_nameless(path.parent)
     try:
         target = scratch if nameless is None else nameless
         with open(target, "wb" if binary else "w", **({} if binary else _TEXT)) as file:
+            if private:
+                os.fchmod(file.fileno(), 0o600)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -36,8 +39,8 @@ def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
         raise
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(text)
 
 

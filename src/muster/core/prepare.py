@@ -17,7 +17,7 @@ class Folder:
 class Prepare:
     """What is left empty is left as each host has it."""
 
-    trust: bool = True  # whether the hosts may log in to each other
+    trust: bool = False  # whether the hosts may log in to each other
     hugepages: str = ""  # a count, or AUTO
     governor: str = ""
     memlock: str = ""  # KiB, or UNLIMITED

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.core.manifest import Run
+from muster.core.mask import Mask
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import printable, screen_lines
@@ -156,4 +157,5 @@ class Listener:
         record, tails = self._running[run]
         for rank, tail in tails.items():
             if data := tail.read(_MOST_OUTPUT, skip=True, all_of_it=all_of_it):
-                self._observer.output(record, rank, screen_lines(data))
+                mask = Mask.for_file(self._store.log(run, 0, rank))
+                self._observer.output(record, rank, screen_lines(mask.show_bytes(data)))

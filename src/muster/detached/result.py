@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from muster.core.codec import to_plain
-from muster.core.environment import redact
 from muster.core.manifest import Manifest, Run
+from muster.core.mask import Mask
 from muster.core.nodes import shell_argv
 from muster.core.observer import Observer
 from muster.core.record import Failure, RunRecord
 from muster.core.text import screen_lines
 from muster.detached.order import Order
+from muster.launch.prelude import secret_carriers, unmarked
 from muster.report.conclusion import conclude
 from muster.results import tables, verdict
 from muster.results.store import Store
@@ -79,9 +80,11 @@ def notify(
     unwell = {record.status for record in result.runs if not verdict.acceptable(manifest, record)}
     words = {0: "ok", 1: "cancelled" if unwell == {"cancelled"} else "failed", 3: "missed"}
     changes = (change for layer in manifest.runs[0].environment for change in layer.env)
+    carriers = secret_carriers((), manifest.on_finish)
     env = {
         **os.environ,
         **{c.name: secrets[c.value] for c in changes if c.secret and c.value in secrets},
+        **{name: secrets[key] for name, key in carriers.items() if key in secrets},
         "MUSTER_NAME": manifest.name,
         "MUSTER_STATUS": words.get(result.exit_status, "cancelled"),
         "MUSTER_EXIT_STATUS": str(result.exit_status),
@@ -93,7 +96,7 @@ def notify(
     with tempfile.TemporaryFile() as output:
         try:
             status = subprocess.run(
-                [*shell_argv(bool(shutil.which("bash"))), manifest.on_finish],
+                [*shell_argv(bool(shutil.which("bash"))), unmarked(manifest.on_finish)],
                 env=env,
                 cwd=folder if folder.is_dir() else result.out,
                 stdin=subprocess.DEVNULL,
@@ -108,6 +111,6 @@ def notify(
         output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
         said = output.read()
     if said.strip():
-        observer.note(redact("\n".join(screen_lines(said)), secrets.values()))
+        observer.note("\n".join(screen_lines(Mask.of_job(secrets).show_bytes(said))))
     if problem:
         observer.note(f"Warning: on_finish {problem}.")

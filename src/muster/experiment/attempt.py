@@ -85,6 +85,7 @@ class AttemptRunner:
     async def _try(self) -> tuple[Status, Failure | None]:
         context, record = self._context, self._record
         self._attempt.hosts = [node.host for node in self.nodes]
+        context.store_mask(record)
         await self._steps.run(self._early, None)  # which may make what is sent to the nodes
         network = await self._pool.network.plan(self.nodes, self._run)
         self._run, layout, placement = await place(context, record, self.nodes, network)
@@ -133,7 +134,7 @@ class AttemptRunner:
             message = f"the run was ended at its timeout of {limit}."
             advice = "Raise `timeout`, if it only needs longer."
             return "timeout", Failure("timeout", message, advice)
-        failure = await inquiry.verdict(outcome, list(context.secrets.values()))
+        failure = await inquiry.verdict(outcome)
         if failure and failure.cause == "network" and failure.host is None:
             self._pool.pardon([node.name for node in self.nodes if node.lost])
         if failure and failure.rank is not None:

@@ -47,7 +47,7 @@ class Inquiry:
         if supervisor.end(first=take_stacks):
             self.hang = symptom
 
-    async def verdict(self, outcome: Outcome, secrets: list[str]) -> Failure | None:
+    async def verdict(self, outcome: Outcome) -> Failure | None:
         nodes = self._nodes
         if not (self.hang or outcome.failures or outcome.host_errors):
             return None
@@ -61,7 +61,7 @@ class Inquiry:
         evidence = {node.name: Evidence(**answer) for node, answer in answers.items()}
         failure: Failure | None
         if not self.hang:
-            failure = diagnose(outcome, secrets, evidence)
+            failure = diagnose(outcome, evidence)
             if failure and (loss := self._loss_behind(failure, outcome)):
                 return host_failure(loss)
         elif outcome.host_errors:

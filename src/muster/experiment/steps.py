@@ -18,6 +18,7 @@ from muster.core.hostlist import fold
 from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Run
 from muster.core.record import Failure, RunRecord
+from muster.core.secrets import revealed
 from muster.core.steps import Step
 from muster.experiment.context import Context
 from muster.experiment.storage import plan_layout
@@ -108,7 +109,8 @@ class Steps:
         marks = {}
         if step.once:
             facts = context.manifest.active, stage.placement.image_id or ""
-            marks = {n: mark_path(stage.run, step, sites[n], *facts) for n in wanted}
+            whole = dataclasses.replace(step, command=revealed(step.command, context.secrets))
+            marks = {n: mark_path(stage.run, whole, sites[n], *facts) for n in wanted}
             done = await on_all(_exists(stage.nodes[n], marks[n]) for n in wanted)
             wanted = [n for n, skip in zip(wanted, done, strict=True) if not skip]
         if not wanted:
@@ -163,7 +165,7 @@ class Steps:
         if not outcome.failures:
             return host_failure(outcome.host_errors[0]) if outcome.host_errors else None
         exit = outcome.failures[0]
-        lines = excerpt(exit.tail, self._context.secrets.values())
+        lines = excerpt(exit.tail)
         how = f"was killed by {exit.signal.name}" if exit.signal else f"exited with {exit.status}"
         advice = "Mend it, and run the same command again."
         if lines and FAILED in lines[-1]:
@@ -187,6 +189,8 @@ async def login_steps(context: Context, records: Sequence[RunRecord]) -> Failure
         for record in records:
             folder = context.store.folder(record.id) / attempt_name(len(record.attempts))
             steps = [step for step in record.run.before if step.on == "login"]
+            if steps:
+                context.store_mask(record)
             await Steps(context, record, folder).run(steps, None)
     except StepFailed as step:
         return step.failure

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from muster.core.durations import format_duration
-from muster.core.environment import Environment, redact
+from muster.core.environment import Environment
 from muster.core.errors import HostError
 from muster.core.job import log_name
 from muster.core.manifest import Run
+from muster.core.mask import Mask
 from muster.core.nodes import JOB_PYTHON
 from muster.core.shell import quote
 from muster.core.text import screen_lines
@@ -88,8 +89,9 @@ class Trials:
 
     def _results(self, outcome: Outcome, timeout: float, several: bool) -> list[dict[str, Any]]:
         def said(exit: Exit) -> str:
-            lines = [line.strip() for line in screen_lines(exit.tail, 300) if line.strip()]
-            text = redact(" / ".join(lines[-2:]), self.secrets.values()).rstrip(".")
+            tail = Mask.of_job(self.secrets).show_bytes(exit.tail)
+            lines = [line.strip() for line in screen_lines(tail, 300) if line.strip()]
+            text = " / ".join(lines[-2:]).rstrip(".")
             return f"on {exit.host}: " * several + (text or f"exit status {exit.status}")
 
         if outcome.timed_out:

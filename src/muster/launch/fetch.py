@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from posixpath import basename, dirname
@@ -12,11 +13,13 @@ from typing import IO
 from muster.core.errors import HostError
 from muster.core.files import replacing
 from muster.core.job import Job, log_name
+from muster.core.mask import MASK_FILE
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 
 _PIECE = 1 << 20
 _PIECES_AT_ONCE = 16  # which bounds the controller's memory, however many nodes there are
+_PRIVATE = re.compile(rf"(rank|launcher)-\d+\.log|{MASK_FILE}")
 
 
 class LogFetcher:
@@ -31,6 +34,7 @@ class LogFetcher:
         self._have = dict.fromkeys(self._paths, 0)
         self._turns = asyncio.Semaphore(_PIECES_AT_ONCE)
         for rank in self._paths:
+            (folder / log_name(rank)).touch(0o600)
             (folder / log_name(rank)).write_bytes(b"")
 
     def grew(self, node: Node, sizes: dict[int, int]) -> None:
@@ -80,7 +84,7 @@ async def collect(folders: Mapping[Node, str], patterns: Sequence[str], target: 
             path = target / f"from-{node.name}" / name if versions else target / name
             versions.append(identity)
             path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path, binary=True) as file:
+            with replacing(path, binary=True, private=bool(_PRIVATE.fullmatch(path.name))) as file:
                 await _copy(node, f"{folder}/{name}", file, identity[0], turns)
 
 

@@ -12,10 +12,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process
+from muster.core.secrets import MARK
 from muster.core.shell import fill_slots, quote, quote_path
 
 FAILED = "muster: could not build the environment at"
-SECRET_PREFIX = "MUSTER_SECRET_"
+SECRET_PREFIX = "MUSTER_SECRET_"  # for a whole variable; the prelude unsets it
+_MARK_PREFIX = "MUSTER_HIDDEN_"  # for a mark in text
+_NO_VALUE = "this secret is in no file, so start the job with muster run, or use pass_env"
 
 # `module` is a shell function, which a non-interactive shell lacks. This one finds the real one
 # when it is first used, which may be deep in a sourced script. A site's MODULEPATH is often set
@@ -81,10 +84,13 @@ def without_a_run(prelude: str) -> str:
     return fill_slots(prelude, {"run_dir": "/tmp", "hostfile": "/dev/null"})
 
 
-def secret_carriers(layers: Sequence[Environment]) -> dict[str, str]:
-    """The variables that bring the secrets to the prelude, and the key of each."""
-    changes = (change for layer in layers for change in layer.env if change.secret)
-    return {SECRET_PREFIX + change.value: change.value for change in changes}
+def secret_carriers(layers: Sequence[Environment], command: str = "") -> dict[str, str]:
+    """The variables that bring the secrets to the prelude and to `command`, and the key of each."""
+    changes = [change for layer in layers for change in layer.env]
+    scripts = (script for layer in layers for script in (layer.pre_setup, layer.setup))
+    marks = MARK.findall(" ".join([command, *scripts, *(change.value for change in changes)]))
+    whole = {SECRET_PREFIX + change.value: change.value for change in changes if change.secret}
+    return whole | {_MARK_PREFIX + key: key for key in marks}
 
 
 def with_secrets(process: Process, secrets: Mapping[str, str]) -> Process:
@@ -96,6 +102,19 @@ def with_secrets(process: Process, secrets: Mapping[str, str]) -> Process:
     return dataclasses.replace(process, input="".join(lines) + process.input)
 
 
+def _quote_marked(text: str) -> str:
+    """One shell word for `text`, in which the shell itself puts each secret in its mark's place.
+    So no script and no command line of Muster's holds the value."""
+    first, *rest = MARK.split(text)
+    values = (f'"${{{_MARK_PREFIX}{key}?{_NO_VALUE}}}"' for key in rest[::2])
+    return quote(first) + "".join(v + quote(t) for v, t in zip(values, rest[1::2], strict=True))
+
+
+def unmarked(script: str) -> str:
+    """Shell text that does what `script` did before its secrets were taken out."""
+    return f"eval {_quote_marked(script)}" if MARK.search(script) else script
+
+
 def export(change: EnvChange) -> str:
     name = change.name
     if change.action == "unset":
@@ -103,6 +122,9 @@ def export(change: EnvChange) -> str:
     carrier = SECRET_PREFIX + change.value
     if change.secret:
         value = f'"${carrier}"'
+    elif MARK.search(change.value):
+        home = change.action != "set" and change.value.startswith("~/")
+        value = '"$HOME"' * home + _quote_marked(change.value[home:])
     else:
         value = quote(change.value) if change.action == "set" else quote_path(change.value)
     if change.action == "prepend":
@@ -136,7 +158,7 @@ def _user_script(layer: Environment, key: str, script: str) -> list[str]:
     """In an eval of its own, so that an unclosed quote cannot swallow the steps after it."""
     lines = range(script.rstrip().count("\n") + 1)
     if len({_at(layer, key, line) for line in lines}) == 1:
-        return [_at(layer, key), f"eval {quote(script)}"]
+        return [_at(layer, key), f"eval {_quote_marked(script)}"]
     # Only bash can tell which of the lines it is on. Sourced files and functions do not count.
     cases = " ".join(f"{line}) {_at(layer, key, line)};;" for line in lines)
     follow = quote(f'[ "$LINENO" = 1 ] || case $((LINENO - muster_top)) in {cases} esac')
@@ -144,7 +166,7 @@ def _user_script(layer: Environment, key: str, script: str) -> list[str]:
     stop = "trap - DEBUG 2>/dev/null || true"
     return [
         _at(layer, key),
-        f"eval {quote(start + script)}",
+        f"eval {_quote_marked(start + script)}",
         f'[ -z "${{BASH_VERSION-}}" ] || {stop}',
     ]
 

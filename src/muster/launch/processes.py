@@ -12,7 +12,7 @@ from muster.core.job import Process, launcher_log_name, log_name
 from muster.core.manifest import Run
 from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.core.shell import fill_slots, quote
-from muster.launch.prelude import build_prelude, export, secret_carriers
+from muster.launch.prelude import build_prelude, export, secret_carriers, unmarked
 from muster.launch.sites import Placement
 
 # The prelude travels in this variable and not in argv, which every user of the node can read.
@@ -80,7 +80,7 @@ class Launch:
                 log=f"{site.attempt_dir}/{log_name(rank)}",
                 env=env,
                 defaults=defaults,
-                secrets=secret_carriers(layers),
+                secrets=secret_carriers(layers, run.command),
             ),
         )
 
@@ -106,7 +106,7 @@ class Launch:
                 cwd=self.workdir(node) if has_workdir else "/",
                 log=f"{site.attempt_dir}/{launcher_log_name(node)}",
                 env=self._variables(node),
-                secrets=secret_carriers(layers),
+                secrets=secret_carriers(layers, self.run.command),  # for the ranks that it starts
             ),
         )
 
@@ -134,7 +134,7 @@ class Launch:
 
     def _process(self, node: int, prelude: list[str], command: str, base: Process) -> Process:
         text = fill_slots("\n".join([f"unset {PRELUDE}", *prelude]), self.paths(node))
-        argv = (*base.argv, RUN_PRELUDE + fill_slots(command, self.paths(node)))
+        argv = (*base.argv, RUN_PRELUDE + unmarked(fill_slots(command, self.paths(node))))
         return dataclasses.replace(base, argv=argv, env={**base.env, PRELUDE: text})
 
     def _workloads(self, node: int, layers: list[Environment]) -> list[str]:

@@ -10,9 +10,9 @@ from typing import Any
 
 from muster.agent.wire import Header
 from muster.core.codec import to_plain
-from muster.core.environment import redact
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
+from muster.core.mask import Mask
 from muster.core.text import last_words, screen_lines
 from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Node
@@ -46,6 +46,7 @@ class Supervisor:
         self._job = job
         self._shares = list(zip(nodes, job.nodes, strict=True))
         self._secrets = secrets
+        self._mask = Mask.of_job(secrets)
         self._on_output = on_output
         self._on_sizes = on_sizes
         self._on_lost = on_lost
@@ -153,6 +154,8 @@ class Supervisor:
 
     def _hear(self, node: Node, header: Header, payload: bytes) -> None:
         event, rank = header["event"], header.get("rank", 0)
+        # All that the job prints comes through here, and before any line is cut short.
+        payload = self._mask.show_bytes(payload)
         if event == "output":
             lines = screen_lines(payload)
             if header["skipped"]:
@@ -205,7 +208,7 @@ class Supervisor:
         elif self._job.led:
             self._pass_on("0", "")  # which ends the remote shell that stood for it
         if status != 0:
-            words = last_words(redact(said.decode(errors="replace"), self._secrets.values()))
+            words = last_words(said.decode(errors="replace"))
             self._complain(node, f"ended with status {status}: {words or 'it said nothing'}")
             self._end_in(_WAIT_FOR_CULPRIT)
         if not (self.running or self._launchers):

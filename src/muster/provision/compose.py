@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from muster.core.container import ENGINES
-from muster.core.environment import Environment, redact
+from muster.core.environment import Environment
 from muster.core.errors import HostError, InputError
+from muster.core.mask import Mask
 from muster.fleet.node import Node
 from muster.launch.prelude import build_prelude, host_prelude, secret_carriers
 from muster.provision.images.engine import Engine, find_engine
@@ -117,7 +118,7 @@ class Composer:
         on_line: Callable[[str], None],
     ) -> str:
         """Returns the end of its output."""
-        node, hidden = self.engine.node, list(secrets.values())
+        node, hide = self.engine.node, Mask(secrets).show
         layers = [replace(self.layer, env=self.layer.env + node.host.env)]
         carriers = secret_carriers(layers)
         env = {name: secrets[key] for name, key in carriers.items() if key in secrets}
@@ -125,14 +126,14 @@ class Composer:
         prelude = "\n".join(build_prelude(layers, None))
         argv = after_prelude(node, prelude, [*self.program, *files, *words])
         done = await follow(
-            node, argv, lambda line: on_line(redact(line, hidden)), env | {**variables}, self.folder
+            node, argv, lambda line: on_line(hide(line)), env | {**variables}, self.folder
         )
         if self.engine.runtime == "podman":  # it has no daemon, so the containers are the agent's
             await node.call("ledger.let_go")
         if done.status:
             problem = f"failed in `{' '.join(self.program)} {words[0]}` (exit status {done.status})"
-            raise HostError(node.name, problem, redact(done.excerpt, hidden), "environment")
-        return redact(done.excerpt, hidden)
+            raise HostError(node.name, problem, hide(done.excerpt), "environment")
+        return hide(done.excerpt)
 
     async def services(self) -> list[Service]:
         """Asked of the engine, since each Compose prints them in a way of its own."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import IO
 
 from muster.core.errors import InputError, suggest
+from muster.core.mask import Mask
 from muster.results import cells, formats
 from muster.results.events import reader as events
 from muster.results.events.wire import starts_a_frame
@@ -34,7 +36,8 @@ def parse(
         sheets = [events.read_events(stream(source.chunks()))]
     else:
         kinds = [kind for kind in formats.readers() if format is None or format in kind.names]
-        sheets = parse_text(source.blocks(), kinds, on_text)
+        mask = Mask.for_file(Path(str(getattr(file, "name", "/"))))  # a run's log may hold secrets
+        sheets = parse_text(map(mask.hide, source.blocks()), kinds, on_text)
     for sheet in sheets:
         inspect(sheet)
         if source.broken:

@@ -9,14 +9,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator
 
-from muster.core.environment import EnvChange, Environment, is_secret
+from muster.core.environment import EnvChange, Environment
 from muster.core.errors import InputError
 from muster.spec.fields import Line, Many, Section, parsed_by, scalar
+from muster.spec.secrets import add_secret, key_for
 from muster.spec.templates import Scope, render_shell, render_text, render_value
 from muster.spec.values import Text, is_null
 
 Action = Literal["set", "unset", "prepend", "append"]
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "NODE_RANK", "MASTER_ADDR")
+# The values of these variables are no part of a run's id, so these two patterns must not change.
+# spec.secrets hides further values, once the ids are made.
+_UNHASHED_NAME = re.compile(
+    r"(?i)(^|_)(TOKEN|SECRETS?|(PG)?PASSWORD|PASSWD|PASSPHRASE|PASS|(API)?KEY|CREDENTIALS?|AUTH|PAT"
+    r"|WEBHOOK)(_|$)"
+)
+_UNHASHED_VALUE = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 
 
 def _variable(text: Text) -> Text:
@@ -51,6 +59,7 @@ class EnvironmentKeys(Section):
     venv: Line | None = None
     env: Env = {}
     pass_env: Many[Variable] = []
+    secrets: Many[Line] = []
     setup: Many[Line] = []
 
 
@@ -59,11 +68,16 @@ class EnvironmentBuilder:
 
     def __init__(self) -> None:
         self.secrets: dict[str, str] = {}
+        self.named: dict[str, Text] = {}  # what the key `secrets` lists
         self.warnings: dict[str, None] = {}  # a set that keeps its order
 
     def build(self, keys: EnvironmentKeys, scope: Scope) -> Environment:
         if keys.conda and keys.venv:
             raise InputError("both `conda` and `venv` are set. Keep one.", keys.venv.where)
+        for name in keys.secrets:
+            self.named[str(name)] = name
+            if value := os.environ.get(name):  # a job on this machine or on Slurm inherits it
+                add_secret(self.secrets, key_for(name, value), value)
         conda = keys.conda and keys.conda.part(render_text(keys.conda, scope))
         venv = keys.venv and keys.venv.part(render_text(keys.venv, scope))
         modules = [(line, m) for line in keys.modules for m in render_text(line, scope).split()]
@@ -100,8 +114,7 @@ class EnvironmentBuilder:
                     changes += [EnvChange(str(name), "unset")] if action in ("set", "unset") else []
                     continue
                 value = render_text(text, scope)
-                if is_secret(name, value):
-                    self._warn(name, _secret_warning(name, text))
+                if _UNHASHED_NAME.search(name) or _UNHASHED_VALUE.search(value):
                     changes.append(self._secret(name, action, value))
                     continue
                 if match := re.search(r"\$\{?[A-Za-z_]\w*\}?", text):
@@ -122,27 +135,10 @@ class EnvironmentBuilder:
         return [self._secret(name, "set", os.environ.get(name)) for name in names]
 
     def _secret(self, name: str, action: Action, value: str | None) -> EnvChange:
-        """A name can have several values, one in each variant; each gets a key of its own."""
-        key, copies = str(name), 1
-        while self.secrets.get(key, value) != value:
-            copies += 1
-            key = f"{name}_{copies}"
-        if value is not None:
-            self.secrets[key] = value
-        return EnvChange(str(name), action, key, secret=True)
+        return EnvChange(str(name), action, add_secret(self.secrets, str(name), value), secret=True)
 
     def _warn(self, place: Text, message: str) -> None:
         self.warnings[f"{place.where}: {message}"] = None
-
-
-def _secret_warning(name: str, text: str) -> str:
-    """A name such as PAD_TOKEN only looks like a secret's, and its value may decide the result."""
-    if "{{" in text:
-        return f"{name} is taken for a secret, but parameters are recorded. Use pass_env for one."
-    return (
-        f"{name} is taken for a secret, so finished runs are reused even if its value changes. "
-        "Use pass_env for a secret, and `setup: export ...` for what is none."
-    )
 
 
 def _lines(text: Text) -> list[str]:

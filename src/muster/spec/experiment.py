@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muster.core.environment import redact
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
 from muster.spec import yamlfile
@@ -20,6 +20,7 @@ from muster.spec.keys import ExperimentKeys
 from muster.spec.measures import build_expect
 from muster.spec.order import ordered_identity, read_order
 from muster.spec.runs import Variant
+from muster.spec.secrets import Concealer
 from muster.spec.sweep import MAX_RUNS
 from muster.spec.values import current_folder
 from muster.spec.variants import split_variants
@@ -73,7 +74,8 @@ class Experiment:
 
     @property
     def secrets(self) -> dict[str, str]:
-        """The values behind the Manifest's secret variables, once it has been resolved."""
+        """Every value that the Manifest leaves out, by key, once it has been resolved.
+        `core.secrets.secrets_of` picks those of one run."""
         return self._builder.secrets
 
     @property
@@ -115,7 +117,7 @@ class Experiment:
             source=str(self._path),
             clusters=tuple(loaded.cluster for loaded in self._clusters),
             runs=tuple(runs),
-            settings=self._recordable_settings(),
+            settings=self._settings,
             inputs=tuple(map(str, inputs)),
             active=active_environment(),
             accelerators=counts,
@@ -127,13 +129,21 @@ class Experiment:
             resubmit=self._keys.resubmit,
             on_finish=str(self._keys.on_finish) if self._keys.on_finish else None,
         )
+        self._check_named(manifest)
+        manifest = Concealer(self.secrets, self._builder.named).conceal(manifest)
         if not self._keys.expect:
             return manifest
         expect = build_expect(self._keys.expect, manifest, self._where("expect"))
         return dataclasses.replace(manifest, expect=expect)
 
-    def _recordable_settings(self) -> tuple[str, ...]:
-        return tuple(redact(setting, self.secrets.values()) for setting in self._settings)
+    def _check_named(self, manifest: Manifest) -> None:
+        """A misspelt name would leave the real one in the records."""
+        for name, text in self._builder.named.items():
+            word = re.compile(rf"(?i){re.escape(name).replace('_', '[_-]')}\b")
+            parts = (manifest.on_finish, *manifest.clusters, *manifest.runs)
+            if name not in os.environ and not any(word.search(repr(part)) for part in parts):
+                message = f'`secrets` names "{name}", but no variable or parameter has that name.'
+                self._builder.warnings[f"{text.where}: {message}"] = None
 
     def _check(self, runs: list[Run]) -> None:
         if not runs:

@@ -60,7 +60,7 @@ class FolderKeys(Section):
 
 
 class PrepareKeys(Section):
-    trust: bool = True
+    trust: bool = False
     hugepages: Annotated[str, parsed_by(_hugepages)] = ""
     governor: Annotated[str, parsed_by(_governor)] = ""
     memlock: Annotated[str, parsed_by(_memlock)] = ""

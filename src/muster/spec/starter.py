@@ -109,7 +109,11 @@ def _hosts(hosts: Sequence[Host]) -> list[str]:
 def _prepare(surveys: Sequence[Survey], mint: Mint) -> list[str]:
     if mint != Mint():
         folders = [str(folder) for folder in (mint.docker_dir, mint.dataset_dir) if folder]
-        lines = ["prepare:", f"  hugepages: {_MINT_HUGEPAGES}", "  governor: performance"]
+        lines = [
+            "prepare:",
+            "  trust: true  # a shared SSH key, for your own mpirun or ssh",
+        ]
+        lines += [f"  hugepages: {_MINT_HUGEPAGES}", "  governor: performance"]
         lines += ["  compose: true", *([f"  sync: {_flow(folders)}"] if folders else [])]
         return lines + ([f"  images: {_flow([mint.base_image])}"] if mint.base_image else [])
     if any(survey.facts.vendor == "gaudi" for survey in surveys):

@@ -55,10 +55,12 @@ def command(
     """
     from muster.provision.compose import find_project
     from muster.provision.composing import Order, compose
+    from muster.spec.secrets import Concealer
 
     project, target = find_project(file), node_path(dest) if dest else None
     hosts = Hosts(choice, changes=action != "ps")
-    layer = hosts.environment("env", "pass_env")
+    layer = hosts.environment("env", "pass_env", "secrets")
+    layer = Concealer(hosts.builder.secrets, hosts.builder.named).conceal_env(layer)
     order = Order(action, more, project, target, everything, force, layer, hosts.builder.secrets)
     with transfer_view(hosts.cluster) as setting:
         outcomes = on_fleet(hosts.cluster, lambda fleet: compose(fleet, order, setting))

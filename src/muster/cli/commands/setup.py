@@ -28,14 +28,14 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool, **where: Any) 
 
     The steps are ssh, hugepages, governor, sysctl, memlock, open_files, compose, sync and images.
     With none named, ssh runs, and each that has a key under `prepare:`. A password, for the first
-    login or for sudo, is asked for once.
+    login or for sudo, is asked for once. The hosts get a shared SSH key only with `trust: true`.
 
     \b
     Examples:
       muster setup
       muster setup hugepages governor -w 'gpu[01-08]' --dry-run
 
-    Exit status: 0 no step failed, 1 one did, 2 bad input, 130 interrupted.
+    Exit status: 0 no step failed, 1 one did or lacked root, 2 bad input, 130 interrupted.
     """
     from muster.cli import setup_view
     from muster.cli.prompts import password_asker

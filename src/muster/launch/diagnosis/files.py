@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from muster.core.errors import InputError
+from muster.core.mask import Mask
 from muster.core.record import Failure
 from muster.core.text import decode
 from muster.launch.diagnosis.logs import diagnose_logs
@@ -33,7 +34,7 @@ def diagnose_paths(paths: Sequence[Path]) -> list[tuple[str, Failure]]:
         else:
             logs += _logs_in(path) if path.is_dir() else [path]
     if logs:
-        found.append(("", diagnose_logs((str(path), _lines(path)) for path in logs)))
+        found.append(("", diagnose_logs((str(path), _shown(path)) for path in logs)))
     return found
 
 
@@ -55,7 +56,11 @@ def _logs_in(folder: Path) -> list[Path]:
     return logs
 
 
-def _lines(path: Path) -> list[str]:
+def _shown(path: Path) -> list[str]:
+    return Mask.for_file(path).show(_text(path)).split("\n")
+
+
+def _text(path: Path) -> str:
     try:
         if str(path) == "-":
             return _last_lines(sys.stdin.buffer)
@@ -69,11 +74,11 @@ def _lines(path: Path) -> list[str]:
         raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
 
 
-def _last_lines(file: IO[bytes]) -> list[str]:
+def _last_lines(file: IO[bytes]) -> str:
     pieces: deque[bytes] = deque(maxlen=_PIECES * 128)
     try:
         while piece := file.read(_PIECE // 128):
             pieces.append(piece)
     except (EOFError, zlib.error):
         pass  # a job that is killed leaves its compressed log cut off
-    return decode(b"".join(pieces)).split("\n")
+    return decode(b"".join(pieces))

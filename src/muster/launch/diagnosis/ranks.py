@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from muster.core.environment import redact
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.core.kernel_log import gpu_events, oom_kills
@@ -41,13 +40,11 @@ def is_echo(exit: Exit) -> bool:
     return known is not None and known.echo
 
 
-def diagnose(
-    outcome: Outcome, secrets: Iterable[str] = (), evidence: Mapping[str, Evidence] | None = None
-) -> Failure | None:
-    evidence, secrets = evidence or {}, list(secrets)
+def diagnose(outcome: Outcome, evidence: Mapping[str, Evidence] | None = None) -> Failure | None:
+    evidence = evidence or {}
 
     def explain(exit: Exit) -> Failure:
-        return _rank_failure(exit, secrets, evidence.get(exit.host, Evidence()))
+        return _rank_failure(exit, evidence.get(exit.host, Evidence()))
 
     if own := [exit for exit in outcome.failures if not is_echo(exit)]:
         # A killed rank says nothing, and its peers may say something that is no known echo.
@@ -62,7 +59,7 @@ def diagnose(
         return explain(slow[0])
     return (
         gpu_failure(evidence)
-        or _quiet_failure(quiet, outcome.failures[0], secrets)
+        or _quiet_failure(quiet, outcome.failures[0])
         or explain(outcome.failures[0])
     )
 
@@ -90,9 +87,8 @@ def last_error(text: str) -> str:
     return "\n".join([line for line in said if "frame #" not in line][-LAST_LINES:])
 
 
-def excerpt(tail: bytes, secrets: Iterable[str]) -> tuple[str, ...]:
-    # Hidden before the lines are cut, so that no part of a secret is left over.
-    text = redact(tail.decode("utf-8", "replace"), secrets).rstrip()
+def excerpt(tail: bytes) -> tuple[str, ...]:
+    text = tail.decode("utf-8", "replace").rstrip()
     lines = screen_lines(text.encode(), 400) if text else []
     lines = [line for line in lines if line.strip() and not line.startswith("Extension modules: ")]
     dump = next((index for index, line in enumerate(lines) if _DUMP in line), None)
@@ -116,8 +112,8 @@ def _aborted_while_leaving(tail: bytes) -> bool:
     return _NO_FRAME.encode() in after and b'", line' not in after
 
 
-def _rank_failure(exit: Exit, secrets: list[str], evidence: Evidence) -> Failure:
-    text, known, lines = _last_error(exit), _signature(exit), excerpt(exit.tail, secrets)
+def _rank_failure(exit: Exit, evidence: Evidence) -> Failure:
+    text, known, lines = _last_error(exit), _signature(exit), excerpt(exit.tail)
     # Threads that are still at work can crash an interpreter which is leaving after an exception.
     leaving = _NO_FRAME in text and TRACEBACK in text and '", line' not in text.partition(_DUMP)[2]
     if exit.asked or leaving:
@@ -157,7 +153,7 @@ def _rank_failure(exit: Exit, secrets: list[str], evidence: Evidence) -> Failure
     return Failure(cause, message, advice, exit.host, exit.rank, lines)
 
 
-def _quiet_failure(quiet: list[Exit], witness: Exit, secrets: list[str]) -> Failure | None:
+def _quiet_failure(quiet: list[Exit], witness: Exit) -> Failure | None:
     """Where all the errors are echoes, the ranks that did not complain are the suspects."""
     known = _signature(witness)
     early = [exit for exit in quiet if exit.status == 0 and not exit.asked]
@@ -171,7 +167,7 @@ def _quiet_failure(quiet: list[Exit], witness: Exit, secrets: list[str]) -> Fail
         return None
     if not suspects or (not early and len({exit.host for exit in suspects}) > 1):
         return None
-    first, lines = suspects[0], excerpt(suspects[0].tail, secrets)
+    first, lines = suspects[0], excerpt(suspects[0].tail)
     if len(suspects) == 1 or early:
         message = f"{first.host} rank {first.rank} {how}."
         return Failure(cause, message, advice, first.host, first.rank, lines)

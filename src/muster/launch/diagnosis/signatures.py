@@ -28,6 +28,10 @@ _HARDWARE = "Run `muster check` on that host, and leave it out until its GPU is 
 _INTERFACE = "Leave the interface to Muster, or see `muster net env` for each host's own."
 _OTHER_LOGS = "Another rank went first. Read the logs of the ranks that did not say this."
 _ONE_LAUNCHER = "Start one launcher on each node, or let Muster start the ranks."
+_TRUST = (
+    "If the job logs in to other nodes, as its own mpirun or pdsh does, "
+    "set `prepare: {trust: true}` and run `muster setup ssh`."
+)
 
 # fmt: off
 SIGNATURES = (
@@ -129,7 +133,9 @@ SIGNATURES = (
     Signature("crlf", "environment", r"\$'[^'\n]{0,80}\\r'|\^M: bad interpreter|/\w+\\r\W*: No su",
               "The script has Windows line ends. Save it with Unix ones."),
     Signature("host-key", "environment", r"Host key verification failed",
-              "Record the hosts' keys first, as `muster setup ssh` does."),
+              "Record the host's key first. " + _TRUST),
+    Signature("no-trust", "environment", r"Permission denied \((?:publickey|password|gssapi)",
+              "An SSH login was refused. " + _TRUST),
     Signature("hostfile", "environment",
               r"Hostfile contains a bad entry|Unable to find hostfile|Could not resolve hostname",
               "Check the hostfile. $MUSTER_HOSTFILE is one that fits the run."),

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.core.codec import digest
-from muster.core.environment import is_secret, redact
 from muster.core.errors import HostError, InputError
+from muster.core.mask import Mask
+from muster.core.secrets import SURE_SUFFIX, credentials_in, is_secret
 from muster.core.text import read_text
 from muster.provision.images.engine import Engine
 from muster.provision.programs import follow
@@ -21,6 +22,8 @@ from muster.provision.sync.selection import Selection
 
 _CONTEXTS = "~/.cache/muster/builds"
 _RECIPES = ("Dockerfile", "Containerfile", "dockerfile")
+# The engines keep these out of an image's history, unless the Dockerfile declares them.
+_PROXY = re.compile(r"(?i)(https?|ftp|all)_proxy")
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,19 @@ class Build:
     recipe: Path
     tag: str
     flags: tuple[str, ...]
-    env: dict[str, str]  # arguments that stay out of argv, which every user of a host can read
+    env: dict[str, str]  # secrets, which stay out of argv, which every user of a host can read
 
 
 def plan_build(
-    folder: Path, recipe: Path | None, tag: str, arguments: Sequence[str], flags: Sequence[str]
+    folder: Path,
+    recipe: Path | None,
+    tag: str,
+    arguments: Sequence[str],
+    secrets: Sequence[str],
+    flags: Sequence[str],
 ) -> Build:
-    """Each of `arguments` is NAME=VALUE, or the NAME of a variable here. Raises InputError."""
+    """Each of `arguments` is NAME=VALUE, or the NAME of a variable here, as each of `secrets` is.
+    Raises InputError."""
     check_source(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the folder, and this file with -f.")
@@ -46,7 +55,14 @@ def plan_build(
         raise InputError(f"{folder} has no Dockerfile or Containerfile. Name one with -f.")
     if not recipe.is_file():
         raise InputError(f"the file {recipe} does not exist. Check the path.")
-    words, env = list(flags), {}
+    words, env, text = list(flags), {}, read_text(recipe, "Dockerfile")
+    for name in secrets:
+        if "=" in name:
+            raise InputError("--secret takes the name of a variable here. Export it, and name it.")
+        if name not in os.environ:
+            raise InputError(f"--secret {name} has no value, since ${name} is not set here.")
+        env[name] = os.environ[name]
+        words += ["--secret", f"id={name},env={name}"]
     for argument in arguments:
         name, given, value = argument.partition("=")
         if not re.fullmatch(r"[\w.-]+", name):
@@ -54,7 +70,14 @@ def plan_build(
         if not given and name not in os.environ:
             raise InputError(f"--build-arg {name} has no value, and ${name} is not set here.")
         value = value if given else os.environ[name]
-        if is_secret(name, value):
+        if is_secret(name, value) or any(credentials_in(value)):
+            if not _PROXY.fullmatch(name) or re.search(rf"(?im)^\s*ARG\s.*\b{name}\b", text):
+                raise InputError(
+                    f"--build-arg {name} is a secret, and would stay in the image's history. "
+                    f"Export it, give `--secret {name}`, and in place of ARG write "
+                    f"`RUN --mount=type=secret,id={name} {name}=$(cat /run/secrets/{name}) COMMAND`"
+                    ". If it is no secret, give it another name."
+                )
             env[name] = value
         words += ["--build-arg", name if name in env else f"{name}={value}"]
     return Build(folder, recipe, tag, tuple(words), env)
@@ -67,11 +90,13 @@ async def build_image(engine: Engine, build: Build, setting: Setting) -> None:
         folder, recipe = await _send_context(engine, build, setting)
     setting.note(f"Building {build.tag} on {node.name}.")
     argv = engine.argv("build", "-t", build.tag, "-f", recipe, *build.flags, folder)
-    secrets = list(build.env.values())
-    done = await follow(node, argv, lambda x: setting.note(f"  | {redact(x, secrets)}"), build.env)
+    hide = Mask({name + SURE_SUFFIX: value for name, value in build.env.items()}).show
+    done = await follow(node, argv, lambda x: setting.note(f"  | {hide(x)}"), build.env)
     if done.status:
         problem = f"could not build {build.tag} (exit status {done.status})"
-        raise HostError(node.name, problem, redact(done.excerpt, secrets), "environment")
+        if "unknown flag: --secret" in done.excerpt:
+            problem += ": --secret needs Docker's buildx plugin there, or Podman"
+        raise HostError(node.name, problem, hide(done.excerpt), "environment")
 
 
 async def _send_context(engine: Engine, build: Build, setting: Setting) -> tuple[str, str]:

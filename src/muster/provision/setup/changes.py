@@ -66,7 +66,7 @@ async def converge(
         return Outcome("skipped", str(skip))
     except NoRoot as error:
         why = f"needs root, and the host {error.account}"
-        return Outcome("skipped", why, commands=tuple(change.script for change in changes))
+        return Outcome("failed", why, commands=tuple(change.script for change in changes))
     except HostError as error:
         return Outcome.failure(error)
     status = Outcome.of(*(change.what for change in changes))

@@ -109,7 +109,7 @@ class Trust:
         ran = await node.run([*_TRIAL, self._peers[other.name].alias, "exit 0"], _PATIENCE)
         if ran.status != 0:
             problem = f"cannot log in to {other.name}: {ran.last_words}"
-            advice = "If the hosts need not log in to each other, set `prepare: {trust: false}`."
+            advice = "If the hosts need not log in to each other, take `trust` out of `prepare`."
             raise HostError(node.name, "has no ssh" if ran.status == NOT_FOUND else problem, advice)
 
 

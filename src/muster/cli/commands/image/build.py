@@ -24,6 +24,12 @@ from muster.cli.options import PATH, host_options, json_option
     help="A build argument. Without a value, that of this variable here.",
 )
 @click.option(
+    "--secret",
+    metavar="NAME",
+    multiple=True,
+    help="A variable here, for RUN --mount=type=secret,id=NAME. It stays out of the image.",
+)
+@click.option(
     "--on",
     metavar="HOST",
     help="Where to build.  [default: this machine if it has an engine, else the first host]",
@@ -38,6 +44,7 @@ def command(
     tag: str,
     file: Path | None,
     build_arg: tuple[str, ...],
+    secret: tuple[str, ...],
     on: str | None,
     network: str,
     target: str | None,
@@ -58,7 +65,9 @@ def command(
     flags = [f"--network={network}", *["--no-cache"] * no_cache]
     flags += [f"--target={target}"] if target else []
     recipe = Path(os.path.abspath(file)) if file else None
-    build = plan_build(Path(os.path.abspath(folder)), recipe, full_tag(tag), build_arg, flags)
+    build = plan_build(
+        Path(os.path.abspath(folder)), recipe, full_tag(tag), build_arg, secret, flags
+    )
     hosts = Hosts(choice)
     builder = hosts.one(on) if on else None
 
