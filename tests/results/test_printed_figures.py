@@ -249,6 +249,14 @@ def test_a_hosts_figure_is_that_of_the_rank_which_misses_a_limit(one, nodes, odd
     assert found == kept if kept else math.isnan(found) and "rank-3.log" in record.warnings[0]
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_one_slow_rank_misses_the_minimum(tmp_path, nodes):
+    printed = [f"result: bw={value}\n" for value in (5, 5, 5, 0.1)]
+    shape = {"nodes": nodes, "ranks_per_node": 4 // nodes}
+    *_, (check,) = filled(tmp_path, lambda **_: printed, expect={"min": {"bw": 4}}, **shape)
+    assert not check.passed and f"bw is 0.1 on gpu{nodes - 1}" in check.message
+
+
 def test_one_host_is_not_listed(one):
     assert not one(["result: a=1\n", "result: a=2\n"], nodes=1, ranks_per_node=2).by_host
 

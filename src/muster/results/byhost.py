@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from muster.core.manifest import Run
 from muster.core.measures import Expect
-from muster.results import names
+from muster.results import directions
 from muster.results.cells import field_name
 from muster.results.findings import Findings
 
@@ -29,8 +29,8 @@ def by_host(run: Run, findings: Findings, expect: Expect | None) -> dict[str, di
                 value = high
             else:
                 way = "higher" if least is not None else "lower" if most is not None else None
-                way = way or told.get(name) or names.better(name)
-                value, missed = {"higher": low, "lower": high, None: first}[way], False
+                way = way or told.get(name) or directions.by_name(name)
+                value, missed = {"higher": low, "lower": high}.get(way or "", first), False
             if printed[name] > 1 or (missed and low != high):
                 hosts.setdefault(host, {})[name] = value
     return hosts

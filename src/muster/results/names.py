@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from muster.core.measures import Better, Reduce
+from muster.core.measures import Reduce
 from muster.results.cells import field_name
 
 # The names that are the same whichever program printed them, each with its title on an axis.
@@ -52,13 +52,6 @@ _LOSS = _words(r"[a-z]*loss(?:es)?\d*")
 # `best_loss` starts at infinity, and the spread of a single value is NaN.
 _ABOUT_A_LOSS = _words("scale|scaler|weight|coef|best|min|std|var")
 _COUNT = _words("tokens|samples|params|parameters|examples|count|num")
-_HIGHER = _words(
-    "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
-    "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
-)
-_NO_SPEED = _words("loss|mem|memory|wrong|error|ppl|perplexity|acc|accuracy")
-_DURATION = _words("time|runtime|latency")
-_LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -85,18 +78,6 @@ def is_loss(name: str) -> bool:
 def is_count(name: str) -> bool:
     """Of things, so that `1.2M` and `7B` are numbers."""
     return bool(_COUNT.search(field_name(name)))
-
-
-def better(name: str) -> Better | None:
-    plain = field_name(name)
-    if _HIGHER.search(plain):
-        return None if _DURATION.search(plain) else "higher"  # as in `time_to_accuracy`
-    return "lower" if _LOWER.search(plain) else None
-
-
-def is_speed(name: str) -> bool:
-    """A rate or a time, so that the ratio of two is a speed-up."""
-    return not _NO_SPEED.search(field_name(name))
 
 
 def title(name: str) -> str:

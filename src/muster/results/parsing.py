@@ -6,9 +6,11 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import IO
 
 from muster.core.errors import InputError, suggest
+from muster.core.mask import Mask
 from muster.results import formats
 from muster.results.cells import Batch
 from muster.results.events import reader as events
@@ -39,7 +41,8 @@ def parse(
         sheets = [events.read_events(stream(source.chunks()))]
     else:
         kinds = [kind for kind in formats.readers() if format is None or format in kind.names]
-        sheets = parse_text(source.blocks(), kinds, on_text, ended_well)
+        mask = Mask.for_file(Path(str(getattr(file, "name", "/"))))  # a run's log may hold secrets
+        sheets = parse_text(map(mask.hide, source.blocks()), kinds, on_text, ended_well)
     for sheet in sheets:
         inspect(sheet)
         if source.broken:

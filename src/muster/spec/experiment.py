@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muster.core.environment import redact
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
+from muster.results.compare.sides import refuse_own_reference
 from muster.spec import yamlfile
 from muster.spec.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.spec.environment import EnvironmentBuilder, active_environment
@@ -20,7 +21,8 @@ from muster.spec.keys import ExperimentKeys
 from muster.spec.measures import build_expect
 from muster.spec.order import ordered_identity, read_order
 from muster.spec.runs import Variant
-from muster.spec.sweep import MAX_RUNS
+from muster.spec.secrets import Concealer
+from muster.spec.sweep import MAX_RUNS, refuse_idle_placeholders
 from muster.spec.values import current_folder
 from muster.spec.variants import split_variants
 
@@ -51,6 +53,7 @@ class Experiment:
             keys = validate(
                 ExperimentKeys, one, self._where("variants", name) if name else self._top
             )
+            refuse_idle_placeholders(one)
             cluster = None if (choice and choice.cluster) else keys.cluster
             wish = cluster, keys.slurm
             if wish not in declared:
@@ -72,8 +75,18 @@ class Experiment:
         self._swept = tuple(dict.fromkeys(columns if "" in trees else ["variant", *columns]))
 
     @property
+    def name(self) -> str:
+        return self._keys.name or self._path.stem
+
+    def check_out(self, out: Path) -> None:
+        """Raises InputError if the results folder holds the reference."""
+        if reference := self._keys.expect and self._keys.expect.reference:
+            refuse_own_reference(reference.local_path(), out, reference.where)
+
+    @property
     def secrets(self) -> dict[str, str]:
-        """The values behind the Manifest's secret variables, once it has been resolved."""
+        """Every value that the Manifest leaves out, by key, once it has been resolved.
+        `core.secrets.secrets_of` picks those of one run."""
         return self._builder.secrets
 
     @property
@@ -111,11 +124,11 @@ class Experiment:
         if self._keys.expect and self._keys.expect.reference:
             inputs.append(self._keys.expect.reference.local_path())
         manifest = Manifest(
-            name=self._keys.name or self._path.stem,
+            name=self.name,
             source=str(self._path),
             clusters=tuple(loaded.cluster for loaded in self._clusters),
             runs=tuple(runs),
-            settings=self._recordable_settings(),
+            settings=self._settings,
             inputs=tuple(map(str, inputs)),
             active=active_environment(),
             accelerators=counts,
@@ -127,13 +140,21 @@ class Experiment:
             resubmit=self._keys.resubmit,
             on_finish=str(self._keys.on_finish) if self._keys.on_finish else None,
         )
+        self._check_named(manifest)
+        manifest = Concealer(self.secrets, self._builder.named).conceal(manifest)
         if not self._keys.expect:
             return manifest
         expect = build_expect(self._keys.expect, manifest, self._where("expect"))
         return dataclasses.replace(manifest, expect=expect)
 
-    def _recordable_settings(self) -> tuple[str, ...]:
-        return tuple(redact(setting, self.secrets.values()) for setting in self._settings)
+    def _check_named(self, manifest: Manifest) -> None:
+        """A misspelt name would leave the real one in the records."""
+        for name, text in self._builder.named.items():
+            word = re.compile(rf"(?i){re.escape(name).replace('_', '[_-]')}\b")
+            parts = (manifest.on_finish, *manifest.clusters, *manifest.runs)
+            if name not in os.environ and not any(word.search(repr(part)) for part in parts):
+                message = f'`secrets` names "{name}", but no variable or parameter has that name.'
+                self._builder.warnings[f"{text.where}: {message}"] = None
 
     def _check(self, runs: list[Run]) -> None:
         if not runs:
