@@ -32,7 +32,14 @@ __all__ = [
     "status",
 ]
 
-_HOMES = {"Failure": "core.record", "InputError": "core.errors"}
+_HOMES = {
+    "Check": "results.verdict",
+    "Failure": "core.record",
+    "InputError": "core.errors",
+    "MusterError": "core.errors",
+    "Observer": "core.observer",
+    "RunRecord": "core.record",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -40,3 +47,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'muster' has no attribute {name!r}")
     return getattr(importlib.import_module("muster." + _HOMES.get(name, "api")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

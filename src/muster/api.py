@@ -159,9 +159,10 @@ def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = No
     return places.status(os.fspath(out), observer or Observer(), stacks)
 
 
-def cancel(out: StrPath, *, observer: Observer | None = None) -> State:
-    """Stop the experiment in a results folder, and wait until it has ended."""
-    return places.cancel(os.fspath(out), observer or Observer())
+def cancel(out: StrPath, *, observer: Observer | None = None, force: bool = False) -> State:
+    """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
+    a Slurm job that cannot be seen from here."""
+    return places.cancel(os.fspath(out), observer or Observer(), force)
 
 
 class _Call:

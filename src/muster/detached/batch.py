@@ -22,7 +22,8 @@ from muster.detached import requests, submission
 from muster.detached.closing import NOTIFIED, close_experiment
 from muster.detached.journal import Journal
 from muster.detached.order import carried_secrets
-from muster.detached.shares import BEGINS, ShareFolder, end_record, open_folders
+from muster.detached.result import stored_records
+from muster.detached.shares import BEGINS, UNFINISHED, ShareFolder, end_record, open_folders
 from muster.experiment.controller import Controller
 from muster.results import lock, verdict
 from muster.results.store import Store
@@ -44,7 +45,8 @@ class Ending:
 def main(path: Path) -> int:
     folder = ShareFolder(path)
     folder.store.claim_file.touch()  # or an earlier job's tables would pass for a stranger's files
-    with lock.claim(folder.store, shared=True):
+    with lock.claim(folder.store, shared=True, successor=True):
+        requests.forget(folder.path)
         return Batch(folder).run()
 
 
@@ -70,7 +72,10 @@ class Batch:
         if not folder.open.exists() and self._job not in folder.jobs():
             self._open_by_hand(store)
         folder.note_job(self._job)
-        if folder.open.exists() and not folder.cancelled.exists():
+        if not folder.open.exists():  # the results folder may be another command's by now
+            print(f"Job {self._job} was given up, and has nothing to do.", flush=True)
+            return 1
+        if not folder.cancelled.exists():
             try:
                 asyncio.run(self._work())
             except (MusterError, OSError) as error:
@@ -82,10 +87,20 @@ class Batch:
             return 1
         folder.close(ending.status, ending.failure)
         # Whoever follows the job holds the results folder, and sums up there.
-        if not lock.holder(store):
+        if not lock.holder(store, beating=True):
             close_experiment(store, folder, self._secrets, self._journal)
-        records = filter(None, map(store.load, folder.share.runs))
-        return 0 if all(verdict.acceptable(self._order.manifest, r) for r in records) else 1
+        return self._exit_status(store)
+
+    def _exit_status(self, store: Store) -> int:
+        """For `--dependency=afterok`. `expect` is judged by the job that ends last."""
+        manifest = self._order.manifest
+        records = stored_records(store, manifest)
+        own = (record for record in records if record.id in self._folder.share.runs)
+        if not all(verdict.acceptable(manifest, record) for record in own):
+            return 1
+        if any(record.status in UNFINISHED for record in records):
+            return 0
+        return 0 if all(check.passed for check in verdict.judge(store, manifest, records)) else 3
 
     def _open_by_hand(self, store: Store) -> None:
         folder = self._folder
@@ -95,6 +110,8 @@ class Batch:
         planned = submission.plan_runs(store, self._order, folder.share.runs)
         for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
             path.unlink(missing_ok=True)
+        with contextlib.suppress(NoAnswer):
+            folder.note_site()
         with submission.enqueued(store, self._order.manifest, planned):
             folder.open.touch()
 

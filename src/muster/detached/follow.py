@@ -27,6 +27,7 @@ from muster.detached.shares import (
     in_use,
     live_jobs,
     refuse_colleagues_jobs,
+    refuse_unseen_jobs,
     share_folders,
 )
 from muster.experiment.context import Context
@@ -122,12 +123,14 @@ class Follower:
         folders = share_folders(self._store)
         refuse_colleagues_jobs(folders)
         queue = self._queue.now() if folders else []
+        refuse_unseen_jobs(folders, queue)
         live = live_jobs(folders, queue)
         if not live:
             if self._rival:
                 raise self._rival
             for folder in (folder for folder in folders if folder.open.exists()):
                 folder.close(*folder.ending(queue)[1:])
+            self._queue.wait_for_ranks(folders, queue)
             return False
         busy = [f for f in folders if f.open.exists() or live_jobs([f], queue)]
         covered = {run.id for folder in busy for run in folder.order.manifest.runs}
@@ -203,6 +206,8 @@ class Follower:
             if (queue := self._queue.if_due()) is not None:
                 self._look_at(queue)
             self._leaving.sleep(_LOOK_EVERY)
+        if cut := [folder for folder in self._folders if folder.was_signalled()]:
+            self._queue.wait_for_ranks(cut, self._queue.now())
         self._tell_the_rest()
 
     def _by_hand(self, folder: ShareFolder) -> bool:
@@ -218,7 +223,11 @@ class Follower:
                     self._shown[job.id] = news
                     self._observer.note(f"{job}.")
                     self._queue.soon()
-            if not live and folder.open.exists():
+            if where := folder.out_of_sight(queue):
+                if self._shown.get(str(folder.path)) != where:
+                    self._shown[str(folder.path)] = where
+                    self._observer.note(f"{where} Following it through its files.")
+            elif not live and folder.open.exists():
                 self._vanished(folder, queue)
 
     def _vanished(self, folder: ShareFolder, queue: list[Job]) -> None:

@@ -115,7 +115,8 @@ class _Watch:
     def _live(self) -> bool:
         if folders := open_folders(self._store):
             if (queue := self._queue.if_due(folders)) is not None:
-                self._queued = bool(live_jobs(folders, queue))
+                unseen = (folder.out_of_sight(queue) for folder in folders)
+                self._queued = bool(live_jobs(folders, queue)) or any(unseen)
             if self._queued:
                 return True
         return bool(lock.holder(self._store))

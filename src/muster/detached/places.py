@@ -29,11 +29,12 @@ def status(place: str, observer: Observer, stacks: bool = False) -> State:
     return arrived(store, remote, found, observer)
 
 
-def cancel(place: str, observer: Observer) -> State:
+def cancel(place: str, observer: Observer, force: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.cancel(store, observer)
-    return arrived(store, remote, from_plain(State, remote.ask("cancel", observer)), observer)
+        return state.cancel(store, observer, force)
+    found = from_plain(State, remote.ask("cancel", observer, force=force))
+    return arrived(store, remote, found, observer)
 
 
 def logs(place: str, choice: LogChoice, observer: Observer, write: Callable[[bytes], None]) -> None:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from muster.core.observer import Observer
+from muster.detached import requests
 from muster.detached.shares import ShareFolder, users_of
+from muster.results import lock
 from muster.slurm import client
 from muster.slurm.client import Job, NoAnswer
 
@@ -70,9 +72,16 @@ class Queue:
                 told |= live
             self._sleep(pause)
             pause = min(5, pause * 2)
-        for folder in folders:
-            if folder.open.exists():
-                folder.close("cancelled", None)
+        give_up(folders)
+
+    def wait_for_ranks(self, folders: Sequence[ShareFolder], queue: list[Job]) -> None:
+        """Wait for the jobs that Slurm is ending, since their ranks may still be saving."""
+        pause = first = 0.5
+        while ending := [job.id for job in self._of(folders, queue) if job.state == "COMPLETING"]:
+            if pause == 2 * first:
+                self._observer.note(f"Waiting for the ranks of job {', '.join(ending)} to end.")
+            self._sleep(pause)
+            pause, queue = min(5, pause * 2), self.now()
 
     def _of(self, folders: Sequence[ShareFolder], queue: list[Job]) -> list[Job]:
         return [job for folder in folders for job in folder.own(queue)]
@@ -105,3 +114,15 @@ class Queue:
             self._observer.note("Slurm answers again.")
         self._silent = False
         return answer
+
+
+def give_up(folders: Sequence[ShareFolder]) -> None:
+    """Close the folders without Slurm's help. A job of theirs that is running is asked to stop, and
+    one that starts later finds nothing to do."""
+    for folder in folders:
+        folder.cancelled.touch()
+    for folder in folders:
+        if lock.holder(folder.store, beating=True):
+            requests.cancel(folder.store)
+        if folder.open.exists():
+            folder.close("cancelled", None)

@@ -51,8 +51,14 @@ def forget(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def ask_to_cancel(folder: Path) -> None:
-    write_text(folder / _CANCEL, "")
+def cancel(store: Store) -> None:
+    """Returns once the controller has let go of the folder."""
+    write_text(store.claim_file.parent / _CANCEL, "")
+    deadline = time.monotonic() + _PATIENCE
+    while holder := lock.holder(store):
+        if time.monotonic() > deadline:
+            raise MusterError(f"the controller ({holder}) does not answer. Is it stopped?")
+        time.sleep(0.1)
 
 
 def ask_for_stacks(store: Store) -> str:

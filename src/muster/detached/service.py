@@ -51,7 +51,7 @@ def _serve(store: Store, sender: Sender, leaving: Leaving, what: str, **given: A
     if what == "status":
         return state.look(store, given["stacks"])
     if what == "cancel":
-        return state.cancel(store, sender)
+        return state.cancel(store, sender, given.get("force", False))
     if what == "logs":
         choice = from_plain(LogChoice, given["choice"])
 

@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import pwd
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
+from muster.core.files import write_text
 from muster.core.record import Failure, RunRecord, Status
 from muster.detached.order import JOBS, SECRETS_VARIABLE, Order, Share, carry, read_order
+from muster.detached.whereabouts import GIVE_UP, out_of_sight
 from muster.results.evaluation import evaluate
 from muster.results.store import Store
 from muster.slurm import client, endings
-from muster.slurm.client import Job
+from muster.slurm.client import Job, NoAnswer, Site
 from muster.slurm.script import LOG_NAME
 
 UNFINISHED = ("pending", "queued", "running")
@@ -34,6 +38,7 @@ class ShareFolder:
         self.journal = path / "events.jsonl"
         self.open = path / "open"
         self.cancelled = path / "cancelled"  # so that no new job takes the last one's place
+        self._site = path / "cluster.json"
 
     @functools.cached_property
     def order(self) -> Order:
@@ -60,14 +65,57 @@ class ShareFolder:
     def note_job(self, job: str) -> None:
         (self.path / f"job-{job}").touch()
 
+    def site(self) -> Site | None:
+        """The cluster that its jobs went to, if that was recorded."""
+        try:
+            return from_plain(Site, json.loads(self._site.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def note_site(self) -> None:
+        """Record the cluster that is reached from here. Raises NoAnswer during an outage."""
+        self._site.unlink(missing_ok=True)
+        try:
+            if here := client.site():
+                self._save_site(here)
+        except NoAnswer as error:
+            if error.may_pass:
+                raise
+
+    def _save_site(self, site: Site) -> None:
+        write_text(self._site, json.dumps(to_plain(site)) + "\n")
+
+    def _sent_to(self, cluster: str) -> None:
+        """A federation, or a site's wrapper of sbatch, may choose another cluster."""
+        if not (site := self.site()) or site.name != cluster:
+            self._save_site(Site(cluster))
+
+    def owner(self) -> int:
+        """The user whose jobs these are."""
+        try:
+            return self.open.stat().st_uid
+        except OSError:
+            return os.getuid()
+
     def may_resubmit(self) -> bool:
         return len(self.jobs()) <= self.order.manifest.resubmit and not self.cancelled.exists()
 
     def own(self, queue: Iterable[Job]) -> list[Job]:
-        """Its jobs in `queue`, oldest first. The folder may have another path elsewhere."""
-        named = (job for job in queue if Path(job.folder).parts[-2:] == self.path.parts[-2:])
-        mine = (j for j in named if not os.path.isdir(j.folder) or self.path.samefile(j.folder))
-        return sorted(mine, key=lambda job: int(job.id))
+        """Its jobs in `queue`, oldest first."""
+        return sorted((job for job in queue if self.is_at(job.folder)), key=lambda j: int(j.id))
+
+    def is_at(self, path: str) -> bool:
+        """The folder may have another path elsewhere."""
+        if Path(path).parts[-2:] != self.path.parts[-2:]:
+            return False
+        return not os.path.isdir(path) or self.path.samefile(path)
+
+    def out_of_sight(self, queue: Iterable[Job]) -> str | None:
+        """Where its job may still be, if `queue` shows neither that it lives nor that it ended."""
+        own = self.own(queue)
+        if not self.open.exists() or any(job.live for job in own):
+            return None
+        return out_of_sight(self, listed=any(job.id in self.jobs()[-1:] for job in own))
 
     def submit(self, secrets: Mapping[str, str], after: str | None = None) -> str:
         slurm = self.order.manifest.clusters[self.share.cluster].slurm
@@ -76,7 +124,9 @@ class ShareFolder:
         named = [name for name in export.split(",") if name not in ("NONE", "NIL")]
         flags = ["--export=" + ",".join(named if "ALL" in named else [*named, SECRETS_VARIABLE])]
         flags += [f"--dependency=afterany:{after}"] if after else []
-        job = client.submit(self.script, carry(secrets), flags)
+        if not self.jobs():
+            self.note_site()  # first, since sbatch's answer may be lost
+        job = client.submit(self.script, carry(secrets), flags, self._sent_to)
         self.note_job(job)
         return job
 
@@ -88,6 +138,10 @@ class ShareFolder:
                 return file.read().decode(errors="replace").rpartition(BEGINS)[2]
         except OSError:
             return None
+
+    def was_signalled(self) -> bool:
+        """Whether Slurm has told its last job to end."""
+        return any(endings.state_in_log(self.log(job) or "") for job in self.jobs()[-1:])
 
     def unfinished(self) -> list[RunRecord]:
         records = map(self.store.load, self.share.runs)
@@ -101,12 +155,17 @@ class ShareFolder:
             return None, "cancelled", None
         log = self.log(job)
         noticed = endings.state_in_log(log or "")
-        state = listed.get(job) or client.accounted([job]).get(job)
+        state = listed.get(job) or self._accounted(job)
         if noticed == "OUT_OF_MEMORY" and state in ("CANCELLED", "FAILED"):
             state = noticed
         # A job that was cancelled while it waited for its second start has left no notice of that.
         state = state or ("CANCELLED" if noticed == endings.REQUEUED else noticed)
         return state, *endings.meaning(job, state, log)
+
+    def _accounted(self, job: str) -> str | None:
+        """On another cluster, another job has the same id."""
+        state, folder = client.accounted([job]).get(job, ("", ""))
+        return state if state in client.ENDED and (not folder or self.is_at(folder)) else None
 
     def close(self, status: Status, failure: Failure | None) -> None:
         """Give the unfinished runs their final status."""
@@ -146,8 +205,8 @@ def users_of(folders: Iterable[ShareFolder]) -> list[int]:
     """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
     users = {os.getuid()}
     for folder in folders:
-        with contextlib.suppress(OSError, KeyError):  # squeue refuses a user that it does not know
-            users.add(pwd.getpwuid(folder.open.stat().st_uid).pw_uid)
+        with contextlib.suppress(KeyError):  # squeue refuses a user that it does not know
+            users.add(pwd.getpwuid(folder.owner()).pw_uid)
     return sorted(users)
 
 
@@ -162,14 +221,27 @@ def refuse_colleagues_jobs(folders: list[ShareFolder]) -> None:
         )
 
 
+def refuse_unseen_jobs(folders: Iterable[ShareFolder], queue: list[Job]) -> None:
+    """A new job would share its run folders with one that may still be alive."""
+    for folder in folders:
+        if where := folder.out_of_sight(queue):
+            raise InputError(
+                f"{where} It may still be working in {folder.store.root}, so nothing is started. "
+                f"Type this command on that cluster, or choose another --out. {GIVE_UP}"
+            )
+
+
 def refuse_live_jobs(store: Store) -> None:
     folders = open_folders(store)
-    if not folders or not shutil.which("squeue"):
+    if not folders:
         return
-    refuse_colleagues_jobs(folders)
-    queue = client.queue()
+    queue = []
+    if shutil.which("squeue"):
+        refuse_colleagues_jobs(folders)
+        queue = client.queue(users_of(folders))
     if jobs := live_jobs(folders, queue):
         raise in_use(store, jobs)
+    refuse_unseen_jobs(folders, queue)
     for folder in folders:
         with contextlib.suppress(OSError):
             folder.close(*folder.ending(queue)[1:])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,7 +16,7 @@ from muster.detached import plan, requests
 from muster.detached.closing import close_experiment
 from muster.detached.journal import log_count
 from muster.detached.order import Order, carried_secrets
-from muster.detached.queue import Queue
+from muster.detached.queue import Queue, give_up
 from muster.detached.result import stored_records, write_result
 from muster.detached.shares import (
     UNFINISHED,
@@ -28,20 +27,20 @@ from muster.detached.shares import (
     share_folders,
     users_of,
 )
+from muster.detached.whereabouts import GIVE_UP
 from muster.results import lock, tables, verdict
 from muster.results.live import Progress, progress
 from muster.results.store import Store
 from muster.slurm import client
 from muster.slurm.client import Job, NoAnswer
 
-_CANCEL_PATIENCE = 120
 _LAST_BYTES = 1 << 14
 
 
 @dataclass
 class State:
     """`dead` is a controller that ended before it had summed up. `unknown` is one in a Slurm job,
-    while Slurm cannot be asked."""
+    while Slurm cannot be asked or does not show the job."""
 
     controller: Literal["running", "queued", "finished", "dead", "unknown"]
     detail: str  # the same, as a sentence
@@ -84,29 +83,28 @@ def look(store: Store, stacks: bool = False) -> State:
     return state
 
 
-def cancel(store: Store, observer: Observer) -> State:
-    """Returns once nothing of the experiment is running or queued."""
+def cancel(store: Store, observer: Observer, force: bool = False) -> State:
+    """Returns once nothing of the experiment is running or queued. `force` also gives up the Slurm
+    jobs that cannot be seen from here."""
     manifest = manifest_of(store)
     folders = share_folders(store)
-    if any(folder.open.exists() for folder in folders) and not shutil.which("scancel"):
-        raise MusterError(f"{store.root} has Slurm jobs, and there is no scancel on the PATH.")
-    refuse_colleagues_jobs(folders)
-    queue = Queue(observer)
-    jobs = queue.now() if folders and shutil.which("scancel") else []
+    queue, jobs, has_slurm = Queue(observer), [], bool(folders and shutil.which("scancel"))
+    if has_slurm:
+        refuse_colleagues_jobs(folders)
+        jobs = queue.now()
+    for where in filter(None, (folder.out_of_sight(jobs) for folder in folders)):
+        if not force:
+            raise MusterError(f"{where} Nothing was cancelled: cancel it there. {GIVE_UP}")
+        observer.note(f"{where} It is given up, and does nothing if it starts.")
     if busy := [f for f in folders if f.open.exists() or live_jobs([f], jobs)]:
         ours = live_jobs(busy, jobs)  # only for those is `on_finish` known to be this user's
-        queue.cancel(busy)
+        (queue.cancel if has_slurm else give_up)(busy)
         if not ours:
             write_result(store, Order(manifest), stored_records(store, manifest))
-        elif not lock.holder(store):
+        elif not lock.holder(store, beating=True):
             close_experiment(store, busy[-1], carried_secrets(busy[-1].order.manifest), observer)
-    elif holder := lock.holder(store):
-        requests.ask_to_cancel(store.root)
-        deadline = time.monotonic() + _CANCEL_PATIENCE
-        while lock.holder(store):
-            if time.monotonic() > deadline:
-                raise MusterError(f"the controller ({holder}) does not answer. Is it stopped?")
-            time.sleep(0.1)
+    elif lock.holder(store):
+        requests.cancel(store)
     else:
         observer.note("Nothing was running.")
     return look(store)
@@ -131,18 +129,27 @@ def _of_slurm(store: Store) -> State | None:
         queue = client.queue(users_of(folders))
     except NoAnswer as error:
         detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
+        sites = sorted({f" The job went to {site}." for f in folders if (site := f.site())})
+        detail = detail.rstrip(".") + "." + "".join(sites)
         return State("unknown", detail, out, stored_records(store, manifest))
-    if gone := [f for f in folders if not live_jobs([f], queue) and f.open.exists()]:
+    unlisted = [f for f in folders if not live_jobs([f], queue) and f.open.exists()]
+    seen = {folder: folder.jobs() for folder in unlisted}
+    unseen = {folder: where for folder in unlisted if (where := folder.out_of_sight(queue))}
+    if gone := [folder for folder in unlisted if folder not in unseen]:
         # A command that holds the folder is about to submit them, or to close them itself.
         with contextlib.suppress(InputError), lock.claim(store, shared=True):
             for folder in gone:
-                folder.close(*folder.ending(queue)[1:])
+                if folder.jobs() == seen[folder]:  # or one was submitted since the question
+                    folder.close(*folder.ending(queue)[1:])
             write_result(store, Order(manifest), stored_records(store, manifest))
     if not open_folders(store):
         return None
     jobs = live_jobs(folders, queue)
-    detail = " ".join(f"{job}." for job in jobs) or "No job is in the queue at this moment."
-    records = stored_records(store, manifest)
+    records, said = stored_records(store, manifest), [f"{job}." for job in jobs]
+    if unseen:
+        said += [*unseen.values(), "The runs are as last recorded.", GIVE_UP]
+        return State("unknown", " ".join(said), out, records, jobs=jobs)
+    detail = " ".join(said) or "No job is in the queue at this moment."
     if any(job.state != "PENDING" for job in jobs):
         return State("running", detail, out, records, jobs=jobs)
     return State("queued", detail, out, records, jobs=jobs)

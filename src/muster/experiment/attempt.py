@@ -215,6 +215,8 @@ class AttemptRunner:
 
 
 def _shortage_failure(shortage: Shortage) -> Failure:
+    if not shortage.errors:
+        return Failure("environment", str(shortage), "Ask for fewer nodes, or name more hosts.")
     first, *others = shortage.errors
     lines = [f"Also: {error}" for error in others[:20]]
     if len(others) > len(lines):

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.core.manifest import Manifest, Run
+from muster.core.text import count
 from muster.experiment.admission import Admission, find_cut_off
 from muster.experiment.fence import Fence
 from muster.fleet.fleet import Fleet, fan_out, sort_out
@@ -25,7 +26,8 @@ _RETRY_AFTER = 30.0
 class Shortage(Exception):
     """Too few hosts can serve."""
 
-    def __init__(self, errors: Sequence[HostError]) -> None:
+    def __init__(self, errors: Sequence[HostError], wanted: int, found: int) -> None:
+        super().__init__(f"the run needs {count(wanted, 'node')}, and only {found:,} can be had.")
         self.errors = errors
 
 
@@ -90,7 +92,7 @@ class Pool:
                 if self._busy:
                     await self._freed.wait()
                 elif not await self._admission.wait(run, len(nodes), errors):
-                    raise Shortage(errors)
+                    raise Shortage(errors, run.nodes, len(nodes))
             for error in cut_off.values():
                 self.withhold(error)
             self._busy.update(node.name for node in nodes)

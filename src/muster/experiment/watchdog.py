@@ -25,17 +25,25 @@ class Watchdog:
         self._steps: dict[int, tuple[int | None, int | None]] = {}
         self._latest: Progress | None = None
         self._silent = 0.0
-        self._stalled = 0.0
+        self._stalled = 0.0  # since the last new step
+        self._repeating = 0.0  # for how long the job has said nothing but that step again
+        self._followed: set[int] = set()
         self._warned = False
 
     def sizes(self, sizes: dict[int, int]) -> None:
-        if any(size != self._sizes.get(rank, 0) for rank, size in sizes.items()):
+        if grown := {rank for rank, size in sizes.items() if size != self._sizes.get(rank, 0)}:
             self._sizes.update(sizes)
             self._silent = 0.0
+            if grown - self._followed:
+                self._repeating = 0.0
 
     def output(self, rank: int, lines: Sequence[str]) -> None:
         self._silent = 0.0
-        if not (seen := progress("\n".join(lines[-_LINES_READ:]))):
+        self._followed.add(rank)
+        seen = progress("\n".join(lines[-_LINES_READ:]))
+        if not seen or seen.loss is None or seen != self._latest:
+            self._repeating = 0.0
+        if not seen:
             return
         mark = seen.step, seen.size_bytes
         if mark == (None, None) or mark != self._steps.get(rank):
@@ -45,12 +53,17 @@ class Watchdog:
         """The symptom, once the job counts as hung."""
         self._silent += seconds
         latest = self._latest
+        stuck = 0.0
         # After its last step a job may evaluate or save for as long as it goes on printing.
         if latest and latest.step is not None and latest.step != latest.total:
             self._stalled += seconds
-        idle = max(self._silent, self._stalled)
-        if self._limit is not None and idle >= self._limit + _LAG:
+            self._repeating += seconds
+            # With no total, any step may be the last. So may the last but one, counted from 0.
+            has_steps_left = latest.total is not None and latest.step < latest.total - 1
+            stuck = self._stalled if has_steps_left else min(self._stalled, self._repeating)
+        if self._limit is not None and max(self._silent, stuck) >= self._limit + _LAG:
             return self._symptom(self._limit)
+        idle = max(self._silent, self._stalled)
         if idle >= WARN_AFTER and not self._warned:
             advice = "`muster status --stacks` shows where the ranks are."
             if self._limit is None:
@@ -65,7 +78,7 @@ class Watchdog:
         while True:
             await asyncio.sleep(pause)
             if any(node.overdue for node in nodes):
-                self._silent = self._stalled = 0.0
+                self._silent = self._stalled = self._repeating = 0.0
             elif symptom := self.tick(pause):
                 return symptom
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
+import socket
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,18 +65,57 @@ class Job:
         return text + (f" on {self.nodes}" if self.nodes and self.live else "")
 
 
-def submit(script: Path, variables: Mapping[str, str], flags: Sequence[str] = ()) -> str:
+@dataclass(frozen=True)
+class Site:
+    """One Slurm cluster. Many keep the default name, so the controller's host counts too."""
+
+    name: str
+    controller: str = ""
+    login: str = ""  # a machine from which it was reached
+
+    def is_same(self, other: Site) -> bool:
+        controllers = {self.controller, other.controller} - {""}
+        return self.name == other.name and len(controllers) <= 1
+
+    def __str__(self) -> str:
+        known = {"slurmctld on": self.controller, "reached from": self.login}
+        hosts = ", ".join(f"{words} {host}" for words, host in known.items() if host)
+        return f"cluster {self.name}" + (f" ({hosts})" if hosts else "")
+
+
+def site() -> Site | None:
+    """The cluster that Slurm's commands go to. None if it gives no name."""
+    config = _config()
+    controller = config.get("SlurmctldHost[0]", "").partition("(")[0]
+    name = config.get("ClusterName")
+    return Site(name, controller, socket.gethostname()) if name else None
+
+
+def hides_jobs() -> bool:
+    """Whether users see only their own."""
+    return "jobs" in _config().get("PrivateData", "").lower()
+
+
+def submit(
+    script: Path,
+    variables: Mapping[str, str],
+    flags: Sequence[str] = (),
+    sent_to: Callable[[str], None] = lambda cluster: None,
+) -> str:
     """The new job's id. Raises InputError with sbatch's own words if it refuses. After NoAnswer
-    the job may be queued all the same."""
+    the job may be queued all the same. `sent_to` hears of the cluster, if sbatch names one."""
     named = re.findall(r"^#SBATCH (?:--([\w-]+)|-(\w))", script.read_text("utf-8"), re.M)
     names = [_VARIABLES.get(long or short, long.upper().replace("-", "_")) for long, short in named]
     beaten = {f"SBATCH_{name}" for name in (*names, "ERROR", "ARRAY_INX", "WAIT", "EXPORT")}
     env = {name: value for name, value in _environment().items() if name not in beaten}
     done = _run(["sbatch", "--parsable", *flags, str(script)], env | dict(variables))
     # A site's wrapper may print more than the id.
-    ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+)?\s*$", done.stdout, re.M)
+    ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;(\S+))?\s*$", done.stdout, re.M)
     if done.returncode == 0 and ids:
-        return str(ids[-1])
+        job, cluster = ids[-1]
+        if cluster:
+            sent_to(cluster)
+        return str(job)
     said = (done.stderr + done.stdout).strip() or f"exit status {done.returncode}"
     if is_outage(said):
         raise NoAnswer(said)
@@ -98,17 +139,26 @@ def details(job: str) -> dict[str, str]:
     """The fields of `scontrol show job`. A name or comment may look like one, but the real ones
     that matter here stand between the two."""
     text = _ask("scontrol", "show", "job", job).partition("\n")[2]
-    return dict(reversed(re.findall(r"(?:^|\s)([A-Za-z]+)=(\S*)", text)))
+    fields = dict(reversed(re.findall(r"(?:^|\s)([A-Za-z]+)=(\S*)", text)))
+    return fields | dict(re.findall(r"^ +(WorkDir)=(.*)", text, re.M))  # which may have spaces
 
 
-def accounted(jobs: Iterable[str]) -> dict[str, str]:
-    """The state of each job that accounting knows of; nothing where the site has none."""
-    flags = ["--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,State"]
+def accounted(jobs: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The state and working folder of each job that accounting knows of, if the site has any."""
+    flags = ["--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,State,WorkDir"]
     try:
         text = _ask("sacct", *flags, f"--jobs={','.join(jobs)}")
     except NoAnswer:
         return {}
-    return dict(re.findall(r"^([0-9]+)\|([A-Z_]+)", text, re.M))
+    rows = re.findall(r"^([0-9]+)\|([A-Z_]+)[^|\n]*\|?(.*)", text, re.M)
+    return {job: (state, folder) for job, state, folder in rows}
+
+
+def has_node(name: str) -> bool:
+    try:
+        return name in _ask("sinfo", "--noheader", "--all", "--Node", "--format=%n %N").split()
+    except NoAnswer:
+        return False
 
 
 def down_nodes(nodes: str) -> list[str]:
@@ -120,6 +170,16 @@ def cancel(jobs: Iterable[str]) -> None:
     done = _run(["scancel", "--quiet", *jobs], _environment())
     if is_outage(done.stderr):  # any other complaint is about a job that has ended already
         raise NoAnswer(done.stderr.strip())
+
+
+def _config() -> dict[str, str]:
+    """Asked once, unless a program turns to another cluster meanwhile."""
+    return _config_of(*map(_environment().get, ("PATH", "SLURM_CONF", "SLURM_CLUSTERS")))
+
+
+@functools.cache
+def _config_of(*chosen_by: str | None) -> dict[str, str]:
+    return dict(re.findall(r"^(\S+) *= *(\S+)", _ask("scontrol", "show", "config"), re.M))
 
 
 def _ask(*argv: str) -> str:
@@ -149,4 +209,7 @@ def _run(argv: Sequence[str], env: Mapping[str, str]) -> subprocess.CompletedPro
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _FOREIGN.match(name)}
+    kept = {name: value for name, value in os.environ.items() if not _FOREIGN.match(name)}
+    if clusters := kept.get("SBATCH_CLUSTERS"):  # the other commands must go where sbatch does
+        kept["SLURM_CLUSTERS"] = clusters
+    return kept

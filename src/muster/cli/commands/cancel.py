@@ -9,8 +9,9 @@ from muster.cli.options import json_option
 
 @click.command("cancel", short_help="Stop an experiment.")
 @click.argument("folder", metavar="DIR")
+@click.option("--force", is_flag=True, help="Give up a Slurm job that cannot be seen from here.")
 @json_option
-def command(folder: str, as_json: bool) -> None:
+def command(folder: str, force: bool, as_json: bool) -> None:
     """Stop the experiment in the results folder DIR, and wait until its ranks have ended.
 
     DIR may be HOST:DIR. Finished runs are kept, and the same `muster run` goes on from there.
@@ -24,5 +25,5 @@ def command(folder: str, as_json: bool) -> None:
     from muster.detached import places
 
     with progress_view(live=False) as view:
-        state = places.cancel(folder, view)
+        state = places.cancel(folder, view, force)
     states.show(state, as_json)
