@@ -64,9 +64,21 @@ def choose_device(wanted: str = "auto") -> tuple[torch.device, str]:
 
 
 @contextlib.contextmanager
+def _signing_errors() -> Iterator[None]:
+    """A refusal gets argparse's form, by which Muster knows that no retry or other host helps."""
+    try:
+        yield
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            raise SystemExit(f"muster_workloads: error: {stop.code}") from None
+        raise
+
+
+@contextlib.contextmanager
 def join(wanted_device: str = "auto", backend: str | None = None) -> Iterator[World]:
     """Join the job that torchrun's variables describe, or be a job of one without them."""
-    device, usual = choose_device(wanted_device)
+    with _signing_errors():
+        device, usual = choose_device(wanted_device)
     backend = backend or usual
     if "RANK" in os.environ:
         dist.init_process_group(backend, device_id=device if backend == "nccl" else None)
@@ -74,7 +86,8 @@ def join(wanted_device: str = "auto", backend: str | None = None) -> Iterator[Wo
         dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
     if backend == "gloo":
         atexit.register(wait_for_workers)
-    yield World(dist.get_rank(), dist.get_world_size(), device, backend)
+    with _signing_errors():
+        yield World(dist.get_rank(), dist.get_world_size(), device, backend)
     # Not after an error: this can wait for peers that are waiting for us.
     dist.destroy_process_group()
     gc.freeze()  # or the exit searches all that torch has imported since the start for garbage

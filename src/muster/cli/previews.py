@@ -21,6 +21,8 @@ from muster.experiment.preview import Preview
 from muster.launch.build import PRELUDE, RUN_PRELUDE
 from muster.results.tables import run_document
 
+_MOST_WITH_FILES = 1000
+
 
 def show(planned: DryRun, as_json: bool) -> None:
     """With Slurm, standard output has the batch script alone, so that sbatch can take it."""
@@ -53,6 +55,9 @@ def _document(one: Preview) -> dict[str, Any]:
         "remark": one.record.run.remark,
         "job": to_plain(one.job),
     }
+    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
+        for node in more["job"]["nodes"][1:]:
+            node["files"] = {}
     for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
         more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
     return run_document(one.record) | more

@@ -11,7 +11,7 @@ from muster.core.manifest import Launcher
 from muster.core.record import CAUSES
 from muster.spec.container import ContainerKey
 from muster.spec.environment import EnvironmentKeys
-from muster.spec.fields import Count, CountOrZero, Line, Many, parsed_by
+from muster.spec.fields import Count, Line, Many, parsed_by, whole_number
 from muster.spec.measures import ExpectSection, Metrics, RunFile
 from muster.spec.model import ModelSection
 from muster.spec.slurm import SlurmKeys
@@ -39,7 +39,10 @@ def _host_timeout(text: Text) -> float:
     return seconds
 
 
+MAX_NODES = 20_000  # of one run
 Name = Annotated[Text, parsed_by(check_name)]
+Spares = Annotated[int, parsed_by(lambda text: whole_number(text, 0, MAX_NODES))]
+Tries = Annotated[int, parsed_by(lambda text: whole_number(text, 0, 100_000))]
 
 
 class ExperimentKeys(EnvironmentKeys):
@@ -69,8 +72,8 @@ class ExperimentKeys(EnvironmentKeys):
     hang_timeout: Line | None = None
     host_timeout: Annotated[float, parsed_by(_host_timeout)] = 60.0
     reuse: bool = True
-    retries: CountOrZero | None = None
-    spares: CountOrZero = 0
+    retries: Tries | None = None
+    spares: Spares = 0
     parallel: bool = False
-    resubmit: CountOrZero = 0
+    resubmit: Tries = 0
     on_finish: Line | None = None

@@ -23,7 +23,7 @@ from muster.spec.container import build_container, container_identity
 from muster.spec.environment import EnvironmentBuilder
 from muster.spec.fields import whole_number
 from muster.spec.graph import GraphFile
-from muster.spec.keys import ExperimentKeys
+from muster.spec.keys import MAX_NODES, ExperimentKeys
 from muster.spec.launchers import check_command
 from muster.spec.measures import build_metrics
 from muster.spec.model import build_model
@@ -34,6 +34,7 @@ from muster.spec.values import Text, as_data, as_text
 from muster.spec.variants import SHAPE
 
 _MAX_RANKS_PER_NODE = 4096
+_MAX_RANKS = 250_000
 _DEVICE_VARIABLES = frozenset(name for names in VISIBLE_DEVICES.values() for name in names)
 
 
@@ -96,6 +97,11 @@ class Variant:
         check_command(keys.launcher, command, keys.run.where)
         on_slurm = bool(cluster.slurm or cluster.allocation)
         ranks_per_node = self._shape("ranks_per_node", scope)
+        if nodes * ranks_per_node > _MAX_RANKS:
+            message = (
+                f"this makes {nodes * ranks_per_node:,} ranks, and the limit is {_MAX_RANKS:,}."
+            )
+            raise InputError(f"{message} Ask for fewer nodes or ranks.", self._where("nodes"))
         model = build_model(keys.model, scope, nodes * ranks_per_node)
         workdir = keys.workdir and keys.workdir.part(render_text(keys.workdir, scope))
         names = [name for name in dict.fromkeys([*swept, *map(str, keys.params)]) if name in scope]
@@ -159,7 +165,7 @@ class Variant:
         return next((len(devices) for devices in choices if devices is not None), None)
 
     def _shape(self, name: str, scope: Scope) -> int:
-        most = _MAX_RANKS_PER_NODE if name == "ranks_per_node" else 10**9
+        most = _MAX_RANKS_PER_NODE if name == "ranks_per_node" else MAX_NODES
         try:
             return whole_number(as_text(scope.get(name, self._where(name))), most=most)
         except ValueError as error:

@@ -14,7 +14,7 @@ from muster.core.codec import digest
 from muster.core.durations import parse_duration
 from muster.core.errors import InputError, suggest
 from muster.core.slurm import Slurm
-from muster.spec.fields import Count, Line, Many, Section, parsed_by
+from muster.spec.fields import Line, Many, Section, parsed_by, whole_number
 from muster.spec.hosts import names_in
 from muster.spec.values import Text
 
@@ -82,6 +82,8 @@ def _signal(text: Text) -> tuple[str, int]:
 
 Name = Annotated[str, _matching(r"\w[\w.,+:@/-]*", "a name. Write one word")]
 Gpus = Annotated[str, _matching(r"(\w[\w.-]*:)?[0-9]{1,4}", "a count such as 8 or h100:8")]
+# Slurm keeps this count in 16 bits.
+Cpus = Annotated[int, parsed_by(lambda text: whole_number(text, most=65533))]
 Login = Annotated[str, _matching(r"[\w\[][\w.:@%\[\]+-]*", "a host such as me@login.example.org")]
 
 
@@ -91,7 +93,7 @@ class SlurmKeys(Section):
     qos: Name | None = None
     time: Annotated[str, parsed_by(_time)] | None = None
     gpus_per_node: Gpus | None = None
-    cpus_per_node: Count | None = None
+    cpus_per_node: Cpus | None = None
     memory: Annotated[str, parsed_by(_memory)] | None = None
     signal: Annotated[tuple[str, int], parsed_by(_signal)] | None = None
     options: Many[Line] = []

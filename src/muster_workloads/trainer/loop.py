@@ -89,9 +89,9 @@ class Trainer:
                 counts = (self._optimizer.parameters_of_rank, self.parameters)
                 write_flops_log(out / "flops.log", given, step, counts, self.flops, self._laps.all)
             if checkpoints and (save or warned):
-                saved = checkpoints.save(self._optimizer.state(), step, line)
-                if saved and warned and step < given.steps:
-                    self._say(f"stopped by {given.save_on.name} with steps left to do")
+                checkpoints.save(self._optimizer.state(), step, line)
+                if self._warning and warned and step < given.steps:
+                    self._say(f"stopped by {self._warning.name} with steps left to do")
                     world.gather([0])  # a rank that left now would get rank 0 killed
                     raise SystemExit(UNFINISHED)
 
@@ -156,7 +156,8 @@ class Trainer:
         settings = dataclasses.asdict(self._shape) | {n: getattr(given, n) for n in _RECIPE}
         settings["data of length"] = self._corpus.tokens
         size = 12 * self.parameters
-        return Checkpoints(folder, settings, given.save_every, size, self._world, self._say)
+        layout = {name: getattr(given, name) for name in ("dp", "tp", "pp", "cp", "fsdp")}
+        return Checkpoints(folder, settings, layout, given.save_every, size, self._world, self._say)
 
     @contextlib.contextmanager
     def _profiler(self, step: int) -> Iterator[None]:

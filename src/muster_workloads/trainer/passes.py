@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from muster_workloads.releases import torch_since
 from muster_workloads.trainer.data import Batch
 from muster_workloads.trainer.mesh import Mesh, local
 
@@ -87,6 +88,8 @@ class Pipeline:
             output_args=(between.new_zeros(1).float().requires_grad_() if mesh.last else between,),
             group=mesh.devices.get_group("pp"),
         )
+        if not torch_since(2, 13):
+            _mend_handshake(stage)
         kind: Any = pipelining.Schedule1F1B if count >= mesh.pp else pipelining.ScheduleGPipe
         try:  # each micro-batch's loss is scaled already
             self._schedule = kind(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
@@ -108,6 +111,18 @@ class Pipeline:
             dist.all_reduce(local(self._tied.grad), group=self._ends)
         lap("pipeline")
         return sum((loss.detach() for loss in losses), torch.zeros((), device=self._mesh.device))
+
+
+def _mend_handshake(stage: Any) -> None:
+    """In torch 2.9 the stages greet each other with an int64 and expect a float32. Gloo aborts."""
+
+    def operations() -> list[dist.P2POp]:
+        found: list[dist.P2POp] = type(stage)._get_init_p2p_neighbors_ops(stage)
+        for operation in found:
+            operation.tensor = operation.tensor.float()
+        return found
+
+    stage._get_init_p2p_neighbors_ops = operations
 
 
 @contextlib.contextmanager

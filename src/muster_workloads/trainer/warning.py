@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 
 UNFINISHED = 75  # EX_TEMPFAIL: the same command goes on from the checkpoint
@@ -19,5 +20,10 @@ class Listener:
     """Only notes the signal: all ranks must save the same step, and it may reach just one."""
 
     def __init__(self, number: signal.Signals) -> None:
-        self.heard = False
-        signal.signal(number, lambda *_: setattr(self, "heard", True))
+        self.heard, self.name = False, number.name
+        signal.signal(number, self._hear)
+        if "SLURM_JOB_ID" in os.environ:  # Slurm leaves time to save between SIGTERM and SIGKILL
+            signal.signal(signal.SIGTERM, self._hear)
+
+    def _hear(self, number: int, frame: object) -> None:
+        self.heard, self.name = True, signal.Signals(number).name

@@ -24,7 +24,9 @@ _SHOWN = 5
 @click.command("sync", short_help="Copy a file or folder to every host.")
 @click.argument("src")
 @click.argument("dest", required=False)
-@click.option("--delete", is_flag=True, help="Delete what is in DEST and not in SRC.")
+@click.option(
+    "--delete", is_flag=True, help="Delete what only DEST has, but never results."
+)
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--checksum", is_flag=True, help="Read files even where size and time agree.")
 @click.option("--all", "everything", is_flag=True, help="Also what git ignores, .git and results.")
@@ -63,7 +65,7 @@ def command(
     check_source(source)
     target = str(source) if dest is None else node_path(dest)
     cluster = load_plain_hosts(**choice)
-    options = Options(delete, checksum, dry_run, force)
+    options = Options(delete, checksum, dry_run, force, storage=cluster.storage)
 
     def listing() -> Listing:
         found = list_source(source, everything, skip)
@@ -100,6 +102,8 @@ def _text(synced: Synced, dest: str, dry_run: bool) -> str:
         parts.append(f"{count(synced.other, 'small change')} {would}made (folders, links, modes)")
     if synced.deleted:
         parts.append(f"{len(synced.deleted):,} {would}deleted ({_some(synced.deleted)})")
+    if synced.kept:
+        parts.append(f"{len(synced.kept):,} kept as results or storage ({_some(synced.kept)})")
     if synced.through:
         return f"{dest} is shared with {synced.through}, so it is copied once"
     return f"{dest}: {', '.join(parts)}" if parts else f"{dest} is up to date"
@@ -112,5 +116,6 @@ def _fields(synced: Synced) -> dict[str, Any]:
         "files": synced.files * own,
         "bytes": synced.bytes * own,
         "deleted": list(synced.deleted),
+        "kept": list(synced.kept),
         "shared_with": "source" if synced.is_source else synced.through,
     }

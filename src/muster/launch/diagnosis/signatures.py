@@ -146,8 +146,14 @@ SIGNATURES = (
               r"|error while loading shared libraries|ImportError: .{0,200}(\.so|undefined symbol)",
               "Check that the host has it. Activate your venv before `muster run`, or set `venv`."),
     Signature("arguments", "environment",
-              r"error: (unrecognized arguments|the following arguments are required|argument -)",
+              r"error: (unrecognized arguments|the following arguments are required|argument -)"
+              r"|(?m:^\S+\.py: error: )",
               "Correct the command's arguments."),
+    # Wrong sums and failed reads or writes may be one host's fault.
+    Signature("workload", "environment",
+              r"muster_workloads[.\w]*: error: (?!.*(came out wrong|cannot save|Input/output error"
+              r"|Stale file handle))",
+              "Correct what its last line names."),
     Signature("hang-up", "killed", r"got signal: 1\b|Signals\.SIGHUP",
               "Its terminal was closed. `muster run --detach` outlives the terminal."),
     Signature("download", "exception",

@@ -19,6 +19,7 @@ from muster.provision.sync.selection import results_mark
 
 PATIENCE = 120.0  # for one step on a busy file system; a dead mount never answers
 _SLOW_DISK = 2e6  # bytes a second
+_SEARCHING = 3600.0  # nobody has counted what the folders hold
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Options:
     dry_run: bool = False
     force: bool = False  # change a folder that a job runs in
     prune: bool = False  # the folder is Muster's own: remove what an earlier sync alone had
+    storage: str | None = None  # the cluster's, which `delete` leaves alone
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Synced:
     bytes: int = 0
     other: int = 0  # links, folders, modes and times that were put right
     deleted: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()  # results and storage, which `delete` would have taken
     through: str | None = None  # the host that wrote the copy which this one shares
     is_source: bool = False  # the host sees the source itself at the destination
 
@@ -60,32 +63,45 @@ class Survey:
             await self._call(node, "tree_holds.prune")
         found = await self._call(node, "tree.differences", extras=options.delete)
         deleted = await self._to_delete(node, found["extras"], set(found["in_the_way"]))
+        if kept := await self._results_in(node, deleted):
+            deleted = await self._to_delete(node, found["extras"], set(found["in_the_way"]), kept)
         if (found["replaced"] or deleted) and not (options.force or options.prune):
             await self._refuse_if_in_use(group)
-        return node, Synced(found["files"], found["bytes"], found["other"], deleted)
+        return node, Synced(found["files"], found["bytes"], found["other"], deleted, kept)
+
+    async def _results_in(self, node: Node, doomed: tuple[str, ...]) -> tuple[str, ...]:
+        if not doomed:
+            return ()
+        call = node.call(
+            "tree_results.find", dest=self._dest, doomed=list(doomed), storage=self._options.storage
+        )
+        return tuple(sorted(await within(node, call, _SEARCHING)))
 
     async def _to_delete(
-        self, node: Node, extras: list[str], in_the_way: set[str]
+        self, node: Node, extras: list[str], in_the_way: set[str], precious: Sequence[str] = ()
     ) -> tuple[str, ...]:
         """What is left out of the copy stays, even deep in a folder that the source has lost."""
-        listing, doomed, kept = self._listing, set[str](), set[str]()
+        listing, doomed, staying = self._listing, set[str](), set(precious)
+        kept = {f"{up}/" for path in precious for up in PurePosixPath(path).parents}
         extras = [*extras, *in_the_way]
         while extras:
             marks = (PurePosixPath(path) for path in extras if path.endswith(f"/{results_mark()}"))
             results = set() if listing.selection.takes_all else {mark.parent for mark in marks}
             for path in extras:
                 stays = listing.leaves_out if path in in_the_way else listing.protects
-                if stays(path) or PurePosixPath(path).parent in results:
+                if path in staying or stays(path) or PurePosixPath(path).parent in results:
                     kept.update(f"{up}/" for up in PurePosixPath(path).parents)
                 else:
                     doomed.add(path)
             folders = [path for path in extras if path in doomed and path.endswith("/")]
-            if listing.selection.takes_all or not folders:
+            if listing.selection.takes_all:
+                folders = [path for path in folders if path in kept]
+            if not folders:
                 break
             extras = await self._call(node, "tree.contents", folders=folders)
         doomed -= kept
         if spared := in_the_way if listing.unreadable else in_the_way - doomed:
-            why = "with what is left out of the copy"
+            why = "with results in it" if precious else "with what is left out of the copy"
             why = "while some of the source cannot be read" if listing.unreadable else why
             folder = os.path.join(self._dest, min(spared))
             problem = f"would lose the folder {folder} to a file or link, {why}, so nothing changed"
