@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 
-from . import ledger, processes
+from . import ledger, processes, termination
 
 # Short, because nobody is left to use what a rank might still save.
 GRACE = 1.5
@@ -27,7 +27,7 @@ def main() -> None:
         _work(lifeline)
     os.close(lifeline)
     for number in _ENDING:
-        signal.signal(number, lambda *_: processes.send([worker], signal.SIGTERM))
+        signal.signal(number, lambda heard, _: processes.send([worker], heard))
     while os.wait()[0] != worker:
         pass
     _finish()
@@ -42,6 +42,7 @@ def _work(lifeline: int) -> None:
         from . import worker
 
         worker.serve(lifeline, _ENDING)
+        termination.wait()
     except Exception:
         traceback.print_exc()
     finally:

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set
 
-from . import children, ledger, native, outbox, signals
+from . import children, ledger, native, outbox, signals, termination
 from . import files as file_calls
 from . import processes as system
 from .rank import Rank, Started
@@ -162,17 +162,21 @@ def warn() -> None:
     if job:
         job.stopping = True
         tops = [top for _, top in pids()]
-        everything = [*tops, *system.descendants(tops)]
+        everything = termination.not_yet_told([*tops, *system.descendants(tops)])
         send(everything, names.SIGTERM)
         send(everything, names.SIGCONT)
 
 
-def stop(grace: float, linger: float = 0.0) -> List[int]:
+def stop(grace: float, linger: float = 0.0, hurry: bool = False) -> List[int]:
     """End the job and all that it left. Returns the pids that won't die.
 
     Processes get `linger` seconds to finish by themselves, and `grace` seconds after SIGTERM.
-    Every event of the job is sent before the reply.
+    Every event of the job is sent before the reply. Ranks to which Slurm gives time to save are
+    waited for, or in a `hurry` left to it.
     """
+    if hurry and system.reprieve.is_set():
+        return []
+    termination.wait()
     global _job
     with _lock:
         job, _job = _job, None

@@ -5,6 +5,7 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Set
 
@@ -13,6 +14,8 @@ from . import native
 _PR_SET_CHILD_SUBREAPER = 36
 # Releasing an accelerator's memory can keep a killed process for some seconds.
 _KILL_PATIENCE = 20.0
+# Set while Slurm gives the processes time to end, and will kill them itself (see `termination`).
+reprieve = threading.Event()
 
 
 class Entry(NamedTuple):
@@ -84,9 +87,11 @@ def end(find: Callable[[], Set[int]], grace: float) -> List[int]:
     pids = wait_gone(find, 0)
     if not pids:
         return []
-    send(pids, signal.SIGTERM)
+    if not reprieve.is_set():
+        send(pids, signal.SIGTERM)
     send(pids, signal.SIGCONT)
-    wait_gone(find, grace)
+    while wait_gone(find, grace) and reprieve.is_set():
+        time.sleep(0.025)
     return sorted(wait_gone(find, _KILL_PATIENCE, kill=True))
 
 
@@ -102,6 +107,6 @@ def end_agent(pid: int, started: str) -> List[int]:
     def find() -> Set[int]:
         return {pid} if is_running(pid, started) else set()
 
-    send(find(), signal.SIGTERM)
+    send(find(), signal.SIGHUP)  # in a Slurm step, SIGTERM would leave its ranks time to save
     send(find(), signal.SIGCONT)
     return sorted(wait_gone(find, _KILL_PATIENCE + 5))

@@ -15,7 +15,7 @@ import threading
 import zlib
 from typing import Any
 
-from . import guardian, wire
+from . import guardian, termination, wire
 
 DATA, TERMINATED, END = b"muster:", b"muster-terminated", b"muster-end"
 _PER_LINE = 720
@@ -32,6 +32,7 @@ def main() -> None:
         os.dup2(agent_out, 1)
         for descriptor in (agent_in, inward, outward, agent_out):
             os.close(descriptor)
+        termination.in_step = True
         guardian.main()
     os.close(agent_in)
     os.close(agent_out)

@@ -8,7 +8,7 @@ import threading
 import traceback
 from typing import Iterable
 
-from . import children, lease, ledger, outbox, processes, wire
+from . import children, lease, ledger, outbox, processes, termination, wire
 
 
 def serve(lifeline: int, ending: Iterable[int]) -> None:
@@ -19,6 +19,7 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
     signalled, alarm = os.pipe()
     for number in ending:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
+    termination.listen()
     outbox.deliver_to(sink)
     unkillable = ledger.clear_remains()
     outbox.event("hello", unkillable=unkillable, agent=processes.identity(), door=lease.door)

@@ -58,6 +58,8 @@ class Task:
 
     async def finish(self, patience: float) -> int:
         self.write(b"")
+        if self.step.terminated:
+            return 0
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self.ended.wait(), patience)
         return 0
@@ -77,6 +79,8 @@ class Step:
     def __init__(self, job: str, hosts: Sequence[Host], agent: Sequence[str]) -> None:
         self.tasks = {host.target: Task(self, host) for host in hosts}
         self.outgrew_memory = False
+        # Slurm is ending the job. Its ranks may go on saving, but the controller has little time.
+        self.terminated = False
         self._said = b""  # by srun itself
         self._labels: dict[bytes, Task] = {}
         self._rest = b""
@@ -111,8 +115,8 @@ class Step:
         self._unsent.setdefault(name, bytearray()).extend(data)
 
     async def close(self, patience: float = 5.0) -> None:
-        if any(task.node.silent for task in self.tasks.values()):
-            patience = min(patience, 0.5)  # srun would wait for a dead node
+        if self.terminated or any(task.node.silent for task in self.tasks.values()):
+            patience = min(patience, 0.5)  # srun would wait for those nodes
         await self._srun.finish(patience)
         for task in self.tasks.values():
             task.end()
@@ -153,6 +157,7 @@ class Step:
         elif text == step.END:
             task.end()
         elif text == step.TERMINATED:
+            self.terminated = True
             task.errors = task.errors or b"the step was told to end\n"
         else:
             task.errors = (task.errors + text + b"\n")[-8000:]

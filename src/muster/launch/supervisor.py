@@ -146,7 +146,8 @@ class Supervisor:
             await start
             with contextlib.suppress(HostError):  # a lost node is in the outcome already
                 linger = _LINGER if went_well else 0
-                if pids := await node.call("job.stop", grace=grace, linger=linger):
+                hurry = self.outcome.cancelled
+                if pids := await node.call("job.stop", grace=grace, linger=linger, hurry=hurry):
                     self.outcome.unkillable.append(unkillable(node.name, pids))
 
         await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
