@@ -6,7 +6,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence, Set
 
-from . import children, events, keeper, ledger, native, outbox, signals
+from . import children, events, keeper, ledger, native, outbox, signals, termination
 from . import files as file_calls
 from . import processes as system
 from .rank import Rank, Started
@@ -169,17 +169,21 @@ def warn(key: str) -> None:
     for job in _find(key):
         job.stopping = True
         tops = [top for _, top in pids(key)]
-        everything = [*tops, *system.descendants(tops)]
+        everything = termination.not_yet_told([*tops, *system.descendants(tops)])
         send(everything, names.SIGTERM)
         send(everything, names.SIGCONT)
 
 
-def stop(key: str, grace: float, linger: float = 0.0) -> List[int]:
+def stop(key: str, grace: float, linger: float = 0.0, hurry: bool = False) -> List[int]:
     """End the job and all that it left. Returns the pids that won't die.
 
     Processes get `linger` seconds to finish by themselves, and `grace` seconds after SIGTERM.
-    Every event of the job is sent before the reply.
+    Every event of the job is sent before the reply. Ranks to which Slurm gives time to save are
+    waited for, or in a `hurry` left to it.
     """
+    if hurry and system.reprieve.is_set():
+        return []
+    termination.wait()
     job = _jobs.pop(key, None)
     if not job:
         return []

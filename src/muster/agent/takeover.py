@@ -93,12 +93,12 @@ class Login:
         _copy(source, first.onward)
         if not self._broke() and not _is_closed(first.onward, 0):
             processes.end_agent(first.pid, first.started)
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGHUP)
 
     def end_unless_broken(self) -> None:
         """In the first agent, at the end of this connection's input."""
         if not (self._broke() or connection):
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), signal.SIGHUP)
 
     def _broke(self) -> bool:
         """When a controller dies, its ssh ends our input and waits for us. When the connection

@@ -70,6 +70,7 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
     (signalled, alarm), (door, entrance) = os.pipe(), os.pipe()
     for number in ending:
         signal.signal(number, lambda *_: os.write(alarm, b"!"))
+    termination.listen()
     outbox.event(events.Hello(processes.identity(), entrance, ledger.clear_remains()))
     try:
         while True:

@@ -12,14 +12,16 @@ import click
 from muster.api import DryRun
 from muster.cli.output import print_json
 from muster.core.codec import to_plain
-from muster.core.environment import HIDDEN
 from muster.core.job import NodeJob, Process
+from muster.core.mask import HIDDEN
 from muster.core.shell import show_slots
 from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.experiment.preview import Preview
 from muster.launch.build import PRELUDE, RUN_PRELUDE
 from muster.results.tables import run_document
+
+_MOST_WITH_FILES = 1000
 
 
 def show(planned: DryRun, as_json: bool) -> None:
@@ -53,6 +55,9 @@ def _document(one: Preview) -> dict[str, Any]:
         "remark": one.record.run.remark,
         "job": to_plain(one.job),
     }
+    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
+        for node in more["job"]["nodes"][1:]:
+            node["files"] = {}
     for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
         more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
     return run_document(one.record) | more

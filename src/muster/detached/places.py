@@ -28,11 +28,11 @@ def status(place: str, observer: Observer, stacks: bool = False) -> State:
     return arrived(store, remote, found, observer)
 
 
-def cancel(place: str, observer: Observer) -> State:
+def cancel(place: str, observer: Observer, force: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.cancel(store, observer)
-    return arrived(store, remote, remote.call(Caller(observer), service.cancel), observer)
+        return state.cancel(store, observer, force)
+    return arrived(store, remote, remote.call(Caller(observer), service.cancel, force), observer)
 
 
 def logs(place: str, choice: LogChoice, observer: Observer, write: Callable[[bytes], None]) -> None:

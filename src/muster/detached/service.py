@@ -41,8 +41,8 @@ def status(session: Session, stacks: bool) -> State:
     return state.look(session.store, stacks)
 
 
-def cancel(session: Session) -> State:
-    return state.cancel(session.store, session.sender)
+def cancel(session: Session, force: bool) -> State:
+    return state.cancel(session.store, session.sender, force)
 
 
 def logs(session: Session, choice: LogChoice) -> None:

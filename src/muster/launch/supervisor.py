@@ -11,9 +11,9 @@ from typing import Any, get_args
 from muster.agent import events
 from muster.agent import job as agent_job
 from muster.core.codec import to_plain
-from muster.core.environment import redact
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
+from muster.core.mask import Mask
 from muster.core.text import last_words, screen_lines
 from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Lost, Node
@@ -58,6 +58,7 @@ class Supervisor:
         self._job = job
         self._shares = list(zip(nodes, job.nodes, strict=True))
         self._secrets = secrets
+        self._mask = Mask.of_job(secrets)
         self._on_output = on_output
         self._on_sizes = on_sizes
         self._on_lost = on_lost
@@ -158,7 +159,8 @@ class Supervisor:
             await start
             with contextlib.suppress(HostError):  # a lost node is in the outcome already
                 linger = _LINGER if went_well else 0
-                if pids := await node.call(agent_job.stop, self.key, grace=grace, linger=linger):
+                hurry = self.outcome.cancelled
+                if pids := await node.call(agent_job.stop, self.key, grace, linger, hurry):
                     self.outcome.unkillable.append(unkillable(node.name, pids))
 
         await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
@@ -175,23 +177,25 @@ class Supervisor:
         return [node.subscribe(Lost, lost), *(node.subscribe(k, hear) for k in get_args(_Event))]
 
     def _hear(self, node: Node, event: _Event) -> None:
+        # All that the job prints comes through here, and before any line is cut short.
+        masked = self._mask.show_bytes
         match event:
             case events.RankOutput():
-                lines = screen_lines(event.data)
+                lines = screen_lines(masked(event.data))
                 if event.skipped:
                     lines[0] = f"[{event.skipped:,} bytes are left out here; the log has them]"
                 self._on_output(event.rank, lines)
             case events.LogSizes():
                 self._on_sizes(node, {pair[0]: pair[1] for pair in event.sizes})
             case events.RankExit():
-                exit = Exit(node.name, event.rank, event.status, event.asked, event.tail)
+                exit = Exit(node.name, event.rank, event.status, event.asked, masked(event.tail))
                 self._exited(exit, event.told)
             case events.LauncherExit():
-                self._launcher_exited(node, event.status, event.tail)
+                self._launcher_exited(node, event.status, masked(event.tail))
             case events.DaemonRequest():
                 self._pass_on(event.host, event.command)
             case events.RankTail() if event.rank in self._exits:
-                self._exits[event.rank].tail = event.tail
+                self._exits[event.rank].tail = masked(event.tail)
             case events.LogError():
                 problem = f"could not write the log of rank {event.rank}: {event.error}"
                 advice = "Free some space there, or set `storage`."
@@ -225,7 +229,7 @@ class Supervisor:
         elif self._job.led:
             self._pass_on("0", "")  # which ends the remote shell that stood for it
         if status != 0:
-            words = last_words(redact(said.decode(errors="replace"), self._secrets.values()))
+            words = last_words(said.decode(errors="replace"))
             self._complain(node, f"ended with status {status}: {words or 'it said nothing'}")
             self._end_in(_WAIT_FOR_CULPRIT)
         if not (self.running or self._launchers):
