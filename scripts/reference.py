@@ -21,7 +21,7 @@ PAGES = {
         "network": "network",
         "preparing": "prepare",
         "checks": "checks",
-        "environment": "pre_setup modules conda venv env pass_env setup before after",
+        "environment": "pre_setup modules conda venv env pass_env secrets setup before after",
         "experiments": "name nodes ranks_per_node run params sweep variants exclude repeat reuse "
         "parallel",
         "launchers": "launcher",

@@ -58,3 +58,4 @@ def test_a_head_node_without_a_key_is_refused_at_once(lab, shared):
     shared.experiment(cluster={"hosts": "n[1-2]"}, run="true")
     done = shared.run("--detach", "--controller", "n3", status=1)
     assert "can log in to none of the hosts" in done.err
+    assert "`prepare: {trust: true}`" in done.err

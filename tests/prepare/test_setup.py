@@ -156,13 +156,14 @@ def test_without_root_the_rest_is_listed_as_commands_that_work(admin, hosts):
     bare.allow_sudo(hosts[0], "free")
     admin.write("cluster.yaml", PREPARE)
     found = steps(admin.muster("setup", "--json", status=1))
-    assert [found[name, "hugepages"]["status"] for name in ("n1", "n2")] == ["changed", "failed"]
+    assert [found[name, "hugepages"]["status"] for name in ("n1", "n2")] == ["changed", "skipped"]
     assert found["n2", "ssh"]["status"] == "changed"
     assert hosts[1].path(PAGES).read_text() == "0\n"
 
     hosts[1].sh("\n".join(line for step in STEPS for line in found["n2", step]["commands"]))
     done = admin.muster("setup", status=1)
     assert "Left for root to run on n3:" in done.out
+    assert "Not ready: n3." in done.out
     assert "n2:" not in done.out
 
 

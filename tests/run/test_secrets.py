@@ -1,13 +1,16 @@
 """A secret reaches the job, and is in nothing that Muster writes or prints but the job's log."""
 
 import json
+import subprocess
 
 import pytest
 
 from canaries import AWKWARD, TOKEN, assert_hidden
 from lab.machine import wait_for
 from muster.core.mask import Mask
-from muster.core.secrets import is_secret, secrets_of
+from muster.core.secrets import is_secret, revealed, secrets_of
+from muster.detached.order import carried_secrets
+from muster.launch.prelude import build_prelude, secret_carriers
 from muster.results.lock import holder
 from muster.results.store import Store
 from muster.spec.experiment import Experiment
@@ -126,6 +129,39 @@ def test_secrets_in_the_file_reach_the_job_and_no_record(project):
     assert_hidden(project, done, *dry, project.muster("status", project.out, "--json"))
 
 
+def test_naming_a_secret_later_cleans_the_records_and_runs_nothing(project):
+    keys = {"env": {"LOGIN": "CANARY1"}, "run": "echo step=1 loss=2 who=$LOGIN; echo >>ran"}
+    project.experiment(**keys)
+    project.run()
+    assert project.rows("records.csv")[0]["who"] == "CANARY1"
+    project.experiment(**keys, secrets=["LOGIN"])
+    assert_hidden(project, project.run())
+    assert (project.folder / "ran").read_text() == "\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'export "HF_TOKEN=CANARY1 CANARY2"',
+        'bash -c "A_TOKEN=\\"CANARY1\\" true"',
+        "export A_TOKEN=${A_TOKEN:-CANARY1}",
+        "export AWS_SECRET_ACCESS_KEY=/CANARY/1",
+        'curl -H "Authorization: Bearer CANARY1234567" -u me:CANARY2 "$URL"',
+        "train hub.token=CANARY1",
+    ],
+)
+def test_ways_to_write_a_secret_in_shell_text(project, line):
+    experiment = Experiment(project.experiment(run=line))
+    (run,) = experiment.resolve().runs
+    assert "CANARY" not in run.command
+    assert revealed(run.command, experiment.secrets) == line
+
+
+def test_an_error_about_a_secret_does_not_show_it(project):
+    project.experiment(run="cat <<END\n{{ token }}\nEND", params={"token": "$CANARY 1"})
+    assert "CANARY" not in project.run(status=2).text
+
+
 def test_a_sweep_over_a_secret_keeps_its_runs_apart(project):
     project.experiment(sweep={"hf_token": ["CANARY-a", "CANARY-b"]}, run="echo {{ hf_token }}")
     done = project.run("--json")
@@ -175,6 +211,22 @@ def test_a_secret_that_cannot_be_hidden_is_refused(project, keys):
     said = project.run("--dry-run", status=2).text
     assert "holds a secret" in said
     assert "CANARY" not in said
+
+
+def test_a_script_that_is_submitted_by_hand_takes_secrets_from_the_shell(project, monkeypatch):
+    file = project.experiment(run="echo $MYSQL_PWD", env={"MYSQL_PWD": "CANARY1"})
+    manifest = Experiment(file).resolve()
+    script = "\n".join([*build_prelude(manifest.runs[0].environment, None), "echo $MYSQL_PWD"])
+
+    def job():
+        secrets, carriers = carried_secrets(manifest), secret_carriers(manifest.runs[0].environment)
+        env = {name: secrets[key] for name, key in carriers.items() if key in secrets}
+        return subprocess.run(["/bin/sh", "-c", script], env=env, capture_output=True, text=True)
+
+    assert job().returncode
+    assert "Export it before sbatch" in job().stderr
+    monkeypatch.setenv("MYSQL_PWD", "CANARY2")
+    assert job().stdout == "CANARY2\n"
 
 
 def test_a_misspelt_name_gets_a_warning(project):

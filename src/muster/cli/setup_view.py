@@ -45,6 +45,8 @@ def show(
     tally = Counter(outcome.status for _, _, outcome in results)
     if dry_run:
         click.echo(f"\nDry run: nothing was touched. Steps that would change: {tally['changed']}.")
+    elif undone := dict.fromkeys(host for _, host, outcome in results if outcome.needs_root):
+        click.echo(f"\nNot ready: {fold(undone)}. Steps that need root were not done.")
 
 
 def _show_what_is_left(commands: Mapping[str, list[str]]) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote
 
 from muster.core.files import write_text
+from muster.core.manifest import Run
 from muster.core.secrets import credentials_in, is_ordinary, is_secret
 
 HIDDEN = "<secret>"
@@ -42,12 +43,11 @@ class Mask:
     """It knows each secret only by its length, its first few characters and a salted hash. So it
     can be kept beside the logs, for later commands that read them and do not have the secrets."""
 
-    def __init__(self, secrets: Mapping[str, str] | None = None, keep: str = "") -> None:
-        """`secrets` may hold harmless values too, such as pass_env's LR=0.1. Those are not hidden,
-        and nor is a value that is part of `keep`."""
+    def __init__(self, secrets: Mapping[str, str] | None = None) -> None:
+        """`secrets` may hold harmless values too, such as pass_env's LR=0.1. Those stay."""
         self._salt = os.urandom(16).hex()
         self._known: dict[str, dict[int, set[str]]] = {}  # hashes, by start and length
-        self._learn(secrets or {}, keep)
+        self._learn(secrets or {})
 
     @classmethod
     def of_job(cls, secrets: Mapping[str, str]) -> Mask:
@@ -67,15 +67,18 @@ class Mask:
         return mask
 
     @classmethod
-    def store(cls, folder: Path, secrets: Mapping[str, str], keep: str) -> None:
+    def store(cls, folder: Path, run: Run, secrets: Mapping[str, str]) -> None:
         """Add to the mask of a run's folder, where earlier attempts may have had other values."""
-        mask = cls.for_file(folder / MASK_FILE) if (folder / MASK_FILE).exists() else cls()
-        mask._learn({**_inherited(), **secrets}, keep)
-        known = [(s, n, sorted(h)) for s, by in mask._known.items() for n, h in by.items()]
-        if known:
+        path = folder / MASK_FILE
+        mask = cls.for_file(path) if path.exists() else cls()
+        before = mask._entries()
+        # What the run's metrics search for must stay readable.
+        keep = " ".join(str(part) for metric in run.metrics for part in vars(metric).values())
+        mask._learn({**_inherited(), **secrets}, keep.replace("\\", ""))
+        if (known := mask._entries()) != before:
             folder.mkdir(parents=True, exist_ok=True)
             text = json.dumps({"format": 1, "salt": mask._salt, "known": known})
-            write_text(folder / MASK_FILE, text + "\n", private=True)
+            write_text(path, text + "\n", private=True)
 
     def hide(self, text: str) -> str:
         pieces, at = [], 0
@@ -95,11 +98,14 @@ class Mask:
     def show_bytes(self, data: bytes) -> bytes:
         return self.show(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
-    def _learn(self, secrets: Mapping[str, str], keep: str) -> None:
+    def _learn(self, secrets: Mapping[str, str], keep: str = "") -> None:
         for form in {form for item in secrets.items() for form in _forms(*item)}:
             if form not in keep:
                 lengths = self._known.setdefault(form[: min(4, 1 + len(form) // 4)], {})
                 lengths.setdefault(len(form), set()).add(self._hash(form))
+
+    def _entries(self) -> list[tuple[str, int, list[str]]]:
+        return [(s, n, sorted(h)) for s, by in self._known.items() for n, h in by.items()]
 
     def _hash(self, text: str) -> str:
         return hashlib.sha256((self._salt + text).encode(errors="replace")).hexdigest()[:32]

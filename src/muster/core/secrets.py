@@ -33,7 +33,10 @@ _SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|null|none|auto")
 _PATH = re.compile(r"(~|\.\.?)?/[\w.@/:-]*")
 _WORD = re.compile(r"[A-Za-z_./ -]+[\d.]*[a-zA-Z]?")  # eval_loss, bfloat16, llama-7b
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
-_URL_LOGIN = re.compile(r"(\w+)://([^/@\s:'\"\0]*)(?::([^/\s\0]*))?@(?!sha256:)(?=[\w\[$])")
+_URL_LOGIN = re.compile(
+    r"(https?)?://([^/@\s:'\"\0]*)(?::([^/\s\0]{,2000}))?@(?!sha256:)(?=[\w\[$])"
+)
+_CURL_LOGIN = re.compile(r"""\bcurl\b[^\n;|]{,500} (?:-u|--user) ['"]?[\w.@-]*:([^\s'"$;<]+)""")
 _SHAPES = re.compile(
     r"(?:\b(?:Bearer|Authorization: (?:Basic|[Tt]oken)) |hooks\.slack\.com/services/"
     r"|/api/webhooks/|\bwandb login (?:--relogin )?)(\w[\w./+=~-]{11,})"
@@ -46,10 +49,12 @@ def is_secret(name: str, value: str, passed: bool = False) -> bool:
     less the value may look like a setting. `passed` is for one that the user keeps unrecorded."""
     if re.search(rf"{SURE_SUFFIX}(_\d+)?$", name):
         return bool(value)
-    if len(value) < 4 or _SWITCH.fullmatch(value) or _PATH.fullmatch(value):
+    if len(value) < 4 or _SWITCH.fullmatch(value):
         return False
     words = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).upper().strip("_")
     words = re.sub(r"_?\d+$", "", words)
+    if _PATH.fullmatch(value) and not re.search("ACCESS_KEY$|PASSWORD$", words):
+        return False
     if _NEVER.search(words):
         return passed and bool(_RANDOM.search(value))
     if _SURE.search(words) or name.endswith("_PASS"):
@@ -68,10 +73,11 @@ def is_ordinary(value: str) -> bool:
 
 def credentials_in(text: str) -> Iterator[str]:
     """The secrets that show by their form: a URL's login, and the tokens of well-known services."""
-    for scheme, user, password in _URL_LOGIN.findall(text) if "://" in text else ():
-        alone = not password and scheme.startswith("http") and not re.fullmatch("[a-z]{,11}", user)
+    for http, user, password in _URL_LOGIN.findall(text) if "://" in text else ():
+        alone = http and not password and not re.fullmatch("[a-z]{,7}", user)
         found = [password, user if alone or len(user) > 15 else ""]
         yield from (part for part in found if part and not re.match(r"[\"']?[$<{*]", part))
+    yield from _CURL_LOGIN.findall(text)
     yield from (after or whole for after, whole in _SHAPES.findall(text))
 
 

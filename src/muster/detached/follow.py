@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from muster.core.errors import InputError
+from muster.core.mask import Mask
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
@@ -153,6 +154,8 @@ class Follower:
         order = submission.divide(dataclasses.replace(self._order, manifest=manifest), planned)
         needed = [one[0] for one in planned if submission.needs_job(one)]
         self._take(submission.stage(store, order) if order.shares else [])
+        for record in (record for record, plan in planned if plan is Plan.REUSE):
+            Mask.store(store.folder(record.id), record.run, self._secrets)
         with submission.enqueued(store, order.manifest, planned):
             for plan, number in Counter(plan for _, plan in planned).items():
                 if plan not in (Plan.NEW, Plan.SKIP):

@@ -14,6 +14,7 @@ from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Code
+from muster.core.secrets import SURE_SUFFIX, secrets_of
 from muster.experiment.code import CodeReader
 from muster.results.store import Store
 
@@ -91,4 +92,6 @@ def carried_secrets(manifest: Manifest) -> dict[str, str]:
         return dict(json.loads(text))
     layers = (layer for run in manifest.runs for layer in run.environment)
     changes = (change for layer in layers for change in layer.env if change.secret)
-    return {c.value: os.environ[c.name] for c in changes if c.name in os.environ}
+    shell = {name + end: value for name, value in os.environ.items() for end in ("", SURE_SUFFIX)}
+    marked = secrets_of(manifest, shell)
+    return marked | {c.value: os.environ[c.name] for c in changes if c.name in os.environ}

@@ -13,6 +13,7 @@ from typing import Any
 
 from muster.core.codec import from_plain
 from muster.core.errors import MusterError
+from muster.core.observer import Observer
 from muster.detached import starting, state
 from muster.detached.follow import Follower
 from muster.detached.here import count_accelerators
@@ -64,20 +65,26 @@ def _serve(store: Store, sender: Sender, leaving: Leaving, what: str, **given: A
         return store.load_manifest() is not None and state.look(store).live
     order = from_plain(Order, given["order"])
     if what == "count":
-        run_interruptibly(_reach_hosts(order))
+        run_interruptibly(_reach_hosts(order, sender))
         return count_accelerators(store, order.manifest, sender)
     if what == "detach":
         return starting.detach(store, order, given["secrets"], sender)
     return Follower(store, order, given["secrets"], sender, leaving).run().exit_status
 
 
-async def _reach_hosts(order: Order) -> None:
+async def _reach_hosts(order: Order, observer: Observer) -> None:
     """The laptop's keys stay on the laptop, which is better learnt before it leaves."""
+    advice = (
+        "If it is one of the cluster's hosts and lacks a key, set `prepare: {trust: true}` and run "
+        "`muster setup ssh`."
+    )
     for cluster in order.manifest.clusters:
         async with Fleet(cluster) as fleet:
             nodes, errors = await fleet.connect_all()
         if not nodes:
-            raise MusterError(f"it can log in to none of the hosts by itself. {errors[0]}")
+            raise MusterError(f"it can log in to none of the hosts by itself. {errors[0]} {advice}")
+        if errors:
+            observer.note(f"Warning: the controller cannot use every host. {errors[0]} {advice}")
 
 
 def _listen(lines: Iterator[bytes], leaving: Leaving) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
+from muster.core.mask import Mask
 from muster.core.record import Attempt, Failure, RunRecord, Status
 from muster.core.steps import Step, around_nodes
 from muster.core.version import VERSION
@@ -85,7 +86,7 @@ class AttemptRunner:
     async def _try(self) -> tuple[Status, Failure | None]:
         context, record = self._context, self._record
         self._attempt.hosts = [node.host for node in self.nodes]
-        context.store_mask(record)
+        Mask.store(self._folder.parent, self._run, context.secrets)
         await self._steps.run(self._early, None)  # which may make what is sent to the nodes
         network = await self._pool.network.plan(self.nodes, self._run)
         self._run, layout, placement = await place(context, record, self.nodes, network)

@@ -8,9 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from muster.core.manifest import Manifest
-from muster.core.mask import Mask
 from muster.core.observer import Observer
-from muster.core.record import RunRecord
 from muster.experiment.shipping import Shipping
 from muster.experiment.storage import Storage
 from muster.results.store import Store
@@ -25,11 +23,6 @@ class Context:
     observer: Observer
     step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
     shipping: Shipping = field(default_factory=Shipping)
-
-    def store_mask(self, record: RunRecord) -> None:
-        """Before the run prints anything. What its metrics search for must stay readable."""
-        keep = " ".join(str(part) for m in record.run.metrics for part in vars(m).values())
-        Mask.store(self.store.folder(record.id), self.secrets, keep.replace("\\", ""))
 
     @functools.cached_property
     def note_once(self) -> Callable[[str], None]:

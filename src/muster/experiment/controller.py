@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from muster.core.manifest import Manifest, Run
+from muster.core.mask import Mask
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count
@@ -78,7 +79,7 @@ class Controller(contextlib.AsyncExitStack):
             for index in sorted({record.run.cluster for record in to_run}):
                 await self._require_shared_storage(context, await self._pool(manifest, index))
         self.records = [record for record, _ in found]
-        await asyncio.to_thread(self._resume, manifest, plans)
+        await asyncio.to_thread(self._resume, manifest, plans, secrets)
         self._announce(plans)
         await self._write_table()
 
@@ -163,9 +164,12 @@ class Controller(contextlib.AsyncExitStack):
             pool.withhold(error, for_good=True)  # nothing is proved of it
         await context.storage.require_shared(nodes, pool.fleet.cluster, context.manifest.source)
 
-    def _resume(self, manifest: Manifest, plans: Mapping[str, Plan]) -> None:
+    def _resume(
+        self, manifest: Manifest, plans: Mapping[str, Plan], secrets: Mapping[str, str]
+    ) -> None:
         for record in self.records:
             if plans[record.id] is Plan.REUSE:
+                Mask.store(self._store.folder(record.id), record.run, secrets)
                 evaluate(self._store, record, manifest.expect)
         kept = (Plan.NEW, Plan.GO_ON, *SETTLED)
         self._store.save_manifest(manifest, [run for run in plans if plans[run] not in kept])

@@ -17,6 +17,7 @@ from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Run
+from muster.core.mask import Mask
 from muster.core.record import Failure, RunRecord
 from muster.core.secrets import revealed
 from muster.core.steps import Step
@@ -190,7 +191,7 @@ async def login_steps(context: Context, records: Sequence[RunRecord]) -> Failure
             folder = context.store.folder(record.id) / attempt_name(len(record.attempts))
             steps = [step for step in record.run.before if step.on == "login"]
             if steps:
-                context.store_mask(record)
+                Mask.store(folder.parent, record.run, context.secrets)
             await Steps(context, record, folder).run(steps, None)
     except StepFailed as step:
         return step.failure

@@ -9,6 +9,7 @@ from pathlib import Path
 from muster.core.codec import digest
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
+from muster.core.mask import MASK_FILE
 from muster.core.measures import Expect
 from muster.core.record import Failure, RunRecord
 from muster.core.version import VERSION
@@ -81,6 +82,7 @@ def _key(folder: Path, record: RunRecord) -> str:
     paths = [
         *sorted((folder / attempt_name(record.attempts[-1].number)).glob("*.log")),
         *log_files(folder, run),
+        *folder.glob(MASK_FILE),
         *job_files(folder, [metric.file for metric in run.metrics if metric.file]),
     ]
     states = [(path.name, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]

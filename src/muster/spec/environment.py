@@ -114,7 +114,8 @@ class EnvironmentBuilder:
                     changes += [EnvChange(str(name), "unset")] if action in ("set", "unset") else []
                     continue
                 value = render_text(text, scope)
-                if _UNHASHED_NAME.search(name) or _UNHASHED_VALUE.search(value):
+                unhashed = _UNHASHED_NAME.search(name) or _UNHASHED_VALUE.search(value)
+                if unhashed and "\0" not in value:  # NUL begins a slot, which the node fills
                     changes.append(self._secret(name, action, value))
                     continue
                 if match := re.search(r"\$\{?[A-Za-z_]\w*\}?", text):

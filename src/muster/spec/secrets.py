@@ -30,6 +30,10 @@ _ASSIGNMENT = re.compile(
 )
 # Apptainer takes a list, A=1,B=2, which this leaves alone.
 _ENV_OPTION = re.compile(r"(?s)(?P<flag>--env=|-e=?)?(?P<name>\w+)=(?!.*,\w+=)(?P<value>.*)")
+# export "NAME=two words", and ${NAME:-default}
+_ENCLOSED = re.compile(
+    r"""(?:export|-e|--env) +(["'])(\w+)=(?!\$)([^\0]*?)\1|\$\{(\w+):?[-=]"?([^}$"\0]+)"?\}"""
+)
 _QUOTINGS = (Quoting.NONE, Quoting.SINGLE, Quoting.DOUBLE, Quoting.ANSI)
 
 
@@ -169,17 +173,12 @@ class Concealer:
         return value if (marked := self._text(text)) == text else marked
 
     def _env(self, changes: tuple[EnvChange, ...]) -> tuple[EnvChange, ...]:
-        def hidden(change: EnvChange) -> EnvChange:
-            value = change.value if change.secret else self._value(change.name, change.value)
-            if value != change.value and (whole := MARK.fullmatch(value)):
-                return replace(change, value=self._own_key(change.name, whole[1]), secret=True)
-            return replace(change, value=value)
-
-        return tuple(map(hidden, changes))
-
-    def _own_key(self, name: str, key: str) -> str:
-        """The prelude hands a key's value to one variable only."""
-        return add_secret(self._secrets, key_for(name, self._secrets[key]), self._secrets[key])
+        return tuple(
+            change
+            if change.secret
+            else replace(change, value=self._value(change.name, change.value))
+            for change in changes
+        )
 
     def _cluster(self, cluster: Cluster, where: str) -> Cluster:
         self._refuse(_fixed_in_cluster(cluster), where)
@@ -217,7 +216,7 @@ class Concealer:
         )
 
     def _without_env_options(self, run: Run) -> Run:
-        """A secret in `-e NAME=VALUE` would show in `ps` and `docker inspect`, so it joins `env`."""
+        """`-e NAME=SECRET` would show in `ps` and `docker inspect`, so it joins `env`."""
         if not run.container:
             return run
         kept: list[str] = []
@@ -269,3 +268,5 @@ def _assignments(text: str) -> Iterator[tuple[str, str, str]]:
         elif word.startswith('\\"'):  # inside a text in double quotes
             value = value.strip('"')
         yield flag or variable or key, word, value
+    for _, name, value, other_name, default in _ENCLOSED.findall(text):
+        yield name or other_name, value or default, value or default

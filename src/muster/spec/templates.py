@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from muster.core.errors import InputError, suggest
+from muster.core.mask import Mask
 from muster.core.shell import Quoting, quote_words, slots_are_whole
 from muster.spec import shellscan
 from muster.spec.values import Text, as_text, typed
@@ -181,6 +182,7 @@ def render_shell(text: Text, scope: Scope) -> str:
                     _words(value, source, where), Quoting.NONE if raw else quoting
                 )
             except ValueError as error:
-                raise InputError(str(error), where) from None
+                said = Mask({source.strip(): as_text(value)}).show(str(error))
+                raise InputError(said, where) from None
         script += template.texts[index + 1]
     return script

@@ -65,8 +65,9 @@ async def converge(
     except Skip as skip:
         return Outcome("skipped", str(skip))
     except NoRoot as error:
+        scripts = tuple(change.script for change in changes)
         why = f"needs root, and the host {error.account}"
-        return Outcome("failed", why, commands=tuple(change.script for change in changes))
+        return Outcome("skipped", why, commands=scripts, needs_root=True)
     except HostError as error:
         return Outcome.failure(error)
     status = Outcome.of(*(change.what for change in changes))

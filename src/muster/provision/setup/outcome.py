@@ -16,6 +16,7 @@ class Outcome:
     message: str = ""  # why it failed or was skipped, or a warning
     changes: tuple[str, ...] = ()  # what was changed, or would be
     commands: tuple[str, ...] = ()  # what is left for root to run
+    needs_root: bool = False  # it was skipped for that reason, and so is still to do
 
     @classmethod
     def of(cls, *changes: str) -> Outcome:
@@ -33,6 +34,7 @@ class Outcome:
             " ".join(filter(None, (self.message, later.message))),
             self.changes + later.changes,
             self.commands + later.commands,
+            self.needs_root or later.needs_root,
         )
 
 
