@@ -159,9 +159,10 @@ def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = No
     return places.status(os.fspath(out), observer or Observer(), stacks)
 
 
-def cancel(out: StrPath, *, observer: Observer | None = None) -> State:
-    """Stop the experiment in a results folder, and wait until it has ended."""
-    return places.cancel(os.fspath(out), observer or Observer())
+def cancel(out: StrPath, *, observer: Observer | None = None, force: bool = False) -> State:
+    """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
+    a Slurm job that cannot be seen from here."""
+    return places.cancel(os.fspath(out), observer or Observer(), force)
 
 
 class _Call:
@@ -179,6 +180,8 @@ class _Call:
         )
         settings = setting_lines(flags.get("set", ()))
         self._experiment = Experiment(Path(file).expanduser(), choice, settings)
+        self.store = Store(_absolute(flags.get("out") or Path("results", self._experiment.name)))
+        self._experiment.check_out(self.store.root)
         manifest = replace(self._experiment.resolve(), wait=flags.get("wait", False))
         files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
         self.order = Order(manifest, flags.get("fresh", False), files[0], files[1])
@@ -189,7 +192,6 @@ class _Call:
             self.resolve(known_accelerators(manifest))
         for warning in self._experiment.warnings:
             self.observer.note(f"Warning: {warning}")
-        self.store = Store(_absolute(flags.get("out") or Path("results", manifest.name)))
 
     @property
     def secrets(self) -> Mapping[str, str]:

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from muster.core.measures import Better, Reduce
+from muster.core.measures import Reduce
 from muster.results.cells import field_name
 
 # The names that are the same whichever program printed them, each with its title on an axis.
@@ -39,15 +39,19 @@ def _words(choices: str) -> re.Pattern[str]:
 
 
 _SUMMED = _words("wrong|(?:skipped|nan)_iterations")
-_PEAK = _words("mem|memory|max|error")
-_LATEST = _words("loss|epoch|consumed|learning_rate|lr|perplexity|ppl|acc|accuracy|skip_batches")
-_HIGHER = _words(
-    "per_s|per_sec|per_second|tokens_s|samples_s|gb_s|mb_s|gbps|throughput|tput|[tg]?flops?|mfu|hfu"
-    "|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|speed|speedup|acc|accuracy|efficiency"
+_PEAK = _words("mem|memory|vram|rss|max|peak")
+_RATE = _words(
+    "per_(?:s|sec|second|ms|min|minute|hour)|(?:[a-z]+s|tok|img|it|[kmgt]i?b)_(?:s|sec|second)|[gm]bps"
+    "|throughput|tput|[tgp]flops?|mfu|hfu|(?:alg|bus)?bw|bandwidth|toks|tps|tgs|wps|qps|fps|speed"
 )
-_NO_SPEED = _words("loss|mem|memory|wrong|error|ppl|perplexity|acc|accuracy")
-_DURATION = _words("time|runtime|latency")
-_LOWER = _words("loss|time|runtime|latency|ms|us|seconds|mem|memory|wrong|error|ppl|perplexity")
+_TIME = _words("time|timers?|runtime|latency|duration|dt|[nmu]s|s$|secs?|seconds")
+# A clock only rises, so its median would be half of what the job took.
+_CLOCK = _words("(?:elapsed|total|wall|cumulative)(?!.*(?:per|step|iter))|eta|remaining")
+_QUALITY = _words("loss|perplexity|ppl|acc|accuracy|reward|score|f1|ssim")
+_LOSS = _words(r"[a-z]*loss(?:es)?\d*")
+# `best_loss` starts at infinity, and the spread of a single value is NaN.
+_ABOUT_A_LOSS = _words("scale|scaler|weight|coef|best|min|std|var")
+_COUNT = _words("tokens|samples|params|parameters|examples|count|num")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,21 +60,24 @@ def reduction(name: str) -> Reduce:
     plain = field_name(name)
     if _SUMMED.search(plain):
         return "sum"
-    if plain in ("step", "steps") or _LATEST.search(plain):
+    if _QUALITY.search(plain) and not plain.endswith(("_ms", "_time", "_per_s")):
         return "last"
-    return "max" if _PEAK.search(plain) else "median"
+    rate = _RATE.search(plain)
+    if _PEAK.search(plain) and (not rate or "max" in plain or "peak" in plain):
+        return "max"
+    return "median" if rate or (_TIME.search(plain) and not _CLOCK.search(plain)) else "last"
 
 
-def better(name: str) -> Better | None:
+@functools.lru_cache(maxsize=4096)
+def is_loss(name: str) -> bool:
+    """Whether a run fails if this is not finite."""
     plain = field_name(name)
-    if _HIGHER.search(plain):
-        return None if _DURATION.search(plain) else "higher"  # as in `time_to_accuracy`
-    return "lower" if _LOWER.search(plain) else None
+    return bool(_LOSS.search(plain)) and not _ABOUT_A_LOSS.search(plain)
 
 
-def is_speed(name: str) -> bool:
-    """A rate or a time, so that the ratio of two is a speed-up."""
-    return not _NO_SPEED.search(field_name(name))
+def is_count(name: str) -> bool:
+    """Of things, so that `1.2M` and `7B` are numbers."""
+    return bool(_COUNT.search(field_name(name)))
 
 
 def title(name: str) -> str:
