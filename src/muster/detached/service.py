@@ -17,6 +17,7 @@ from pathlib import Path
 from muster.agent import rpc, wire
 from muster.core.codec import from_plain
 from muster.core.errors import MusterError
+from muster.core.observer import Observer
 from muster.detached import state
 from muster.detached.leaving import Leaving, LeftRunning, on_hangup
 from muster.detached.logs import LogChoice, show_logs
@@ -60,7 +61,7 @@ def is_busy(session: Session) -> bool:
 def count(session: Session, order: Order) -> tuple[int, ...]:
     from muster.detached.here import count_accelerators
 
-    run_interruptibly(_reach_hosts(order))
+    run_interruptibly(_reach_hosts(order, session.sender))
     return count_accelerators(session.store, order.manifest, session.sender)
 
 
@@ -114,13 +115,19 @@ def _serve(session: Session, request: wire.Message) -> object:
     )
 
 
-async def _reach_hosts(order: Order) -> None:
+async def _reach_hosts(order: Order, observer: Observer) -> None:
     """The laptop's keys stay on the laptop, which is better learnt before it leaves."""
+    advice = (
+        "If it is one of the cluster's hosts and lacks a key, set `prepare: {trust: true}` and run "
+        "`muster setup ssh`."
+    )
     for cluster in order.manifest.clusters:
         async with Fleet(cluster) as fleet:
             nodes, errors = await fleet.connect_all()
         if not nodes:
-            raise MusterError(f"it can log in to none of the hosts by itself. {errors[0]}")
+            raise MusterError(f"it can log in to none of the hosts by itself. {errors[0]} {advice}")
+        if errors:
+            observer.note(f"Warning: the controller cannot use every host. {errors[0]} {advice}")
 
 
 def _listen(messages: Iterator[wire.Message], leaving: Leaving) -> None:

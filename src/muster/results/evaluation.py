@@ -8,6 +8,7 @@ from pathlib import Path
 from muster.core.codec import digest
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
+from muster.core.mask import MASK_FILE
 from muster.core.measures import Expect
 from muster.core.record import Failure, RunRecord
 from muster.core.version import VERSION
@@ -93,6 +94,7 @@ def _key(folder: Path, record: RunRecord) -> str:
         *sorted((folder / attempt_name(last.number)).rglob("*.log")),
         *log_files(folder, run, record.hosts),
         *job_files(folder, [metric.file for metric in run.metrics if metric.file], record.hosts),
+        *folder.glob(MASK_FILE),
     ]
     states = [(path.name, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     return digest([VERSION, _RULES, run.metrics, len(record.attempts), last.status, states])
