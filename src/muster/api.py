@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from muster.core.errors import InputError, disk_error
+from muster.core.errors import InputError, disk_errors
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.detached import places, starting, submission
@@ -99,7 +98,7 @@ def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
     """
     call = _Call(file, flags)
     store, observer = call.store, call.observer
-    with _disk_errors(store):
+    with disk_errors(store.root):
         if login := call.order.login:
             result = call.abroad(login).attend()
         else:
@@ -116,7 +115,7 @@ def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flag
     store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
     if controller is not None and any(cluster.allocation for cluster in clusters):
         raise InputError("an allocation can be used only from inside it.", "--controller")
-    with _disk_errors(store):
+    with disk_errors(store.root):
         if (host := call.order.login if controller is None else controller) is not None:
             return call.abroad(host).detach(call.resolve)
         places.refuse_other_hosts(store, observer)
@@ -206,14 +205,6 @@ class _Call:
             manifest = replace(self._experiment.resolve(accelerators), wait=before.wait)
             self.order = replace(self.order, manifest=manifest)
         return self.order
-
-
-@contextlib.contextmanager
-def _disk_errors(store: Store) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise disk_error(error, str(store.root)) from error
 
 
 def _joined(names: str | Sequence[str] | None) -> str | None:

@@ -89,3 +89,29 @@ def test_ranks_in_one_place_are_shown_once():
         "rank 5 on n2: in load (data.py:88)",
         "ranks 0-4 on n[0-2]: in all_reduce, called in train (train.py:9)",
     ]
+
+
+@pytest.mark.parametrize("last", ["step=9 loss=1.0", "step=9 loss=1.0 steps=10"])
+@pytest.mark.parametrize("saving", ["saving", "step=9 shards_saved={}", None])
+def test_after_what_may_be_its_last_step_a_job_may_save_for_as_long_as_it_prints(last, saving):
+    watchdog = Watchdog(10, print)
+    watchdog.output(0, [last])
+
+    def save(n):
+        watchdog.output(0, [saving.format(n)]) if saving else watchdog.sizes({1: n + 1})
+
+    assert not run_for(watchdog, 99, save)
+    assert run_for(watchdog, 12) == "No rank has printed for 10s."
+
+
+def test_with_steps_left_other_lines_do_not_hide_a_hang():
+    watchdog = Watchdog(10, print)
+    watchdog.output(0, ["step=3 loss=1.0 steps=10"])
+    symptom = run_for(watchdog, 12, lambda n: watchdog.output(0, ["waiting"]))
+    assert symptom == "The job has been at step 3 for 10s."
+
+
+def test_a_long_save_that_prints_is_not_ended(project):
+    save = "for n in 1 2 3 4 5 6 7 8; do sleep 0.5; echo saving; done"
+    project.experiment(hang_timeout="1s", run=f"echo step=1 loss=2.0; {save}")
+    assert project.run("--json").runs[0]["status"] == "ok"

@@ -2,7 +2,11 @@
 
 import signal
 
+import pytest
+
 from lab.machine import wait_for
+from muster.experiment.attempt import _shortage_failure
+from muster.experiment.pool import Shortage
 from project import finish
 
 ECC = "echo 'CUDA error: uncorrectable ECC error encountered'; exit 1"
@@ -76,3 +80,17 @@ def test_ctrl_c_ends_all_parallel_runs(project):
     process.send_signal(signal.SIGINT)
     statuses = [run["status"] for run in finish(process, 130).runs]
     assert statuses == ["cancelled", "cancelled", "pending"]
+
+
+@pytest.mark.parametrize("flags", ["--tp 3", "--data missing.txt"])
+def test_the_trainers_refusal_is_not_retried_and_blames_no_host(project, flags):
+    run = f"python -m muster_workloads.gpt {flags}"
+    project.experiment(cluster={"local": 2}, nodes=1, run=run, retries=2)
+    done = project.run("--json", status=1)
+    assert (done.runs[0]["failure"]["cause"], done.runs[0]["attempts"]) == ("environment", 1)
+    assert "set aside" not in done.err
+
+
+def test_too_few_hosts_are_a_failure_even_if_none_has_an_error():
+    failure = _shortage_failure(Shortage([], wanted=3, found=2))
+    assert failure.message == "the run needs 3 nodes, and only 2 can be had."

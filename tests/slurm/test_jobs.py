@@ -136,3 +136,27 @@ def test_slurmctld_is_asked_sparingly_and_its_silence_ends_nothing(slurm, site):
     assert [(run["status"], run["attempts"]) for run in finish(process).runs] == [("ok", 1)] * 6
     times = [float(line) for line in (site.folder / "asked").read_text().split()]
     assert all(later - earlier > 2.9 for earlier, later in itertools.pairwise(times))
+
+
+def test_a_job_whose_figure_misses_ends_with_status_3(slurm, site):
+    site.experiment(run="echo 'result: score=1'", expect={"min": {"score": 2}})
+    (job,) = site.run("--detach", "--json").json["jobs"]
+    wait_for(lambda: not slurm.jobs(), 60)
+    assert "ExitCode=3:0" in slurm.admin(f"scontrol show job {job['id']}")
+
+
+def test_a_running_job_that_squeue_does_not_list_is_left_alone_until_it_is_given_up(slurm, site):
+    site.experiment(run=WAITING)
+    site.run("--detach")
+    wait_for((site.folder / "started-0").exists, 60, "the rank")
+    site.write("bin/squeue", "#!/bin/sh\n", 0o755)
+    blind = {"PATH": f"{site.folder}/bin:{VENV}/bin:{PATH}"}
+    state = site.muster("status", OUT, "--json", env=blind).json
+    assert state["controller"] == "unknown"
+    assert "cluster lab (slurmctld on ctl" in state["detail"]
+    assert "nothing is started" in site.run(status=2, env=blind).err
+    site.muster("cancel", OUT, status=1, env=blind)
+    assert list(slurm.jobs().values()) == ["RUNNING"]
+    done = site.muster("cancel", OUT, "--force", "--json", env=blind)
+    assert done.runs[0]["status"] == "cancelled"
+    wait_for(lambda: not slurm.jobs(), 60)

@@ -77,11 +77,29 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
     assert message.startswith(f"rank 0 cannot load {tmp_path}/step-2: ")
 
 
-def test_ranks_that_share_no_folder_say_so_and_train_on(tmp_path):
-    log = train(2, f"--out {tmp_path}/{{rank}} --save-every 2")
-    assert log.count("warning: no checkpoints are saved, since the ranks do not share") == 1
-    assert outcome(log) == outcome(undisturbed(2, ""))
-    assert not list(tmp_path.glob("*/checkpoints/*/*"))
+@pytest.mark.parametrize("layout", ["", "--fsdp", "--tp 2", "--pp 2 --micro-batch 6"])
+def test_ranks_that_share_no_folder_resume_from_their_own_parts(tmp_path, layout):
+    flags = f"--checkpoints {tmp_path}/{{rank}} --save-every 2 {layout}"
+    first, rest = train(2, f"{flags} --steps 4"), train(2, flags)
+    assert "resumed from step 4 " in rest
+    assert outcome(first + rest) == outcome(undisturbed(2, layout))
+    assert len(list(tmp_path.glob("*/*"))) == 2
+
+
+def test_parts_count_only_as_a_whole_set_of_one_layout(tmp_path):
+    flags = f"--checkpoints {tmp_path}/{{rank}} --save-every 2"
+    train(2, f"{flags} --steps 2")
+    older = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    train(2, f"{flags} --steps 4")
+    # As after a kill that came between the two ranks' renames.
+    next(tmp_path.glob("1/*")).unlink()
+    for path, content in older.items():
+        path.write_bytes(content)
+    refusals = on_ranks(2, "training.refusals", f"{SMALL} {flags} --fsdp")
+    assert all("trained with fsdp False" in said for (said,) in refusals)
+    log = train(2, flags)
+    assert "some ranks have no part of step 4" in log
+    assert outcome(log) == outcome(undisturbed(2, ""))[2:]
 
 
 def test_with_no_flag_it_saves_by_the_clock_and_resumes(tmp_path):
@@ -93,10 +111,13 @@ def test_with_no_flag_it_saves_by_the_clock_and_resumes(tmp_path):
     assert outcome(again) == outcome(first)[9:]
 
 
-@pytest.mark.parametrize("name", ["USR1", "TERM"])
-def test_at_the_warning_of_a_time_limit_all_ranks_save_and_stop(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "variables"),
+    [("USR1", {}), ("TERM", {"MUSTER_WARNING_SIGNAL": "TERM"}), ("TERM", {"SLURM_JOB_ID": "7"})],
+)
+def test_at_the_warning_of_a_time_limit_all_ranks_save_and_stop(tmp_path, name, variables):
     flags = f"--out {tmp_path} --save-every 0"
-    ends = on_ranks(2, "training.warned_in_step_4", f"{SMALL} {flags}", name)
+    ends = on_ranks(2, "training.warned_in_step_4", f"{SMALL} {flags}", name, variables)
     assert [status for _, status in ends] == [75, 75]
     assert "saved step 4 " in ends[0][0]
     assert outcome(ends[0][0] + train(2, flags)) == outcome(undisturbed(2, ""))

@@ -118,14 +118,14 @@ def _train_calling(flags, in_each_step, variables):
     return log.getvalue(), 0
 
 
-def warned_in_step_4(flags, name):
+def warned_in_step_4(flags, name, variables):
     """Only the last rank gets the signal."""
 
     def warn(step):
         if step == 4 and dist.get_rank() == dist.get_world_size() - 1:
             signal.raise_signal(signal.Signals[f"SIG{name}"])
 
-    return _train_calling(flags, warn, {} if name == "USR1" else {"MUSTER_WARNING_SIGNAL": name})
+    return _train_calling(flags, warn, variables)
 
 
 def train_by_a_fast_clock(flags, run_dir):

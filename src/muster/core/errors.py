@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 
 class MusterError(Exception):
@@ -50,3 +51,11 @@ def disk_error(error: OSError, folder: str) -> MusterError:
         f"cannot go on: {error.strerror}: {path}. Finished runs are kept; mend that, and run the "
         "same command again."
     )
+
+
+@contextlib.contextmanager
+def disk_errors(folder: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise disk_error(error, str(folder)) from error

@@ -64,6 +64,7 @@ class Batch:
         self._terminated = asyncio.Event()
         self._warned: asyncio.Future[list[str]] | None = None  # gives the runs that got the signal
         self._lost: list[str] = []
+        self._idle: dict[str, str] = {}  # a warning, for each run that leaves accelerators unused
         self._asked = -_ASK_EVERY
 
     def run(self) -> int:
@@ -85,10 +86,12 @@ class Batch:
         ending = self._ending or Ending("cancelled", None, goes_on=False)
         if ending.goes_on:
             return 1
-        folder.close(ending.status, ending.failure)
-        # Whoever follows the job holds the results folder, and sums up there.
-        if not lock.holder(store, beating=True):
-            close_experiment(store, folder, self._secrets, self._journal)
+        try:
+            folder.close(ending.status, ending.failure)
+        finally:
+            # Whoever follows the job holds the results folder, and sums up there.
+            if not lock.holder(store, beating=True):
+                close_experiment(store, folder, self._secrets, self._journal)
         return self._exit_status(store)
 
     def _exit_status(self, store: Store) -> int:
@@ -145,10 +148,12 @@ class Batch:
             runs = tuple(dataclasses.replace(run, per_accelerator=False) for run in manifest.runs)
             manifest = dataclasses.replace(manifest, runs=runs)
         elif idle := [r for r in manifest.runs if r.per_accelerator and r.ranks_per_node < found]:
-            self._journal.note(
-                f"Warning: the nodes have {found} accelerators each, and ranks_per_node is "
-                f"{idle[0].ranks_per_node}. Set `ranks_per_node` or `slurm.gpus_per_node`."
-            )
+            for run in idle:
+                self._idle[run.id] = (
+                    f"The nodes have {found} accelerators each, and ranks_per_node is "
+                    f"{run.ranks_per_node}. Set `ranks_per_node` or `slurm.gpus_per_node`."
+                )
+            self._journal.note(f"Warning: {self._idle[idle[0].id]}")
         await self._controller.execute(manifest, self._secrets, False, self._order.code_reader())
 
     def _manifest(self) -> Manifest:
@@ -185,6 +190,8 @@ class Batch:
     async def _review(self, record: RunRecord) -> bool:
         """After each attempt: was it the job's end that ended it?"""
         attempt = record.attempts[-1]
+        if record.id in self._idle:
+            attempt.warnings.append(self._idle[record.id])
         # A program that saves and leaves at the warning exits with 0, like a finished one.
         warned = self._warned is not None and record.id in await self._warned
         cause = attempt.failure.cause if attempt.failure else None

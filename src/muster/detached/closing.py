@@ -26,15 +26,25 @@ def close_experiment(
     order = order or folder.order
     records = stored_records(store, order.manifest)
     while True:
-        result = write_result(store, order, records, cut)
+        try:
+            result = write_result(store, order, records, cut)
+        except OSError:  # whoever waits for word must hear of a full disk too
+            failed = Result(records, [], 1, store.root, store.results_csv, store.report)
+            if _is_first(folder):
+                notify(order.manifest, failed, secrets, observer)
+            raise
         # Another job may have ended meanwhile, and its tables must not be lost under ours.
         written, records = records, stored_records(store, order.manifest)
         if [r.status for r in written] == [r.status for r in records]:
             break
-    if not any(record.status in UNFINISHED for record in records):
-        try:
-            (folder.path.parent / NOTIFIED).touch(exist_ok=False)
-        except FileExistsError:
-            return result
+    if not any(record.status in UNFINISHED for record in records) and _is_first(folder):
         notify(order.manifest, result, secrets, observer)
     return result
+
+
+def _is_first(folder: ShareFolder) -> bool:
+    try:
+        (folder.path.parent / NOTIFIED).touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from muster.core.codec import from_plain
-from muster.core.errors import HostError, InputError
+from muster.core.errors import HostError, InputError, disk_errors
 from muster.core.observer import Observer
 from muster.detached import state
 from muster.detached.logs import LogChoice, show_logs
@@ -24,7 +24,8 @@ _ELSEWHERE = re.compile(r"((?:[^@/:]+@)?(?:\[[^\]/]+\]|[^/:]+)):(.*)", re.S)
 def status(place: str, observer: Observer, stacks: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.look(store, stacks)
+        with disk_errors(store.root):
+            return state.look(store, stacks)
     found = from_plain(State, remote.ask("status", observer, stacks=stacks))
     return arrived(store, remote, found, observer)
 
@@ -32,7 +33,8 @@ def status(place: str, observer: Observer, stacks: bool = False) -> State:
 def cancel(place: str, observer: Observer, force: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.cancel(store, observer, force)
+        with disk_errors(store.root):
+            return state.cancel(store, observer, force)
     found = from_plain(State, remote.ask("cancel", observer, force=force))
     return arrived(store, remote, found, observer)
 

@@ -24,9 +24,7 @@ _SHOWN = 5
 @click.command("sync", short_help="Copy a file or folder to every host.")
 @click.argument("src")
 @click.argument("dest", required=False)
-@click.option(
-    "--delete", is_flag=True, help="Delete what only DEST has, but never results."
-)
+@click.option("--delete", is_flag=True, help="Delete what only DEST has, but never results.")
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--checksum", is_flag=True, help="Read files even where size and time agree.")
 @click.option("--all", "everything", is_flag=True, help="Also what git ignores, .git and results.")
