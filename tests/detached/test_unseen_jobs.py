@@ -159,7 +159,7 @@ def test_on_finish_runs_although_the_tables_cannot_be_written(project):
     cluster.submit()
     (project.out / "report.html").mkdir()
     assert "report.html" in cluster.ask("cancel", status=1).err
-    assert (project.folder / "hook").read_text() == "failed\n"
+    assert (project.folder / "hook").read_text() == "cancelled\n"
 
 
 def test_a_job_that_is_given_up_frees_the_folder_and_does_nothing_if_it_starts(

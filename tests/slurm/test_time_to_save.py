@@ -26,10 +26,16 @@ time.sleep(200)
 
 
 @pytest.fixture(scope="module")
-def patient(lab_available):
+def _cluster(lab_available):
     need_slurm()
     with Lab(hosts=2) as lab:
         yield Slurm(lab, settings="KillWait=30")
+
+
+@pytest.fixture
+def patient(_cluster):
+    yield _cluster
+    _cluster.clear()
 
 
 def start(slurm, **keys):
@@ -72,17 +78,16 @@ def test_they_do_in_the_grace_time_of_a_pre_emption(patient):
     site.run("--detach")
     started(patient, site)
     patient.admin("sbatch -p urgent -N2 --exclusive -o /dev/null --wrap true")
-    wait_for((site.folder / "saved-1").exists, 60, "the save")
-    patient.clear()
+    wait_for(lambda: not patient.jobs(), 90, "an empty queue")
+    assert (site.folder / "saved-1").exists()
     (run,) = site.muster("status", site.out, "--json", status=1).runs
     assert (run["failure"]["cause"], run["attempts"]) == ("preempted", 1)
 
 
-def test_they_do_in_a_batch_script_of_the_users_own(patient):
+def test_they_do_in_an_allocation_of_the_users_own(patient):
     site = start(patient)
-    site.write("job.sh", "#!/bin/sh\npython -m muster run experiment.yaml\necho done\n")
-    environment = patient.lab.user_environment()
-    patient.lab.controller.sh("sbatch -N2 job.sh", user=True, cwd=site.folder, env=environment)
+    process = patient.salloc("-N2", "run", "experiment.yaml", cwd=site.folder)
     patient.admin(f"scancel {started(patient, site)}")
+    process.communicate(timeout=60)
     wait_for(lambda: not patient.jobs(), 60, "an empty queue")
     assert (site.folder / "saved-1").exists()

@@ -79,6 +79,8 @@ def _entry(path: bytes) -> bytes:
 
 
 def _folders_in(path: bytes) -> List[bytes]:
-    """One that cannot be read raises, since nothing is known of what it holds."""
-    with os.scandir(path) as entries:
-        return [entry.name for entry in entries if entry.is_dir()]
+    try:
+        entries = list(os.scandir(path))
+    except PermissionError:  # no job of this user's can keep its files there
+        return []
+    return [entry.name for entry in entries if os.path.isdir(entry.path)]

@@ -34,7 +34,7 @@ def out_of_sight(folder: ShareFolder, listed: bool) -> str | None:
         if error.may_pass:
             return f"{name} {where}, and Slurm does not answer: {error}"
     if not (there and here):
-        if job and _ended_here(folder, job):
+        if job and _ended_here(folder, job, nameless=not (there or here)):
             return None
         return f"{name} {where}, and nothing here shows that it has ended."
     if not here.is_same(there):
@@ -59,10 +59,11 @@ def _hidden(folder: ShareFolder, job: str, here: Site) -> str | None:
     return None
 
 
-def _ended_here(folder: ShareFolder, job: str) -> bool:
-    """With no cluster to go by: accounting has this very job, or it died on one of these nodes."""
+def _ended_here(folder: ShareFolder, job: str, nameless: bool) -> bool:
+    """With no cluster to go by: accounting has this very job, or it died on one of these nodes.
+    `nameless` says that the cluster here gives no name either, as the job's own gave none."""
     state, workdir = client.accounted([job]).get(job, ("", ""))
-    if workdir and folder.is_at(workdir):
+    if folder.is_at(workdir) or (nameless and state and not workdir):
         return state in client.ENDED
     node = lock.last_holder(folder.store).partition(" on ")[2].partition(".")[0]
     return bool(node) and os.getuid() in (0, folder.owner()) and client.has_node(node)
