@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from muster.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from muster.api import Interrupted, Result, State, cancel, detach, dry_run, run, status
+    from muster.api import Interrupted, Result, State, cancel, detach, dry_run, restore, run, status
     from muster.core.errors import InputError, MusterError
     from muster.core.observer import Observer
     from muster.core.record import Failure, RunRecord
@@ -28,6 +28,7 @@ __all__ = [
     "cancel",
     "detach",
     "dry_run",
+    "restore",
     "run",
     "status",
 ]

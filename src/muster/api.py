@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -19,6 +19,9 @@ from muster.detached.relocation import relocated
 from muster.detached.result import Result
 from muster.detached.state import State
 from muster.experiment.preview import Preview, known_accelerators, preview
+from muster.experiment.resume import Planned
+from muster.inputs.restore import Restored
+from muster.inputs.restore import restore as restore_code
 from muster.results.outputs import check_output
 from muster.results.store import Store
 from muster.results.verdict import Check
@@ -41,6 +44,7 @@ __all__ = [
     "cancel",
     "detach",
     "dry_run",
+    "restore",
     "run",
     "status",
 ]
@@ -58,6 +62,7 @@ class Flags(TypedDict, total=False):
     cluster: StrPath | None
     exclude: str | Sequence[str] | None
     fresh: bool
+    keep: bool
     wait: bool
     junit: StrPath | None
     metrics_file: StrPath | None
@@ -78,16 +83,24 @@ class DryRun:
 
     store: Store
     order: Order
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __iter__(self) -> Iterator[Preview]:
-        return preview(self.order.manifest, self.store, self.order.fresh)
+        return preview(self.order.manifest, self.store, self._planned())
+
+    def _planned(self) -> list[Planned]:
+        tracker = self.order.tracker(self.store, self.secrets)
+        order = self.order.with_frozen(tracker, save=False)
+        return submission.plan_runs(self.store, order, tracker)
 
     def scripts(self) -> list[submission.Script]:
         """The batch scripts, on Slurm. Where sbatch is at hand, they are also written to the
         results folder, so that they can be submitted."""
         if not self.order.on_slurm:
             return []
-        return submission.preview_scripts(self.store, self.order, here=not self.order.login)
+        return submission.preview_scripts(
+            self.store, self.order, self._planned(), here=not self.order.login
+        )
 
 
 def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
@@ -150,7 +163,7 @@ def dry_run(file: StrPath, **flags: Unpack[Flags]) -> DryRun:
     if login := call.order.login:
         there = f"/<folder on {login}>"
         return DryRun(Store(Path(there, "results")), relocated(call.order, f"{there}/code"))
-    return DryRun(call.store, call.order)
+    return DryRun(call.store, call.order, call.secrets)
 
 
 def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = None) -> State:
@@ -162,6 +175,13 @@ def cancel(out: StrPath, *, observer: Observer | None = None, force: bool = Fals
     """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
     a Slurm job that cannot be seen from here."""
     return places.cancel(os.fspath(out), observer or Observer(), force)
+
+
+def restore(out: StrPath, dest: StrPath, *, run: str) -> Restored:
+    """Write the code that made a run into the new folder `dest`. `run` is an id, its start, or
+    parameters such as "lr=0.1"."""
+    with disk_errors(_absolute(dest)):
+        return restore_code(_absolute(out), run, _absolute(dest))
 
 
 class _Call:
@@ -181,9 +201,17 @@ class _Call:
         self._experiment = Experiment(Path(file).expanduser(), choice, settings)
         self.store = Store(_absolute(flags.get("out") or Path("results", self._experiment.name)))
         self._experiment.check_out(self.store.root)
-        manifest = replace(self._experiment.resolve(), wait=flags.get("wait", False))
+        manifest = self._experiment.resolve()
+        with disk_errors(self.store.root):
+            if self._experiment.keep_earlier_ids(self.store, manifest):
+                manifest = self._experiment.resolve()
+        manifest = replace(manifest, wait=flags.get("wait", False))
         files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
-        self.order = Order(manifest, flags.get("fresh", False), files[0], files[1])
+        self.order = Order(
+            manifest, flags.get("fresh", False), files[0], files[1], flags.get("keep", False)
+        )
+        if self.order.fresh and self.order.keep:
+            raise InputError("--fresh runs everything again, and --keep nothing. Give one of them.")
         if self.order.on_slurm:
             if len({c.slurm.login if c.slurm else False for c in manifest.clusters}) > 1:
                 message = "all variants must go to one Slurm site, or none. Split the experiment."

@@ -27,7 +27,7 @@ def hosts_of(manifest):
     ],
     ids=["MINT", "DeepSpeed and Open MPI", "MPICH", "PBS", "from Windows", "range"],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_hostfiles(load, project, text, expected, encoding):
     project.write("hosts", text.encode(encoding))
     hosts = hosts_of(load("run: x\ncluster: {hostfile: hosts}"))

@@ -106,7 +106,7 @@ def test_values_compute_as_numbers(load):
     assert run.timeout == 12 * 3600
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_is_the_same_experiment(load, encoding):
     text = "# ours\n\nrun: |\n  train \\\n    --seq {{ seq }}\n\nsweep: {seq: [1, 2]}  # short\n"
     assert load(text.replace("\n", "\r\n").encode(encoding)).runs == load(text).runs

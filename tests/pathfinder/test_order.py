@@ -44,7 +44,7 @@ def test_a_slow_host_is_the_last_choice():
 @pytest.mark.parametrize(
     "name, content",
     [
-        ("paths.json", json.dumps({"ring": ORDER}).encode("utf-8-sig")),
+        ("paths.json", json.dumps({"ring": ORDER}).encode("utf-16")),
         ("ring.txt", "".join(f"{host} slots=8\r\n" for host in ORDER)),
     ],
     ids=["json", "hostfile"],

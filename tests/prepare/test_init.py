@@ -40,6 +40,7 @@ def test_a_login_node_gets_slurms_default_partition(project):
     "content",
     [
         MINT.replace("\n", "\r\n").encode("utf-8-sig"),
+        MINT.encode("utf-16"),
         b"# ours\n\n[mint]\n" + MINT.replace("=", " = ").replace("data ", "data\\ ").encode(),
         "".join(
             f'export {line}"  # why\n' for line in MINT.replace("=", '="').splitlines()

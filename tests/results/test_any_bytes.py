@@ -47,6 +47,7 @@ def test_prefixes_encodings_and_block_sizes_change_nothing(name, monkeypatch):
         same(read("".join(f"{prefix}{line}\n" for line in text.split("\n")[:-1])), plain)
     same(read(text.replace("\n", "\r\n")), plain)
     same(read(text.rstrip("\n")), plain)
+    same(read(text.encode("utf-16")), plain)
     same(read(text.encode("utf-8-sig")), plain)
     same(read(gzip.compress(text.encode())), plain)
     same(read(b"\xff\x00\x80 binary\n" + text.encode()), plain)

@@ -30,7 +30,7 @@ SAVED = {
     "grouped with points": OURS.replace(",", ";").replace(".", ",").replace("1048576", "1.048.576"),
     "tabs": OURS.replace(",", "\t"),
     "byte-order mark": OURS.encode("utf-8-sig"),
-    "from Windows": OURS.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": OURS.replace("\n", "\r\n").encode("utf-16"),
     "title": "Table 3,,\n\n" + OURS,
     "two titles": "Table 3\nThroughput, per GPU\n" + OURS,
     "empty rows": OURS.replace("\n", "\n,,\n\n"),

@@ -405,10 +405,3 @@ def test_parse_names_a_value_that_it_cannot_read():
     done = muster("parse", "--json", "--strict", input=lines("loss", [1, "oops"]), status=1)
     assert done.json["summary"] == {"step": 2} and done.json["reductions"] == {"step": "last"}
     assert 'its value "oops" cannot be read' in done.err
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_file_that_is_not_utf_8_is_refused_with_the_remedy(tmp_path, encoding):
-    path = tmp_path / "paper.csv"
-    path.write_bytes("name,time\nµ,1\n".encode(encoding))
-    assert "Save it as UTF-8" in muster("compare", path, path, status=2).err

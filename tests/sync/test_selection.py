@@ -48,7 +48,9 @@ def test_it_takes_what_git_would(repository, top, inner):
     assert sorted(list_source(repository).paths) == sorted(expected)
 
 
-@pytest.mark.parametrize("saved", [b"x\r\n*.log\r\n", codecs.BOM_UTF8 + b"*.log"])
+@pytest.mark.parametrize(
+    "saved", [b"x\r\n*.log\r\n", codecs.BOM_UTF8 + b"*.log", "*.log".encode("utf-16")]
+)
 def test_gitignore_works_however_it_was_saved_and_without_git(tmp_path, saved):
     touch(tmp_path, "a.py", "b.log")
     (tmp_path / ".gitignore").write_bytes(saved)

@@ -18,6 +18,7 @@ from muster.core.shell import show_slots
 from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.experiment.preview import Preview
+from muster.inputs.changes import listed
 from muster.launch.build import PRELUDE, RUN_PRELUDE
 from muster.results.tables import run_document
 
@@ -34,6 +35,7 @@ def show(planned: DryRun, as_json: bool) -> None:
         run = one.record.run
         shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
         lines = [f"run {run.label}: {shape}, launcher {run.launcher}; {one.plan.value}"]
+        lines += _indented([f"changed: {listed(one.changes)}"] if one.changes else [])
         lines += _indented([run.remark] if run.remark else [])
         if one.job:
             lines += _indented(_step_lines(run.before))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from muster.core.cluster import Cluster
 from muster.core.container import Container
 from muster.core.environment import Environment
+from muster.core.inputs import InputRules
 from muster.core.measures import Expect, Metric
 from muster.core.model import ModelFacts
 from muster.core.steps import Step
@@ -40,10 +41,12 @@ class Run:
     after: tuple[Step, ...] = ()
     model: ModelFacts | None = None
     sync: Sync | None = None
+    inputs: InputRules = field(default_factory=InputRules)
     timeout: float | None = None
     hang_timeout: float | None = None
     retries: int = 0
     skip: str | None = None  # why the run is impossible
+    alias: str = ""  # the id that it would have, if it keeps one from format 1
 
     @property
     def world_size(self) -> int:

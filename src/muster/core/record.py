@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from muster.core.cluster import Host
+from muster.core.inputs import Inputs
 from muster.core.manifest import Run
 
 Status = Literal["pending", "queued", "running", "ok", "failed", "timeout", "cancelled", "skipped"]
@@ -49,12 +50,8 @@ class Code:
     digest: str
     commit: str | None = None
     dirty: bool | None = None
-    # A digest of each other git checkout that is cloned or linked into the folder, by its path.
+    # Only in format 1: a digest of each other git checkout in the folder, by its path.
     checkouts: dict[str, str] = field(default_factory=dict, hash=False)
-
-    def is_still(self, now: Code) -> bool:
-        """A checkout that has appeared since is no change: a run's own steps may have cloned it."""
-        return self.digest == now.digest and self.checkouts.items() <= now.checkouts.items()
 
 
 @dataclass
@@ -69,6 +66,8 @@ class Attempt:
     failure: Failure | None = None
     gpu: dict[str, float] = field(default_factory=dict)  # use, memory and power, summed up
     warnings: list[str] = field(default_factory=list)  # what was amiss while it ran
+    inputs: Inputs | None = None  # known once its job starts
+    left_files: bool = True  # beside its run folder, from which a later attempt could go on
 
 
 @dataclass
@@ -84,6 +83,7 @@ class RunRecord:
     image_id: str | None = None
     folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
+    after_done: list[str] = field(default_factory=list)  # a hash of each `after` step that passed
     reused: bool = False  # the last command did not run it
     by_host: dict[str, dict[str, float]] = field(default_factory=dict)
     reductions: dict[str, str] = field(default_factory=dict)  # by metric: "last", "median", ...
@@ -95,6 +95,16 @@ class RunRecord:
         """Why the row cannot be taken as it stands."""
         earlier = (warning for attempt in self.attempts for warning in attempt.warnings)
         return list(dict.fromkeys([*self.input_warnings, *earlier, *self.output_warnings]))
+
+    @property
+    def trained(self) -> bool:
+        """Its job ran to its end, whatever became of its output and its `after` steps."""
+        return bool(self.attempts) and self.attempts[-1].status == "ok"
+
+    @property
+    def inputs(self) -> Inputs | None:
+        """Those of the last attempt that started its job."""
+        return next((one.inputs for one in reversed(self.attempts) if one.inputs), None)
 
     @property
     def id(self) -> str:

@@ -17,6 +17,7 @@ class Step:
     activate: bool = True  # False leaves out conda and venv, so that the step can create them
     always: bool = False  # an `after` step that also follows a failure
     timeout: float | None = None
+    inputs: tuple[str, ...] = ()  # paths; the step runs again when one of them changes
     name: str = ""  # `before-1`, which is also the folder of its logs
     origin: str = field(default="", compare=False)  # the file and line, for messages
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from pathlib import Path
 
@@ -11,9 +12,10 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def decode(data: bytes, errors: str = "replace") -> str:
-    """UTF-8 as text, without a byte-order mark and with `\\n` for every line end."""
-    return data.decode("utf-8", errors).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes) -> str:
+    """A file as an editor or a spreadsheet saved it, with `\\n` for every line end."""
+    text = data.decode(json.detect_encoding(data), "replace")  # UTF-8, -16 or -32
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> str:
@@ -27,12 +29,7 @@ def read_text(path: Path, what: str, where: str = "", limit: int = 64 << 20) -> 
         raise InputError(f"cannot read the {what} {path}: {error.strerror}.", where) from None
     if len(data) > limit:
         raise InputError(f"the {what} {path} is over {limit >> 20} MiB. Check the path.", where)
-    try:
-        text = decode(data, "strict")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        message = f"the {what} {path} is not UTF-8 text, at line {line:,}. Save it as UTF-8."
-        raise InputError(message, where) from None
+    text = decode(data)
     if "\0" in text:
         raise InputError(f"the {what} {path} is not a text file. Save it as UTF-8.", where)
     return text

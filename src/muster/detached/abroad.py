@@ -34,6 +34,7 @@ from muster.results import lock
 from muster.results.store import Store
 
 T = TypeVar("T")
+_READ_ALL = 256 << 20
 
 
 class Abroad:
@@ -135,8 +136,10 @@ class Abroad:
         if not (code := code_to_send(self._order.manifest)):
             return
         listing = await asyncio.to_thread(list_code, code)
+        # An edit may leave a file's size and time as they were.
+        options = Options(prune=True, checksum=sum(listing.sizes) < _READ_ALL)
         setting = Setting(note=self._observer.note)
-        outcomes = await copy_listing([node], listing, self._copy, Options(prune=True), setting)
+        outcomes = await copy_listing([node], listing, self._copy, options, setting)
         if isinstance(outcome := outcomes[node.name], HostError):
             raise outcome
         files = count(len(listing.paths), "file")

@@ -38,7 +38,7 @@ def start(store: Store, order: Order, secrets: Mapping[str, str]) -> None:
     refuse_live_jobs(store)
     folder = new_folder(store)
     with lock.claim(store):
-        file_order(folder, order)
+        file_order(folder, order.with_frozen(order.tracker(store, secrets)))
         program = archive.place(store.root / JOBS)
     with (store.root / LOG).open("ab") as log:
         begins = log.tell()

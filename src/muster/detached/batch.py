@@ -21,9 +21,10 @@ from muster.core.record import Failure, RunRecord, Status
 from muster.detached import requests, submission
 from muster.detached.closing import NOTIFIED, close_experiment
 from muster.detached.journal import Journal
-from muster.detached.order import carried_secrets
+from muster.detached.order import carried_secrets, file_order
 from muster.detached.result import stored_records
 from muster.detached.shares import BEGINS, UNFINISHED, ShareFolder, end_record, open_folders
+from muster.experiment.context import Context
 from muster.experiment.controller import Controller
 from muster.results import lock, verdict
 from muster.results.store import Store
@@ -110,7 +111,11 @@ class Batch:
         for other in open_folders(store):
             if set(other.share.runs) & set(folder.share.runs):
                 raise InputError(f"the job of {other.path} has these runs. See `muster status`.")
-        planned = submission.plan_runs(store, self._order, folder.share.runs)
+        # A script that is submitted by hand takes the code as it is when its job starts.
+        tracker = self._order.tracker(store, self._secrets)
+        self._order = dataclasses.replace(self._order, frozen={}).with_frozen(tracker)
+        file_order(folder.path.parent, self._order)
+        planned = submission.plan_runs(store, self._order, tracker, folder.share.runs)
         for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
             path.unlink(missing_ok=True)
         with contextlib.suppress(NoAnswer):
@@ -154,7 +159,10 @@ class Batch:
                     f"{run.ranks_per_node}. Set `ranks_per_node` or `slurm.gpus_per_node`."
                 )
             self._journal.note(f"Warning: {self._idle[idle[0].id]}")
-        await self._controller.execute(manifest, self._secrets, False, self._order.code_reader())
+        store, order = self._folder.store, self._order
+        tracker = order.tracker(store, self._secrets)
+        context = Context(manifest, self._secrets, store, self._journal, tracker, order.frozen)
+        await self._controller.execute(context, keep=order.keep)
 
     def _manifest(self) -> Manifest:
         """The runs that are left, on the nodes that Slurm gave."""
@@ -194,17 +202,22 @@ class Batch:
             attempt.warnings.append(self._idle[record.id])
         # A program that saves and leaves at the warning exits with 0, like a finished one.
         warned = self._warned is not None and record.id in await self._warned
-        cause = attempt.failure.cause if attempt.failure else None
-        if cause == "host-lost" and attempt.failure and attempt.failure.host:
-            self._lost.append(attempt.failure.host)
-        if warned or attempt.status == "cancelled" or cause in ("killed", "host-lost"):
+        cause = record.failure.cause if record.failure else None
+        if cause == "host-lost" and record.failure and record.failure.host:
+            self._lost.append(record.failure.host)
+        if warned or record.status == "cancelled" or cause in ("killed", "host-lost"):
             otherwise = "TIMEOUT" if warned else "NODE_FAIL" if self._is_short() else None
             await _to_its_end(self._decide(otherwise))
         if self._terminated.is_set():
             await _to_its_end(self._decide())
-        if self._ending and (warned or attempt.status != "ok"):
-            attempt.status, attempt.failure = self._ending.status, self._ending.failure
-            record.status, record.failure = attempt.status, attempt.failure
+        if self._ending and (warned or record.status != "ok"):
+            record.status, record.failure = self._ending.status, self._ending.failure
+            if warned or not record.trained:
+                attempt.status, attempt.failure, record.after_done = (
+                    record.status,
+                    record.failure,
+                    [],
+                )
             if self._ending.goes_on:
                 record.status, record.failure = "queued", None
         return self._ending is not None

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import shutil
-from collections import Counter
 from collections.abc import Mapping
 
 from muster.core.errors import InputError
@@ -18,7 +17,7 @@ from muster.detached import submission
 from muster.detached.closing import close_experiment
 from muster.detached.journal import Listener
 from muster.detached.leaving import Leaving
-from muster.detached.order import Order
+from muster.detached.order import Order, file_order
 from muster.detached.plan import forget_plan
 from muster.detached.queue import Queue
 from muster.detached.result import Result, notify, stored_records, write_result
@@ -32,9 +31,9 @@ from muster.detached.shares import (
     share_folders,
 )
 from muster.experiment.context import Context
-from muster.experiment.resume import Plan
+from muster.experiment.recheck import Recheck
+from muster.experiment.resume import FINISHED, SETTLED, Plan, announce, look_up, settle
 from muster.experiment.steps import login_steps
-from muster.experiment.storage import Storage
 from muster.fleet.interrupts import run_interruptibly
 from muster.results import lock
 from muster.results.store import Store
@@ -152,23 +151,24 @@ class Follower:
         store, observer = self._store, self._observer
         store.remove_scratch()
         forget_plan(store)
-        planned = submission.plan_runs(store, self._order)
         manifest = dataclasses.replace(self._order.manifest, login_steps_done=True)
-        order = submission.divide(dataclasses.replace(self._order, manifest=manifest), planned)
-        needed = [one[0] for one in planned if submission.needs_job(one)]
+        tracker = self._order.tracker(store, self._secrets)
+        order = dataclasses.replace(self._order.with_frozen(tracker), manifest=manifest)
+        context = Context(manifest, self._secrets, store, observer, tracker, order.frozen)
+        planned = look_up(manifest, store, tracker, order.frozen, order.fresh)
+        run_interruptibly(Recheck(context).before_the_queue(planned, order.keep))
+        for one in planned:
+            settle(one, manifest.name, order.frozen, order.keep)
+        order = submission.divide(order, planned)
         self._take(submission.stage(store, order) if order.shares else [])
-        for record in (record for record, plan in planned if plan is Plan.REUSE):
+        for record in (one.record for one in planned if one.plan is Plan.REUSE):
             Mask.store(store.folder(record.id), record.run, self._secrets)
         with submission.enqueued(store, order.manifest, planned):
-            for plan, number in Counter(plan for _, plan in planned).items():
-                if plan not in (Plan.NEW, Plan.SKIP):
-                    observer.note(f"{count(number, 'run')}: {plan.value}.")
-            for remark in filter(None, (record.run.remark for record, _ in planned)):
-                observer.note(remark)
-            observer.planned(needed, [record for record, plan in planned if plan is Plan.REUSE])
+            announce(planned, store, observer)
             for folder in self._folders:
                 folder.open.touch()
-            if not self._prepare(needed):
+            training = [one.record for one in planned if one.plan not in (*SETTLED, *FINISHED)]
+            if not self._prepare(context, order, training):
                 return
             try:
                 for folder in self._folders:
@@ -180,15 +180,19 @@ class Follower:
                 shutil.rmtree(self._folders[0].path.parent, ignore_errors=True)
                 raise
 
-    def _prepare(self, records: list[RunRecord]) -> bool:
+    def _prepare(self, context: Context, order: Order, records: list[RunRecord]) -> bool:
         """Run the steps with `on: login`. If one fails, so do the runs, and none is submitted."""
-        store = self._store
-        context = Context(
-            self._order.manifest, self._secrets, store, Storage(store), self._observer
-        )
-        if failure := run_interruptibly(login_steps(context, records)):
-            for folder in self._folders:
-                folder.close("failed", failure)
+        records = [r for r in records if any(step.on == "login" for step in r.run.before)]
+        if not records:
+            return True
+        try:
+            failure = run_interruptibly(login_steps(context, records))
+        finally:
+            tracker, frozen = context.tracker, order.frozen
+            frozen.update({r.id: tracker.after_local_steps(r.run, frozen[r.id]) for r in records})
+        file_order(self._folders[0].path.parent, order)
+        for folder in self._folders if failure else ():
+            folder.close("failed", failure)
         return not failure
 
     def _take(self, folders: list[ShareFolder]) -> None:

@@ -12,6 +12,7 @@ from muster.detached.order import Order
 from muster.detached.plan import Planning, forget_plan
 from muster.detached.result import Result, notify, write_result
 from muster.detached.shares import refuse_live_jobs
+from muster.experiment.context import Context
 from muster.experiment.controller import Controller
 from muster.fleet.interrupts import run_interruptibly
 from muster.results import lock
@@ -29,7 +30,7 @@ def run_here(
 ) -> Result:
     """`resolve` gives the order for the accelerators that are found. Without it, this one is
     final. Ctrl-C and `muster cancel` give a Result with the exit status 130."""
-    controller = Controller(store, Planning(store, observer))
+    controller = Controller(store, planning := Planning(store, observer))
     cut = False
 
     async def work() -> None:
@@ -37,9 +38,16 @@ def run_here(
         task = asyncio.current_task()
         assert task
         async with controller, requests.answering(store.root, controller, task.cancel):
-            if resolve:
-                order = resolve(await controller.count_accelerators(order.manifest))
-            await controller.execute(order.manifest, secrets, order.fresh, order.code_reader())
+            tracker = order.tracker(store, secrets)
+            if resolve:  # the code is frozen while the hosts are reached
+                counting = controller.count_accelerators(order.manifest)
+                counts, _ = await asyncio.gather(
+                    counting, asyncio.to_thread(order.with_frozen, tracker)
+                )
+                order = resolve(counts)
+            order = await asyncio.to_thread(order.with_frozen, tracker)
+            context = Context(order.manifest, secrets, store, planning, tracker, order.frozen)
+            await controller.execute(context, order.fresh, order.keep)
 
     refuse_live_jobs(store)
     with lock.claim(store):

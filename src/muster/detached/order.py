@@ -6,16 +6,17 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
-from muster.core.manifest import Manifest, Run
+from muster.core.inputs import Inputs
+from muster.core.manifest import Manifest
 from muster.core.record import Code
 from muster.core.secrets import SURE_SUFFIX, secrets_of
-from muster.experiment.code import CodeReader
+from muster.inputs.tracker import Tracker
 from muster.results.store import Store
 
 FORMAT = 1
@@ -41,7 +42,9 @@ class Order:
     fresh: bool = False
     junit: str | None = None
     metrics_file: str | None = None
-    code: dict[str, Code] = field(default_factory=dict)  # by run, where this is only a copy of it
+    keep: bool = False
+    frozen: dict[str, Inputs] = field(default_factory=dict)  # by run, once they are
+    checkout: Code | None = None  # the commit, where the code here is only a copy
     shares: tuple[Share, ...] = ()
 
     @property
@@ -53,17 +56,15 @@ class Order:
         slurm = self.manifest.clusters[0].slurm
         return slurm.login if slurm else None
 
-    def code_reader(self) -> CodeReader:
-        return _KnownCode(self) if self.code else CodeReader(self.manifest)
+    def tracker(self, store: Store, secrets: Mapping[str, str]) -> Tracker:
+        own_files = filter(None, (self.junit, self.metrics_file))
+        return Tracker(self.manifest, store, secrets, own_files, self.checkout)
 
-
-class _KnownCode(CodeReader):
-    def __init__(self, order: Order) -> None:
-        super().__init__(order.manifest)
-        self._code = order.code
-
-    def read(self, run: Run) -> Code:
-        return self._code[run.id]
+    def with_frozen(self, tracker: Tracker, save: bool = True) -> Order:
+        """Raises InputError."""
+        return (
+            self if self.frozen else replace(self, frozen=tracker.freeze(self.manifest.runs, save))
+        )
 
 
 def new_folder(store: Store) -> Path:

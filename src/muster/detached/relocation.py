@@ -9,6 +9,7 @@ from typing import Any
 
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
+from muster.core.git import head_of
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Code
 from muster.core.sync import Sync
@@ -58,7 +59,8 @@ def relocated(order: Order, copy: str) -> Order:
     for run in plain["runs"]:
         sync = run["sync"] and run["sync"] | {"root": moved(run["sync"]["root"])}
         run |= moved(run) if _beside_controller(manifest, run["cluster"]) else {"sync": sync}
-    return dataclasses.replace(order, manifest=from_plain(Manifest, plain), code=_code(order))
+    checkout = Code("", *head_of(Path(manifest.source).parent))  # the copy has no .git
+    return dataclasses.replace(order, manifest=from_plain(Manifest, plain), checkout=checkout)
 
 
 def _beside_controller(manifest: Manifest, index: int) -> bool:
@@ -71,11 +73,3 @@ def _uses(folder: Path, run: Run, manifest: Manifest) -> bool:
     if _beside_controller(manifest, run.cluster) and Path(run.workdir).is_relative_to(folder):
         return True
     return any(step.on in ("controller", "login") for step in (*run.before, *run.after))
-
-
-def _code(order: Order) -> dict[str, Code]:
-    """The copy has no .git, so the state of the code is read here."""
-    reader = order.code_reader()
-    kinds = {(run.workdir, run.sync, run.uses_workloads): run for run in order.manifest.runs}
-    codes = {kind: reader.read(run) for kind, run in kinds.items()}
-    return {run.id: codes[run.workdir, run.sync, run.uses_workloads] for run in order.manifest.runs}

@@ -12,17 +12,15 @@ from muster.core.codec import digest
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.manifest import Manifest, Run
-from muster.core.record import RunRecord
 from muster.detached import archive
 from muster.detached.order import JOBS, Order, Share, file_order, new_folder
 from muster.detached.shares import ShareFolder
-from muster.experiment.resume import SETTLED, Plan, survey
+from muster.experiment.resume import FINISHED, SETTLED, Plan, Planned, plans_from_files
+from muster.inputs.tracker import Tracker
 from muster.results import lock
 from muster.results.evaluation import evaluate
 from muster.results.store import Store
 from muster.slurm.script import Request, batch_script
-
-Planned = tuple[RunRecord, Plan]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +32,16 @@ class Script:
     path: str | None  # where it is ready to be submitted by hand
 
 
-def plan_runs(store: Store, order: Order, only: Iterable[str] | None = None) -> list[Planned]:
+def plan_runs(
+    store: Store, order: Order, tracker: Tracker, only: Iterable[str] | None = None
+) -> list[Planned]:
+    """From the files alone, for an order whose inputs are frozen."""
     manifest = order.manifest if only is None else with_runs(order.manifest, only)
-    return list(survey(manifest, store, order.code_reader(), order.fresh))
+    return plans_from_files(manifest, store, tracker, order.frozen, order.fresh, order.keep)
 
 
 def needs_job(planned: Planned) -> bool:
-    return planned[1] not in SETTLED
+    return planned.plan not in SETTLED
 
 
 def with_runs(manifest: Manifest, ids: Iterable[str]) -> Manifest:
@@ -53,7 +54,7 @@ def divide(order: Order, planned: Sequence[Planned]) -> Order:
     since Slurm is likeliest to refuse that one."""
     manifest = order.manifest
     groups: dict[tuple[int, int, str], list[Run]] = {}
-    for run in (record.run for record, plan in planned if needs_job((record, plan))):
+    for run in (one.record.run for one in planned if needs_job(one)):
         own = run.id if manifest.parallel else ""
         groups.setdefault((run.nodes, run.cluster, own), []).append(run)
     shares = tuple(
@@ -97,9 +98,11 @@ def stage(store: Store, order: Order, folder: Path | None = None) -> list[ShareF
     return folders
 
 
-def preview_scripts(store: Store, order: Order, here: bool) -> list[Script]:
+def preview_scripts(
+    store: Store, order: Order, planned: Sequence[Planned], here: bool
+) -> list[Script]:
     """Where they could be submitted `here`, they are also written, with all that they need."""
-    order = divide(order, plan_runs(store, order))
+    order = divide(order, planned)
     folder = store.root / JOBS / f"dry-run-{digest(order)[:8]}"
     paths: list[str | None] = [None] * len(order.shares)
     if order.shares and here and shutil.which("sbatch"):
@@ -124,12 +127,13 @@ def enqueued(store: Store, manifest: Manifest, planned: Sequence[Planned]) -> It
 
         restore_later(store.manifest_file)
         store.save_manifest(manifest)
-        for record, plan in planned:
+        for one in planned:
+            record, plan = one.record, one.plan
             folder = store.folder(record.id)
             if plan is Plan.REUSE:
                 evaluate(store, record, manifest.expect)
                 continue
-            if plan is Plan.GO_ON:
+            if plan in (Plan.GO_ON, *FINISHED):
                 restore_later(folder / "run.json")
             else:
                 if folder.exists():

@@ -18,6 +18,7 @@ from muster.detached.remote import Remote
 from muster.detached.result import Result, stored_records, write_result
 from muster.detached.state import State
 from muster.fleet.node import Node
+from muster.inputs.archive import KEPT_CODE
 from muster.launch.fetch import collect
 from muster.results.evaluation import wanted_files
 from muster.results.store import WORK, Store
@@ -83,4 +84,4 @@ async def _fetch(node: Node, out: str, store: Store, records: Sequence[RunRecord
         patterns = [*_RUN_FILES, *(f"{WORK}/{name}" for name in wanted_files(record.run))]
         await collect({node: f"{out}/runs/{record.id}"}, patterns, store.folder(record.id))
         store.save(record)
-    await collect({node: out}, [LOG, f"{JOBS}/*/*/slurm-*.out"], store.root)
+    await collect({node: out}, [LOG, f"{JOBS}/*/*/slurm-*.out", *KEPT_CODE], store.root)

@@ -24,7 +24,9 @@ from muster.experiment.context import Context
 from muster.experiment.inquiry import Inquiry
 from muster.experiment.placement import place
 from muster.experiment.pool import Pool, Shortage
-from muster.experiment.steps import Stage, StepFailed, Steps, awkward_path
+from muster.experiment.provenance import Provenance
+from muster.experiment.stage import Stage
+from muster.experiment.steps import StepFailed, Steps, awkward_path
 from muster.experiment.storage import Layout
 from muster.experiment.watchdog import Watchdog
 from muster.fleet.fleet import on_all
@@ -35,6 +37,7 @@ from muster.launch.diagnosis import host_failure
 from muster.launch.fetch import LogFetcher, collect
 from muster.launch.outcome import Outcome
 from muster.launch.supervisor import Supervisor
+from muster.network.plan import NetworkPlan
 from muster.results.evaluation import wanted_files
 from muster.results.store import WORK
 
@@ -42,92 +45,162 @@ _FETCH_AFTER_CANCEL = 2.0
 
 
 class AttemptRunner:
+    """For a run whose job has finished, it only does the `after` steps that are still to do."""
+
     def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
         self.nodes: list[Node] = []
         self.running = False  # its ranks are
+        self.signalled = False  # they were told to save and leave, and so may exit 0 unfinished
         self.found_no_hosts = False
+        self.training = not record.trained
         self._context = context
         self._pool = pool
         self._record = record
         self._run = record.run
         self._before = record.hosts
         now = datetime.now().astimezone().isoformat(timespec="seconds")
-        self._attempt = Attempt(len(record.attempts), started=now)
+        self._attempt = Attempt(len(record.attempts), now) if self.training else record.attempts[-1]
         self._folder = context.store.folder(record.id) / attempt_name(self._attempt.number)
         self._steps = Steps(context, record, self._folder)
-        before = self._run.before
+        before = self._run.before if self.training else ()
         if context.manifest.login_steps_done:
             before = tuple(step for step in before if step.on != "login")
-        self._early, self._ahead, self._behind, self._late = around_nodes(before, self._run.after)
+        self._early, self._ahead, self._behind, _ = around_nodes(before, self._run.after)
 
     async def run(self) -> None:
         """Leaves the result in the record. Being cancelled gives the status `cancelled`."""
         record, attempt = self._record, self._attempt
-        record.attempts.append(attempt)
-        began = time.monotonic()
+        if self.training:
+            record.attempts.append(attempt)
+        began, failure = time.monotonic(), None
+        status: Status = "failed"
         try:
             self.nodes = await self._pool.take(self._run, self._before)
             began = time.monotonic()
-            attempt.status, attempt.failure = await self._try()
+            status, failure = await self._watched()
         except Shortage as shortage:
             self.found_no_hosts = True
-            attempt.status, attempt.failure = "failed", _shortage_failure(shortage)
+            failure = _shortage_failure(shortage)
         except HostError as error:
-            attempt.status, attempt.failure = "failed", host_failure(error)
+            failure = host_failure(error)
         except StepFailed as step:
-            attempt.status, attempt.failure = "failed", step.failure
+            failure = step.failure
         except asyncio.CancelledError:
-            attempt.status = "cancelled"
+            status = "cancelled"
         finally:
-            self._context.shipping.release(self.nodes)
             self._pool.give_back(self.nodes)
-        attempt.seconds = round(time.monotonic() - began, 3)
-        record.status, record.failure = attempt.status, attempt.failure
+        if self.training:
+            attempt.seconds = round(time.monotonic() - began, 3)
+        if attempt.status != "ok":  # what goes wrong after the job does not undo its work
+            attempt.status, attempt.failure = status, failure
+        record.status, record.failure = status, failure
 
-    async def _try(self) -> tuple[Status, Failure | None]:
-        context, record = self._context, self._record
-        self._attempt.hosts = [node.host for node in self.nodes]
-        Mask.store(self._folder.parent, self._run, context.secrets)
-        await self._steps.run(self._early, None)  # which may make what is sent to the nodes
-        network = await self._pool.network.plan(self.nodes, self._run)
-        self._run, layout, placement = await place(context, record, self.nodes, network)
+    async def _watched(self) -> tuple[Status, Failure | None]:
+        provenance = Provenance(self._context, self._record, self._attempt, self.nodes)
+        cancelled = False
         try:
-            job = build_job(self._run, placement, context.manifest.active)
-        except ValueError as error:
-            raise awkward_path(self.nodes[0], error) from None
-        self._attempt.master = f"{placement.address}:{placement.port}"
+            status, failure = await self._try(provenance)
+            cancelled = status == "cancelled"
+        except asyncio.CancelledError:
+            cancelled = True
+            raise
+        finally:
+            await provenance.end(_FETCH_AFTER_CANCEL if cancelled else None)
+        if failure and (hint := provenance.copy.hint("\n".join([failure.message, *failure.lines]))):
+            failure = dataclasses.replace(failure, advice=f"{hint} {failure.advice}".rstrip())
+        return status, failure
+
+    async def _try(self, provenance: Provenance) -> tuple[Status, Failure | None]:
+        context, record, attempt = self._context, self._record, self._attempt
+        if self.training:
+            attempt.hosts = [node.host for node in self.nodes]
+        Mask.store(self._folder.parent, self._run, context.secrets)
+        await provenance.look()
+        if self._early:  # which may make what is sent to the nodes
+            await self._steps.run(self._early, None)
+            await provenance.after_local_steps()
+        network = await self._pool.network.plan(self.nodes, self._run)
+        stage, layout = await self._place(network, provenance)
         record.status, record.failure = "running", None
-        record.run_dir, record.sharing = placement.sites[0].run_dir, layout.sharing
-        record.versions = self._versions()
+        if self.training:
+            record.run_dir, record.sharing = stage.placement.sites[0].run_dir, layout.sharing
+            record.versions = self._versions()
+            attempt.master = f"{stage.placement.address}:{stage.placement.port}"
         inquiry = Inquiry(self.nodes, network)
         await asyncio.gather(asyncio.to_thread(context.store.save, record), inquiry.begin())
         context.observer.started(record)
 
-        stage = Stage(self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost)
-        await self._steps.run(self._ahead, stage)
-        outcome = await self._supervise(job, layout, placement, inquiry)
-        self._attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
-        if outcome.cancelled:
-            return "cancelled", None
-        status, failure = await self._judge(outcome, inquiry)
-        if self._behind:  # which may make what is to be collected
-            try:
-                await self._follow_up(self._behind, stage, status)
-            except StepFailed:
-                await self._collect(layout, placement)
-                raise
-            await self._collect(layout, placement)
-        await self._follow_up(self._late, None, status)
+        await self._steps.run(self._in_place_of(self._ahead, stage), stage)
+        if self._ahead and await provenance.must_move(self._steps.once_ran):
+            # Nobody can tell a person's edit from a step's, so the steps are done in the copy too.
+            stage, layout = await self._place(network, provenance)
+            await self._steps.run(self._in_place_of(self._ahead, stage), stage)
+        run_dirs = [site.run_dir for site in stage.placement.sites]
+        stage = dataclasses.replace(
+            stage, run=await provenance.begin(stage.run, run_dirs, self.training)
+        )
+        status: Status = "ok"
+        failure = None
+        if self.training:
+            await asyncio.to_thread(context.store.save, record)
+            outcome = await self._supervise(self._job(stage), layout, stage.placement, inquiry)
+            attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
+            if outcome.cancelled:
+                return "cancelled", None
+            status, failure = await self._judge(outcome, inquiry)
+            if status == "ok" and self._run.after and not self.signalled:
+                await provenance.job_ended()
+                attempt.status = "ok"
+                await asyncio.to_thread(context.store.save, record)
+        await self._after(stage, layout, status)
         return status, failure
 
-    async def _follow_up(self, steps: Sequence[Step], stage: Stage | None, status: Status) -> None:
-        """A step that fails after the job did must not hide why the job failed."""
+    async def _place(self, network: NetworkPlan, provenance: Provenance) -> tuple[Stage, Layout]:
+        run, layout, placement = await place(
+            self._context, self._record, self.nodes, network, provenance
+        )
+        copy = provenance.copy.dest if provenance.copy.is_own else ""
+        stage = Stage(
+            run, self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost, copy
+        )
+        self._job(stage)  # an awkward path is told before any step runs
+        return stage, layout
+
+    @staticmethod
+    def _in_place_of(steps: Sequence[Step], stage: Stage) -> list[Step]:
+        names = {step.name for step in steps}
+        return [step for step in stage.run.before if step.name in names]
+
+    def _job(self, stage: Stage) -> Job:
         try:
-            await self._steps.run(steps, stage, status)
+            return build_job(stage.run, stage.placement, self._context.manifest.active)
+        except ValueError as error:
+            raise awkward_path(self.nodes[0], error) from None
+
+    async def _after(self, stage: Stage, layout: Layout, status: Status) -> None:
+        """The steps from the first that has not passed as it stands."""
+        record, context = self._record, self._context
+        keys = context.tracker.after_steps(self._run, context.frozen[record.id])
+        same = [done == key for done, key in zip(record.after_done, keys, strict=False)]
+        first = [*same, False].index(False)
+        del record.after_done[first:]
+        uncollected = bool(self._behind)  # these steps may make what is to be collected
+        try:
+            for number, step in list(enumerate(stage.run.after))[first:]:
+                if uncollected and number >= len(self._behind):
+                    uncollected = False
+                    await self._collect(layout, stage.placement)
+                await self._steps.run([step], stage, status)
+                record.after_done += [keys[number]] * (status == "ok")
         except (StepFailed, HostError) as error:
             if status == "ok":
+                if uncollected and isinstance(error, StepFailed):
+                    await self._collect(layout, stage.placement)
                 raise
-            self._context.observer.note(f"Warning: {error}")
+            # A step that fails after the job did must not hide why the job failed.
+            context.observer.note(f"Warning: {error}")
+        if uncollected:
+            await self._collect(layout, stage.placement)
 
     async def _judge(self, outcome: Outcome, inquiry: Inquiry) -> tuple[Status, Failure | None]:
         context, record = self._context, self._record

@@ -1,143 +1,173 @@
-"""The state of the user's code, which decides whether a finished run still counts."""
+"""Where an attempt's code is: in place while the folder is as it was frozen, or else in a copy."""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import os
-import stat
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 
-from muster.core.codec import digest
-from muster.core.git import git, listed_files, repository_of
-from muster.core.manifest import Manifest, Run
-from muster.core.record import Code
-from muster.launch import workloads
-from muster.results.lock import LOCK_NAME
+from muster.agent import copies
+from muster.agent import inputs as agent_inputs
+from muster.core.inputs import Inputs, Python
+from muster.core.manifest import Run
+from muster.core.nodes import at_home
+from muster.core.record import RunRecord
+from muster.experiment.context import Context
+from muster.experiment.redirect import in_frozen_copy, in_synced_copy, with_imports_from
+from muster.experiment.shipping import code_folder, named_copy
+from muster.experiment.storage import Layout
+from muster.fleet.fleet import fan_out, on_all
+from muster.fleet.node import Node
+from muster.inputs.archive import Tree, is_frozen
+from muster.inputs.changes import Change, listed
+from muster.inputs.sources import is_absolute, is_within
+from muster.provision.relay.cargo import Setting
+from muster.provision.sync.selection import is_private
 
-_SCRIPTS = (".py", ".sh")
-_SCRIPT_PATTERNS = tuple(f"*{suffix}" for suffix in _SCRIPTS)
-_CROWDED = 200  # a folder with more entries holds data, and is not searched for checkouts
-_LARGE = 16 << 20  # a tracked data set is known by its size and time, and not read
-_NOT_CODE = frozenset({LOCK_NAME, "pyvenv.cfg", "conda-meta"})  # what marks such a folder
+_MISSING = re.compile(r"No such file or directory|FileNotFoundError|ModuleNotFoundError|not exist")
 
 
-class CodeReader:
-    """Code is what git tracks, and the folder's .py and .sh files that git does not know yet.
-    The files that describe the experiment are left out: what matters in them is in the run's id."""
+class CodeCopy:
+    """One attempt's copy of the frozen code."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._folder = Path(manifest.source).parent
-        self._inputs = {os.path.realpath(path) for path in manifest.inputs}
-        self._hashes: dict[tuple[str, int, int, int], str] = {}
+    def __init__(self, context: Context, record: RunRecord, nodes: Sequence[Node]) -> None:
+        self.dest = ""
+        self.is_own = False  # Muster's, and not a `workdir` of the user's
+        self.left_out: list[str] = []  # by `sync`
+        self._context, self._record, self._nodes = context, record, nodes
+        self._locator = context.tracker.locator
+        self._held: set[str] = set()  # the paths of its files and folders
+        self._root = "/"  # what it is a copy of
+        self._linked: list[Node] = []
 
-    def read(self, run: Run) -> Code:
-        folders = [self._folder]
-        # A `workdir` that is here as well holds the code that really runs.
-        workdir = Path(os.path.expanduser(run.workdir) if run.workdir[:2] == "~/" else run.workdir)
+    async def make(
+        self, run: Run, inputs: Inputs, edits: Sequence[Change], layout: Layout, setting: Setting
+    ) -> Run:
+        """`run` as it is to run there. Raises HostError."""
+        context, nodes, locator = self._context, self._nodes, self._locator
+        keys = [k for k in inputs.trees if k.startswith("sync ")] if run.sync else inputs.trees
+        tree = context.tracker.archive.merged(
+            inputs.trees[key] for key in keys if key not in inputs.unseen
+        )
+        tree, added = tree or Tree(), {change.name for change in edits if change.how == "new"}
+        own = f"{code_folder(run, layout)}/{self._record.id}-{os.urandom(3).hex()}"
+        dest = named_copy(run, layout) or own
+        staged, writers = await context.shipping.ship(
+            run, tree, added, nodes, layout, dest, setting
+        )
+        self.dest, self.left_out = dest, staged.left_out
+        self._root = run.sync.root if run.sync else "/"
+        self._held = {*staged.listing.paths, *staged.listing.folders}
+        if private := [name for name in staged.left_out if is_private(f"{self._root}/{name}")]:
+            context.note_once(
+                f"Not copied, since they may hold secrets: {', '.join(private[:5])}. "
+                "To send one, name it in the list under `sync`."
+            )
+        self.is_own = dest == own
+        if self.is_own:
+            await self._link(writers, added)
         if run.sync:
-            named = (Path(run.sync.root, path) for path in run.sync.paths)
-            outside = {
-                p if p.is_dir() else p.parent for p in named if self._folder not in p.parents
-            }
-            folders[:0] = sorted(outside - {self._folder})
-        elif workdir.is_absolute() and workdir != self._folder and os.path.isdir(workdir):
-            folders.append(workdir)
-        files = [self._contents(folder.resolve()) for folder in folders]
-        built_in = workloads.archive_name() if run.uses_workloads else ""
-        status = git(
-            folders[-1], "status", "--porcelain=v2", "--branch", "-uno", "--no-ahead-behind"
+            return in_synced_copy(run, dest, lambda path: path in self._held or path == ".")
+        why = f"{listed(edits)} changed after the command began" if edits else "it began there"
+        context.observer.note(
+            f"{run.label} runs from the frozen copy of the code, since {why}. "
+            f"New files that it writes beside the code go to {self._moved(run.workdir)}."
         )
-        lines = status.splitlines() if status else []
-        commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), None)
-        return Code(
-            digest=digest([files, built_in])[:16],
-            commit=None if commit == "(initial)" else commit,
-            dirty=None if status is None else any(not line.startswith("#") for line in lines),
-            checkouts=self._checkouts(folders),
-        )
+        data = [locator.path(s.name) for s in locator.reads(run).sources if s.kind == "folder"]
+        return in_frozen_copy(run, self._moved, self._moved_code, data)
 
-    def _checkouts(self, folders: list[Path]) -> dict[str, str]:
-        """A framework that is cloned or linked in is code, though the folder's git ignores it."""
-        found: dict[str, str] = {}
-        for folder in folders:
-            for checkout in _possible_checkouts(folder):
-                names = listed_files(checkout, "--", *_SCRIPT_PATTERNS) or ()
-                if files := {name: self._hash(str(checkout / name)) for name in names}:
-                    place = str(checkout.relative_to(folder))
-                    found[place] = digest([found.get(place), files])[:16]
-        return found
+    async def with_own_imports(self, run: Run, python: Python | None) -> Run:
+        """An editable install of the code would lead out of the copy."""
+        if not python or not self.dest:
+            return run
+        found = await self._nodes[0].call(agent_inputs.libraries, path=list(python.path))
+        entries = [entry for folder, entry in found if self._moved(folder) != folder]
+        moved = [f"{self.dest}/{self._inner(entry)}" for entry in dict.fromkeys(entries)]
+        return with_imports_from(run, moved) if moved else run
 
-    def _contents(self, folder: Path) -> dict[str, str]:
-        results: dict[str, bool] = {}
+    def unfrozen(self, run: Run, tree: Tree, edits: Sequence[Change]) -> list[Change]:
+        """Those of `edits` that reach the job in spite of the copy."""
+        reads = self._locator.reads(run)
+        folders = [source.name for source in reads.sources if source.kind in ("folder", "sync")]
+        typed = [word for word in reads.text.words if is_absolute(word)]
+        live = {self._locator.name(w) for w in typed if run.sync or self._moved_code(w) == w}
+        scripts = [os.path.dirname(name) for name in live if name.endswith(".py")]
+        redirected = [os.path.dirname(w) for w in typed if self._locator.name(w) not in live]
 
-        def in_results(path: str) -> bool:
-            parent = os.path.dirname(path)
-            if parent not in results:
-                above = parent != path and not folder.is_relative_to(parent)
-                marked = any(os.path.exists(os.path.join(parent, mark)) for mark in _NOT_CODE)
-                results[parent] = above and (marked or in_results(parent))
-            return results[parent]
+        def reaches(change: Change) -> bool:
+            name = change.name
+            if name in live or any(is_within(name, folder) for folder in scripts):
+                return True
+            if is_absolute(name) and not any(is_within(name, f) for f in (*folders, *redirected)):
+                return True
+            if change.how == "new":
+                return False
+            copied = self._inner(self._locator.path(name)) in self._held
+            return not (copied and is_frozen(tree.files.get(name, "")))
 
-        paths = (os.path.normpath(folder / name) for name in _code_files(folder))
-        return {
-            os.path.relpath(path, folder): content
-            for path in paths
-            if path not in self._inputs and not in_results(path) and (content := self._hash(path))
-        }
+        return list(filter(reaches, edits))
 
-    def _hash(self, path: str) -> str:
-        try:
-            status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode):
-                return ""
-            if status.st_size > _LARGE:
-                return f"{status.st_size} {status.st_mtime_ns}"
-            key = (path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if key not in self._hashes:
-                self._hashes[key] = hashlib.sha256(Path(path).read_bytes()).hexdigest()
-            return self._hashes[key]
-        except OSError:
+    def hint(self, said: str) -> str:
+        """For a job that failed with these words."""
+        if not _MISSING.search(said):
             return ""
-
-
-def _possible_checkouts(folder: Path, below: bool = False) -> Iterator[Path]:
-    """Clones and links to folders, at the top and one level down, as in third_party/NAME."""
-    try:
-        with os.scandir(folder) as listing:
-            entries = list(itertools.islice(listing, _CROWDED + 1 if below else None))
-    except OSError:
-        return
-    if below and (len(entries) > _CROWDED or any(entry.name in _NOT_CODE for entry in entries)):
-        return
-    for entry in entries:
-        path = entry.path
-        # The listing tells a plain file with no further question to a slow file system.
-        if entry.name[0] == "." or entry.is_file(follow_symlinks=False) or not os.path.isdir(path):
-            continue
-        if os.path.lexists(os.path.join(path, ".git")):
-            yield Path(path)
-        elif os.path.islink(path):
-            if repository_of(Path(path)):
-                yield Path(path)
-        elif not below:
-            yield from _possible_checkouts(Path(path), below=True)
-
-
-def _code_files(folder: Path) -> Iterator[str]:
-    tracked = listed_files(folder, "--recurse-submodules", "--", ":/")
-    if tracked is not None:
-        yield from tracked
-        if git(folder, "check-ignore", "-q", ".") is None:
-            untracked = ("--others", "--exclude-standard", "--", *_SCRIPT_PATTERNS)
-            yield from listed_files(folder, *untracked) or ()
-            return
-    for parent, folders, names in os.walk(folder):
-        if parent != str(folder) and not _NOT_CODE.isdisjoint([*names, *folders]):
-            folders.clear()
-            continue
-        folders[:] = [
-            name for name in folders if not name.startswith(".") and name != "node_modules"
+        words = set(re.findall(r"[\w.+-]+", said))
+        found = [
+            path
+            for path in self.left_out
+            if {PurePosixPath(path).name, PurePosixPath(path).stem} & words
         ]
-        yield from (os.path.join(parent, name) for name in names if name.endswith(_SCRIPTS))
+        if not found:
+            return ""
+        return (
+            f"`sync` left out {found[0]}, as it does with what git ignores and with keys. Name it, "
+            f"as in `sync: [., {found[0]}]`, or give its path on the nodes."
+        )
+
+    async def has_new_files(self) -> bool:
+        if not self.is_own or self._nodes[0].lost:
+            return self.is_own
+        return not self._held.issuperset(await self._nodes[0].call(copies.stamps, self.dest))
+
+    async def tidy(self) -> None:
+        """Whoever copies the results folder must not be led through the links into all the data."""
+        nodes = (node for node in self._linked if not node.lost)
+        await fan_out(node.call(copies.unlink_the_rest, dest=self.dest) for node in nodes)
+
+    async def _link(self, writers: list[Node], added: set[str]) -> None:
+        """To what the run's earlier attempts wrote in their copies, and to the data."""
+        new = [PurePosixPath(self._inner(self._locator.path(name))) for name in added]
+        written = (self._locator.path(name) for name in self._context.tracker.outputs.own)
+        wanted = {str(up) for path in written for up in PurePosixPath(self._inner(path)).parents}
+        hidden = {str(one) for path in new for one in (path, *path.parents)} - wanted
+        for attempt in reversed(self._record.attempts):
+            if (old := attempt.inputs) and old.copy:
+                tree = self._context.tracker.tree(old) or Tree()
+                code = [
+                    self._inner(self._locator.path(name)) for name in (*tree.files, *tree.links)
+                ]
+                await self._call_link(writers, old.copy, [*code, *hidden])
+        if self._root == "/":
+            self._linked = writers
+            await self._call_link(writers, "/", sorted(hidden))
+
+    async def _call_link(self, nodes: list[Node], source: str, hidden: list[str]) -> None:
+        await on_all(node.call(copies.link_the_rest, self.dest, source, hidden) for node in nodes)
+
+    def _inner(self, path: str) -> str:
+        return os.path.relpath(path, os.path.realpath(self._root))
+
+    def _moved(self, path: str) -> str:
+        if not is_absolute(path) or "\0" in path:
+            return path
+        inner = self._inner(self._locator.path(self._locator.name(path)))
+        return f"{self.dest}/{inner}" if inner in self._held else path
+
+    def _moved_code(self, path: str) -> str:
+        """Only a frozen file, or a folder that the command goes into."""
+        reads = self._locator.reads(self._record.run)
+        moved = at_home(self._moved(path), self._nodes[0].facts.home)
+        is_code = os.path.isfile(path) or path in reads.text.folders
+        plain = re.fullmatch(r"[\w@%+./-]+", moved) and path not in reads.text.targets
+        return moved if is_code and plain else path

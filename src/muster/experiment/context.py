@@ -7,10 +7,14 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.experiment.shipping import Shipping
 from muster.experiment.storage import Storage
+from muster.inputs.nodes import NodeInputs
+from muster.inputs.tracker import Tracker
+from muster.provision.images.engine import Image
 from muster.results.store import Store
 
 
@@ -19,10 +23,24 @@ class Context:
     manifest: Manifest
     secrets: Mapping[str, str]
     store: Store
-    storage: Storage
     observer: Observer
+    tracker: Tracker
+    frozen: Mapping[str, Inputs]  # by the run's id
     step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
-    shipping: Shipping = field(default_factory=Shipping)
+    watching: set[object] = field(default_factory=set)  # one for each attempt that may write files
+    own_images: dict[str, Image | None] = field(default_factory=dict)  # this machine's, by tag
+
+    @functools.cached_property
+    def storage(self) -> Storage:
+        return Storage(self.store)
+
+    @functools.cached_property
+    def shipping(self) -> Shipping:
+        return Shipping(self.tracker)
+
+    @functools.cached_property
+    def node_inputs(self) -> NodeInputs:
+        return NodeInputs(self.tracker, self.manifest, self.secrets)
 
     @functools.cached_property
     def note_once(self) -> Callable[[str], None]:

@@ -6,24 +6,21 @@ import asyncio
 import contextlib
 import signal
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from muster.agent import job
 from muster.core.manifest import Manifest, Run
 from muster.core.mask import Mask
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
-from muster.core.text import count
-from muster.experiment.code import CodeReader
 from muster.experiment.context import Context
 from muster.experiment.driver import Driver, Review
-from muster.experiment.images import changed_images
 from muster.experiment.inquiry import live_stacks
 from muster.experiment.pool import Pool
-from muster.experiment.resume import SETTLED, Plan, survey
-from muster.experiment.storage import Storage
+from muster.experiment.recheck import Recheck
+from muster.experiment.resume import ANEW, SETTLED, Plan, Planned, announce, look_up, settle
 from muster.fleet.fleet import Fleet, fan_out
+from muster.inputs.outputs import HEARTBEAT
 from muster.results.evaluation import evaluate
 from muster.results.store import Store
 from muster.results.tables import write_results
@@ -63,47 +60,44 @@ class Controller(contextlib.AsyncExitStack):
             counts[index] = counts[index] if found is None else found
         return tuple(counts)
 
-    async def execute(
-        self,
-        manifest: Manifest,
-        secrets: Mapping[str, str],
-        fresh: bool,
-        reader: CodeReader | None = None,
-    ) -> None:
+    async def execute(self, context: Context, fresh: bool = False, keep: bool = False) -> None:
         """When cancelled, it ends the runs in progress, records that, and starts no other."""
-        store, reader = self._store, reader or CodeReader(manifest)
-        context = Context(manifest, secrets, store, Storage(store), self._observer)
-        found = await self._survey(manifest, reader, fresh)
-        plans = {record.id: plan for record, plan in found}
-        to_run = [record for record, plan in found if plan not in SETTLED]
+        manifest = context.manifest
+        planned = await self._plan(context, fresh, keep)
+        to_run = [one for one in planned if one.plan not in SETTLED]
         if manifest.spares:
-            for index in sorted({record.run.cluster for record in to_run}):
+            for index in sorted({one.record.run.cluster for one in to_run}):
                 await self._require_shared_storage(context, await self._pool(manifest, index))
-        self.records = [record for record, _ in found]
-        await asyncio.to_thread(self._resume, manifest, plans, secrets)
-        self._announce(plans)
+        self.records = [one.record for one in planned]
+        await asyncio.to_thread(self._resume, context, planned)
+        announce(planned, self._store, self._observer)
         await self._write_table()
 
         tasks: set[asyncio.Task[None]] = set()
+        beating = asyncio.create_task(_beat(context))
         try:
-            for record in to_run:
-                pool = await self._pool(manifest, record.run.cluster)
-                await pool.reserve(record.run)
+            for one in to_run:
+                pool = await self._pool(manifest, one.record.run.cluster)
+                await pool.reserve(one.record.run)
                 _reap(tasks)
                 if self._ending:
                     break
-                tasks.add(asyncio.create_task(self._run(context, pool, record, plans, reader)))
+                tasks.add(asyncio.create_task(self._run(context, pool, one)))
                 if not manifest.parallel:
                     await asyncio.wait(tasks)
             while tasks:
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 _reap(tasks)
         finally:
-            await _wind_down(tasks)
+            beating.cancel()
+            with context.shipping.staging:
+                await _wind_down(tasks)
 
     async def signal(self, name: str) -> list[str]:
         """Send SIG`name` to the program of every running rank. Returns the ids of their runs."""
         drivers = [driver for driver in self._drivers if driver.attempt.running]
+        for driver in drivers:
+            driver.attempt.signalled = True
         nodes = [node for driver in drivers for node in driver.attempt.nodes]
         number = signal.Signals[f"SIG{name}"].value
         await fan_out(node.call(job.signal, number=number) for node in nodes)
@@ -116,36 +110,26 @@ class Controller(contextlib.AsyncExitStack):
             lines += [f"{driver.record.run.label}:", *await live_stacks(driver.attempt.nodes)]
         return "\n".join(lines) or "No run is in progress."
 
-    async def _survey(
-        self, manifest: Manifest, reader: CodeReader, fresh: bool
-    ) -> list[tuple[RunRecord, Plan]]:
+    async def _plan(self, context: Context, fresh: bool, keep: bool) -> list[Planned]:
+        manifest, frozen = context.manifest, context.frozen
+
         async def fleet_of(run: Run) -> Fleet:
             return (await self._pool(manifest, run.cluster)).fleet
 
-        found = await asyncio.to_thread(list, survey(manifest, self._store, reader, fresh))
-        if ids := await changed_images([r for r, plan in found if plan is Plan.REUSE], fleet_of):
-            found = await asyncio.to_thread(list, survey(manifest, self._store, reader, fresh, ids))
-        return found
+        planned = await asyncio.to_thread(
+            look_up, manifest, self._store, context.tracker, frozen, fresh
+        )
+        await Recheck(context).on_hosts(planned, fleet_of)
+        for one in planned:
+            settle(one, manifest.name, frozen, keep)
+        return planned
 
-    async def _run(
-        self,
-        context: Context,
-        pool: Pool,
-        record: RunRecord,
-        plans: Mapping[str, Plan],
-        reader: CodeReader,
-    ) -> None:
-        store, driver = self._store, Driver(context, pool, record, self._review)
+    async def _run(self, context: Context, pool: Pool, planned: Planned) -> None:
+        store, record = self._store, planned.record
+        driver = Driver(context, pool, record, self._review)
         self._drivers.append(driver)
         try:
-            # Read for each run, because people go on editing while a sweep runs.
-            began, record.code = record.code, await asyncio.to_thread(reader.read, record.run)
-            if began and record.run_dir and not began.is_still(record.code):
-                context.note_once(
-                    "Warning: the code has changed, and an unfinished run goes on with what the "
-                    "old code left in its folder. --fresh starts in empty folders."
-                )
-            if plans[record.id] is not Plan.GO_ON and store.folder(record.id).exists():
+            if planned.plan in (Plan.NEW, *ANEW) and store.folder(record.id).exists():
                 store.set_aside(record.id)
             await driver.run()
             self._ending |= driver.hosts_are_ending
@@ -165,36 +149,12 @@ class Controller(contextlib.AsyncExitStack):
             pool.withhold(error, for_good=True)  # nothing is proved of it
         await context.storage.require_shared(nodes, pool.fleet.cluster, context.manifest.source)
 
-    def _resume(
-        self, manifest: Manifest, plans: Mapping[str, Plan], secrets: Mapping[str, str]
-    ) -> None:
-        for record in self.records:
-            if plans[record.id] is Plan.REUSE:
-                Mask.store(self._store.folder(record.id), record.run, secrets)
-                evaluate(self._store, record, manifest.expect)
-        kept = (Plan.NEW, Plan.GO_ON, *SETTLED)
-        self._store.save_manifest(manifest, [run for run in plans if plans[run] not in kept])
-
-    def _announce(self, plans: Mapping[str, Plan]) -> None:
-        note, tally = self._observer.note, Counter(plans.values())
-        if reused := tally[Plan.REUSE]:
-            note(f"{count(reused, 'finished run')} reused. Use --fresh to run everything again.")
-        if begun := sum(plans[r.id] is Plan.GO_ON and bool(r.attempts) for r in self.records):
-            note(f"Going on with {count(begun, 'unfinished run')}.")
-        for plan in (Plan.CODE_CHANGED, Plan.IMAGE_CHANGED, Plan.REJECTED, Plan.FRESH):
-            if tally[plan]:
-                aside = self._store.root / "superseded"
-                note(
-                    f"Running {count(tally[plan], 'run')} again: {plan.value}. "
-                    f"The old results move to {aside}."
-                )
-        for record in self.records:
-            if remark := record.run.remark:
-                note(remark)
-        self._observer.planned(
-            [record for record in self.records if plans[record.id] not in SETTLED],
-            [record for record in self.records if plans[record.id] is Plan.REUSE],
-        )
+    def _resume(self, context: Context, planned: Sequence[Planned]) -> None:
+        for record in (one.record for one in planned if one.plan is Plan.REUSE):
+            Mask.store(self._store.folder(record.id), record.run, context.secrets)
+            evaluate(self._store, record, context.manifest.expect)
+        outdated = [one.record.id for one in planned if one.plan in ANEW]
+        self._store.save_manifest(context.manifest, outdated)
 
     async def _write_table(self) -> None:
         """After each run, unless the sweep is so large that this would slow it down."""
@@ -210,6 +170,12 @@ class Controller(contextlib.AsyncExitStack):
             fleet = Fleet(manifest.clusters[index], manifest.host_timeout, note)
             self._pools[index] = Pool(await self.enter_async_context(fleet), manifest, note)
         return self._pools[index]
+
+
+async def _beat(context: Context) -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT)
+        await asyncio.to_thread(context.tracker.outputs.heartbeat)
 
 
 def _reap(tasks: set[asyncio.Task[None]]) -> None:

@@ -35,7 +35,11 @@ class Driver:
         first, retries = len(record.attempts), record.run.retries
         while True:
             await self.attempt.run()
-            if self.attempt.found_no_hosts and len(record.attempts) > first + 1:
+            if (
+                self.attempt.found_no_hosts
+                and self.attempt.training
+                and len(record.attempts) > first + 1
+            ):
                 note(f"{record.run.label} cannot be tried again: {record.failure}")
                 del record.attempts[-1]
                 record.status, record.failure = "failed", record.attempts[-1].failure
@@ -43,7 +47,7 @@ class Driver:
             if self._review and await self._review(record):
                 self.hosts_are_ending = True
                 return
-            if self.attempt.found_no_hosts:
+            if self.attempt.found_no_hosts or record.trained:
                 return
             if culprit := host_at_fault(record.attempts[first:]):
                 self._pool.set_aside(culprit)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from muster.core.container import ENGINES, Container
@@ -11,7 +13,7 @@ from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.core.manifest import Run
 from muster.core.record import RunRecord
-from muster.fleet.fleet import Fleet, fan_out, on_all
+from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch.containers.survey import runtime_of
 from muster.launch.prelude import host_prelude
@@ -24,12 +26,15 @@ from muster.provision.images.engine import (
     group_by_image,
 )
 from muster.provision.images.files import copy_file, file_images, own_file_image
-from muster.provision.images.spread import Outcomes, Spread, differing
+from muster.provision.images.spread import Outcomes, Spread, differing, own_engine
 from muster.provision.relay.cargo import Setting
 
 
-async def settle_image(run: Run, nodes: Sequence[Node], setting: Setting) -> list[str]:
-    """The id on each node, or none where the runtime gives none. Raises HostError."""
+async def settle_image(
+    run: Run, nodes: Sequence[Node], setting: Setting, own: dict[str, Image | None]
+) -> list[str]:
+    """The id on each node, or none where the runtime gives none. `own` remembers this machine's
+    images. Raises HostError."""
     container = run.container or Container()
     if container.is_file:
         return await _settle_file(container.image, nodes, setting)
@@ -52,41 +57,47 @@ async def settle_image(run: Run, nodes: Sequence[Node], setting: Setting) -> lis
     except InputError as error:
         raise HostError(nodes[0].name, "cannot get the image", str(error), "environment") from None
     spread = Spread(found, setting)
-    await spread.ensure(tag)
+    if await _is_rebuilt_here(tag, found, own):
+        await spread.copy_from_any(tag)
+    else:
+        await spread.ensure(tag)
     return _ids(spread.outcomes, nodes)
 
 
-async def changed_images(
-    records: Sequence[RunRecord], fleet_of: Callable[[Run], Awaitable[Fleet]]
-) -> set[str]:
-    """The ids of the finished runs whose image is now another. A host that cannot tell, or that
-    no longer has the image, changes nothing."""
-    now: dict[object, Image | None] = {}
-    changed = set()
-    for record in records:
-        run, container = record.run, record.run.container
-        if not (container and record.image_id):
-            continue
-        key = run.cluster, container.image, container.name, record.hosts[0]
-        if key not in now:
-            (answer,) = await fan_out([_look(await fleet_of(run), record)])
-            now[key] = None if isinstance(answer, HostError) else answer
-        if (image := now[key]) and image.id != record.image_id:
-            changed.add(record.id)
-    return changed
-
-
-async def _look(fleet: Fleet, record: RunRecord) -> Image | None:
-    """The host that gave the record its id is asked, if the cluster still has it."""
-    container, hosts = record.run.container or Container(), fleet.cluster.hosts
-    node = await fleet.connect(next((h for h in hosts if h.name == record.hosts[0]), hosts[0]))
+async def has_changed(record: RunRecord, node: Node, own: dict[str, Image | None]) -> bool:
+    """Whether a finished run would get another image now. One that is no longer anywhere is no
+    change. Raises HostError."""
+    container = record.run.container or Container()
     if container.is_file:
-        found = (await file_images([node], container.image))[node.name]
-        if found is None and os.access(os.path.expanduser(container.image), os.R_OK):
-            return await own_file_image(Path(container.image))  # which a run would send there
-        return found if isinstance(found, Image) else None
-    engine = await _engine(node, record.run)
-    return await _current(engine, container) if engine else None
+        image = _checked(await file_images([node], container.image))[node.name]
+        if image is None and os.access(os.path.expanduser(container.image), os.R_OK):
+            image = await own_file_image(Path(container.image))  # which a run would send there
+    elif engine := await _engine(node, record.run):
+        if container.image and await _is_rebuilt_here(full_tag(container.image), [engine], own):
+            return True
+        image = await _current(engine, container)
+    else:
+        return False
+    return image is not None and image.id != record.image_id
+
+
+async def _is_rebuilt_here(
+    tag: str, engines: Sequence[Engine], own: dict[str, Image | None]
+) -> bool:
+    """Whether the controller has another image under this tag, which is not the older one."""
+    if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
+        return False
+    if tag not in own:
+        own[tag] = None
+        if any(map(shutil.which, ENGINES)):
+            async with own_engine() as here:
+                with contextlib.suppress(HostError):
+                    own[tag] = await here.image(tag) if isinstance(here, Engine) else None
+    if not (mine := own[tag]):
+        return False
+    theirs = [image for image in await on_all(e.image(tag) for e in engines) if image]
+    others = [image for image in theirs if not image.same_as(mine)]
+    return bool(others) and all(image.created <= mine.created for image in others)
 
 
 async def _engine(node: Node, run: Run) -> Engine | None:

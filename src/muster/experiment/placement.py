@@ -14,6 +14,7 @@ from muster.core.nodes import at_home
 from muster.core.record import RunRecord
 from muster.experiment.context import Context
 from muster.experiment.images import settle_image
+from muster.experiment.provenance import Provenance
 from muster.experiment.storage import Layout, plan_layout
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
@@ -24,7 +25,11 @@ from muster.provision.relay.cargo import Setting
 
 
 async def place(
-    context: Context, record: RunRecord, nodes: Sequence[Node], network: NetworkPlan
+    context: Context,
+    record: RunRecord,
+    nodes: Sequence[Node],
+    network: NetworkPlan,
+    provenance: Provenance,
 ) -> tuple[Run, Layout, Placement]:
     """For the record's last attempt. The run is as the nodes get it, with its code and its image
     brought to them. Raises HostError."""
@@ -33,13 +38,13 @@ async def place(
     layout = plan_layout(record, attempt, cluster, context.store, sharing)
     await context.storage.send_workloads(nodes, layout.workloads)
     setting = Setting(cluster.network, context.observer.note)
-    run = await context.shipping.ship(record.run, nodes, layout, setting)
-    ids = await settle_image(run, nodes, setting) if run.container else []
-    if ids and record.image_id not in (None, ids[0]):
-        context.observer.note(
-            f"Warning: {run.label} goes on with another image than it began with."
-        )
-    record.image_id = ids[0] if ids else None
+    run = await provenance.place_code(layout, setting)
+    ids = await settle_image(run, nodes, setting, context.own_images) if run.container else []
+    if ids and record.image_id not in (None, ids[0]) and not record.trained:
+        warning = "The image changed, and the run went on from what it had saved before that."
+        record.attempts[-1].warnings.append(warning)
+    if not record.trained:
+        record.image_id = ids[0] if ids else None
     engines = await _engines(run, nodes)
     bare = [n.name for n, e in zip(nodes, engines, strict=True) if e and not e.has_workdir]
     if bare and run.container and run.container.image and not run.container.workdir:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import InputError
 from muster.core.job import Job
-from muster.core.manifest import Manifest
+from muster.core.manifest import Manifest, Run
 from muster.core.record import RunRecord
-from muster.experiment.code import CodeReader
-from muster.experiment.resume import Plan, survey
-from muster.experiment.shipping import planned
-from muster.experiment.storage import plan_layout
+from muster.experiment.redirect import in_synced_copy
+from muster.experiment.resume import Plan, Planned
+from muster.experiment.shipping import code_folder, named_copy
+from muster.experiment.storage import Layout, plan_layout
 from muster.fleet.local import local_accelerators
 from muster.fleet.node import Facts
+from muster.inputs.changes import Change
 from muster.launch.build import Placement, Site, build_job
 from muster.network.variables import network_variables
 from muster.pathfinder.order import arrange
+from muster.provision.sync.listing import list_code
 from muster.results.store import Store
 
 
@@ -29,6 +32,7 @@ class Preview:
     record: RunRecord
     plan: Plan
     job: Job | None  # a skipped run has none
+    changes: Sequence[Change] = ()  # of a finished run's inputs, as far as this machine can tell
 
 
 def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
@@ -42,9 +46,10 @@ def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
     return tuple(map(known, manifest.clusters, manifest.accelerators))
 
 
-def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
+def preview(manifest: Manifest, store: Store, planned: Iterable[Planned]) -> Iterator[Preview]:
     """It takes the nodes to share the results folder, unless the cluster has `storage`."""
-    for record, plan in survey(manifest, store, CodeReader(manifest), fresh):
+    for one in planned:
+        record, plan = one.record, one.plan
         run, attempt = record.run, len(record.attempts)
         if plan is Plan.SKIP:
             yield Preview(record, plan, None)
@@ -66,9 +71,22 @@ def preview(manifest: Manifest, store: Store, fresh: bool) -> Iterator[Preview]:
         on_slurm = bool(cluster.slurm or cluster.allocation)
         placement = Placement(sites, address, "<free port>", attempt, network.declared, on_slurm)
         try:
-            yield Preview(record, plan, build_job(planned(run, layout), placement, manifest.active))
+            yield Preview(
+                record,
+                plan,
+                build_job(_as_placed(run, layout), placement, manifest.active),
+                one.changes,
+            )
         except ValueError as error:
             raise InputError(str(error), manifest.source) from None
+
+
+def _as_placed(run: Run, layout: Layout) -> Run:
+    if not (sync := run.sync):
+        return run
+    dest = named_copy(run, layout) or f"{code_folder(run, layout)}/{run.id}-XXXXXX"
+    listing = functools.cache(lambda: list_code(sync))
+    return in_synced_copy(run, dest, lambda p: p in (".", *listing().paths, *listing().folders))
 
 
 def _likely_hosts(cluster: Cluster, nodes: int) -> list[Host]:

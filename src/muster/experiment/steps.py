@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from muster.agent import files, net
@@ -17,15 +16,15 @@ from muster.core.environment import Environment
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.core.job import attempt_name, log_name
-from muster.core.manifest import Run
 from muster.core.mask import Mask
 from muster.core.record import Failure, RunRecord
-from muster.core.secrets import revealed
 from muster.core.steps import Step
 from muster.experiment.context import Context
+from muster.experiment.once import Mark
+from muster.experiment.stage import Stage
 from muster.experiment.storage import plan_layout
 from muster.fleet.fleet import Fleet, on_all
-from muster.fleet.node import CallError, Node
+from muster.fleet.node import Node
 from muster.launch import workloads
 from muster.launch.diagnosis import host_failure
 from muster.launch.diagnosis.ranks import excerpt
@@ -33,7 +32,7 @@ from muster.launch.fetch import LogFetcher
 from muster.launch.outcome import Outcome
 from muster.launch.prelude import FAILED
 from muster.launch.sites import Placement, Site
-from muster.launch.steps import mark_path, step_job
+from muster.launch.steps import step_job
 from muster.launch.supervisor import Supervisor
 from muster.results.store import WORK
 
@@ -44,17 +43,6 @@ class StepFailed(Exception):
         self.failure = failure
 
 
-@dataclass(frozen=True)
-class Stage:
-    """A run on its nodes."""
-
-    run: Run
-    nodes: Sequence[Node]
-    placement: Placement
-    logs_in_place: bool
-    on_lost: Callable[[Node], None] = lambda node: None
-
-
 class Steps:
     """For one attempt. Each step's logs go to a folder of its own in `folder`."""
 
@@ -62,6 +50,7 @@ class Steps:
         self._context = context
         self._record = record
         self._folder = folder
+        self.once_ran = False
 
     async def run(self, steps: Sequence[Step], stage: Stage | None, status: str = "") -> None:
         """In order. `stage` is needed only for those that run on nodes, and `status` is the job's
@@ -103,26 +92,25 @@ class Steps:
             site = dataclasses.replace(site, bash=node.facts.bash, home=node.facts.home)
             port = str(await node.call(net.free_port))
             placement = Placement((site,), "127.0.0.1", port, max(0, len(record.attempts) - 1))
-            await self._step(step, Stage(run, [node], placement, True), status)
+            await self._step(step, Stage(run, run, [node], placement, True), status)
 
     async def _step(self, step: Step, stage: Stage, status: str) -> None:
         context, sites = self._context, stage.placement.sites
         wanted = list(range(len(sites) if step.on == "each" else 1))
-        marks = {}
+        marks = {n: Mark(context, step, stage, n) for n in wanted if step.once}
         if step.once:
-            facts = context.manifest.active, stage.placement.image_id or ""
-            whole = dataclasses.replace(step, command=revealed(step.command, context.secrets))
-            marks = {n: mark_path(stage.run, whole, sites[n], *facts) for n in wanted}
-            done = await on_all(_exists(stage.nodes[n], marks[n]) for n in wanted)
+            done = await on_all(marks[n].holds() for n in wanted)
             wanted = [n for n, skip in zip(wanted, done, strict=True) if not skip]
+            await on_all(marks[n].begin() for n in wanted)
         if not wanted:
-            context.note_once(f"Skipping {step}: it has succeeded before, as {marks[0]} says.")
+            context.note_once(f"Skipping {step}: it has succeeded before, as {marks[0].path} says.")
             return
+        self.once_ran |= step.once and step.on_nodes
         context.observer.note(f"Running {step} on {fold(sites[n].host.name for n in wanted)}.")
         outcome = await self._supervise(step, stage, wanted, status)
         if step.once and not outcome.cancelled:
             good = [exit.rank for exit in outcome.exits if exit.status == 0 and not exit.asked]
-            await asyncio.gather(*(self._mark(stage.nodes[n], marks[n], step) for n in good))
+            await asyncio.gather(*(self._mark(marks[n], step) for n in good))
         if outcome.cancelled:
             raise asyncio.CancelledError
         if failure := self._failure(step, outcome):
@@ -136,6 +124,14 @@ class Steps:
             )
         except ValueError as error:
             raise awkward_path(stage.nodes[0], error) from None
+        if any(folder.glob("*.log")):  # of the step's last try
+            old = (
+                (n, p.log)
+                for n, share in zip(stage.nodes, job.nodes, strict=True)
+                for p in share.processes
+            )
+            await on_all(node.call(files.remove, log) for node, log in old)
+            shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
         logs = None if stage.logs_in_place else LogFetcher(job, folder)
         outcome = await Supervisor(
@@ -154,9 +150,9 @@ class Steps:
                 outcome.host_errors.append(error)
         return outcome
 
-    async def _mark(self, node: Node, path: str, step: Step) -> None:
+    async def _mark(self, mark: Mark, step: Step) -> None:
         try:
-            await node.call(files.write, data=f"{step.origin}\n".encode(), path=path)
+            await mark.set()
         except HostError as error:
             self._context.note_once(f"Warning: {step} will run again, since {error}")
 
@@ -204,10 +200,3 @@ async def login_steps(context: Context, records: Sequence[RunRecord]) -> Failure
 def awkward_path(node: Node, error: ValueError) -> HostError:
     """For a Job that could not be built."""
     return HostError(node.name, "has an awkward path", str(error), "environment")
-
-
-async def _exists(node: Node, path: str) -> bool:
-    with contextlib.suppress(CallError):
-        await node.call(files.read, path=path, size=1)
-        return True
-    return False

@@ -40,9 +40,17 @@ def step_job(
     return build_job(alone, placement, active if step.activate else None, only)
 
 
-def mark_path(run: Run, step: Step, site: Site, active: Environment | None, image: str) -> str:
+def mark_path(
+    run: Run,
+    step: Step,
+    site: Site,
+    active: Environment | None,
+    image: str,
+    beside_copies: str | None,
+) -> str:
     """The file that says that a `once` step has succeeded. Hosts may share a home, and the same
-    text does other work in another folder, environment or container."""
+    text does other work in another folder, environment or container. `beside_copies` is the folder
+    for a step that runs in one of Muster's copies, and so leaves its work there."""
     layers = _layers(run, step)
     declared = [one.conda or one.venv for one in layers if one.conda or one.venv]
     inherited = active if step.activate and not run.container else None
@@ -52,8 +60,8 @@ def mark_path(run: Run, step: Step, site: Site, active: Environment | None, imag
     folder = MARKS
     if uses_run_dir or "\0" in run.workdir:
         folder = join(site.run_dir, _MARKS_IN_FOLDER)
-    elif run.sync and not run.sync.dest and step.on_nodes:
-        folder = join(run.workdir, _MARKS_IN_FOLDER)
+    elif beside_copies:
+        folder = beside_copies
     facts = {
         "command": step.command,
         "host": site.host.name,

@@ -49,7 +49,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
         if findings is None or findings.key != key:
             findings = _find(store, record, key)
         _take_figures(record, findings, expect)
-        if record.attempts[-1].status == "ok" and (record.status == "ok" or _rejected(record)):
+        if record.attempts[-1].status == "ok" and (record.status == "ok" or is_rejected(record)):
             log = str(logs[min(logs)].relative_to(store.root))
             record.failure = _objection(record.run, findings, expect, log)
             record.status = "failed" if record.failure else "ok"
@@ -59,7 +59,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
 def redeemed(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -> bool:
     """Whether a run that was failed for its output alone is sound under `run`'s metrics, so that
     it need not run again. Writes nothing."""
-    if not _rejected(stored) or not stored.attempts:
+    if not is_rejected(stored) or not stored.attempts:
         return False
     folder = store.folder(stored.id)
     if not rank_logs(folder, stored.attempts[-1].number):
@@ -80,7 +80,7 @@ def _take_figures(record: RunRecord, findings: Findings, expect: Expect | None) 
     record.output_warnings = findings.warnings
 
 
-def _rejected(record: RunRecord) -> bool:
+def is_rejected(record: RunRecord) -> bool:
     """It was failed for its output. No other failure points at the ranks of a good attempt."""
     if not (record.attempts and record.failure and record.failure.log):
         return False

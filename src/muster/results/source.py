@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -35,7 +36,9 @@ class Source:
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces of whole lines. Only the very last may lack its `\\n`."""
-        file = io.TextIOWrapper(stream(self.chunks()), "utf-8-sig", "replace")
+        # By its byte-order mark alone, since a log may begin with zeros.
+        encoding = json.detect_encoding(self.head[:3].replace(b"\0", b" "))
+        file = io.TextIOWrapper(stream(self.chunks()), encoding, "replace")
         rest = ""
         while text := rest + file.read(_BLOCK):
             end, rest = file.readline(_LONGEST_LINE), ""

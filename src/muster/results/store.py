@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
 
-FORMAT = 1
+FORMAT = 2
+_UNRECORDED = "Its inputs were not all recorded, since an older Muster ran it."
 LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 WORK = "work"  # the run folder that a job sees, inside runs/ID
 
@@ -57,12 +58,12 @@ class Store:
         write_text(self.folder(record.id) / "run.json", text + "\n")
 
     def load(self, run_id: str) -> RunRecord | None:
-        """None for a run that has no record, or one that something else has damaged."""
-        document = _read(self.folder(run_id) / "run.json")
-        try:
-            return None if document is None else from_plain(RunRecord, document)
-        except (TypeError, AttributeError, ValueError):
-            return None
+        return read_record(self.folder(run_id))
+
+    def load_others(self, run_ids: Container[str]) -> list[RunRecord]:
+        """The runs of earlier commands, apart from these."""
+        folders = (path for path in sorted(self.root.glob("runs/*")) if path.name not in run_ids)
+        return list(filter(None, map(read_record, folders)))
 
     def load_current(self, run_ids: Iterable[str]) -> list[RunRecord | None]:
         """As `load`, but None also for a result that the last command found outdated."""
@@ -85,6 +86,20 @@ class Store:
         for pattern in ("", "runs/*/"):
             for path in self.root.glob(f"{pattern}.*{SCRATCH_SUFFIX}"):
                 path.unlink(missing_ok=True)
+
+
+def read_record(folder: Path) -> RunRecord | None:
+    """None for a run that has no record, or one that something else has damaged."""
+    if (document := _read(folder / "run.json")) is None:
+        return None
+    try:
+        record = from_plain(RunRecord, document)
+    except (TypeError, AttributeError, ValueError):
+        return None
+    if document["format"] == 1:
+        for attempt in (attempt for attempt in record.attempts if attempt.master):
+            attempt.warnings.append(_UNRECORDED)
+    return record
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from typing import Any
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import Manifest, Run
 from muster.results.compare.sides import refuse_own_reference
+from muster.results.store import Store
 from muster.spec import yamlfile
 from muster.spec.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.spec.environment import EnvironmentBuilder, active_environment
@@ -20,7 +21,7 @@ from muster.spec.fields import validate, where_is
 from muster.spec.keys import ExperimentKeys
 from muster.spec.measures import build_expect
 from muster.spec.order import ordered_identity, read_order
-from muster.spec.runs import Variant
+from muster.spec.runs import EarlierIds, Variant
 from muster.spec.secrets import Concealer
 from muster.spec.sweep import MAX_RUNS, refuse_idle_placeholders
 from muster.spec.values import current_folder
@@ -77,6 +78,15 @@ class Experiment:
     @property
     def name(self) -> str:
         return self._keys.name or self._path.stem
+
+    def keep_earlier_ids(self, store: Store, manifest: Manifest) -> bool:
+        """Whether the results folder has runs that `resolve` may name otherwise from now on."""
+        if all(store.folder(run.id).exists() for run in manifest.runs):
+            return False
+        earlier = EarlierIds(store.load_others({run.id for run in manifest.runs}))
+        for variant in self._variants:
+            variant.earlier = earlier
+        return bool(earlier.ids or earlier.aliases)
 
     def check_out(self, out: Path) -> None:
         """Raises InputError if the results folder holds the reference."""

@@ -12,6 +12,7 @@ from muster.core.record import CAUSES
 from muster.spec.container import ContainerKey
 from muster.spec.environment import EnvironmentKeys
 from muster.spec.fields import Count, Line, Many, parsed_by, whole_number
+from muster.spec.inputs import InputsSection
 from muster.spec.measures import ExpectSection, Metrics, RunFile
 from muster.spec.model import ModelSection
 from muster.spec.slurm import SlurmKeys
@@ -54,6 +55,7 @@ class ExperimentKeys(EnvironmentKeys):
     launcher: Launcher | None = None
     workdir: Line | None = None
     sync: SyncKey = []
+    inputs: InputsSection | None = None
     container: ContainerKey | None = None
     before: Steps = []
     run: Line

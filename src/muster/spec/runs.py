@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from muster.core.durations import parse_duration
 from muster.core.environment import Environment
 from muster.core.errors import InputError
 from muster.core.manifest import Run
+from muster.core.record import RunRecord
 from muster.core.shell import slot
+from muster.core.steps import Step
 from muster.core.text import count
 from muster.spec import sweep
 from muster.spec.cluster import LoadedCluster
@@ -23,6 +25,7 @@ from muster.spec.container import build_container, container_identity
 from muster.spec.environment import EnvironmentBuilder
 from muster.spec.fields import whole_number
 from muster.spec.graph import GraphFile
+from muster.spec.inputs import build_inputs
 from muster.spec.keys import MAX_NODES, ExperimentKeys
 from muster.spec.launchers import check_command
 from muster.spec.measures import build_metrics
@@ -38,6 +41,16 @@ _MAX_RANKS = 250_000
 _DEVICE_VARIABLES = frozenset(name for names in VISIBLE_DEVICES.values() for name in names)
 
 
+class EarlierIds:
+    """In stored format 1 the `after` steps were part of a run's id. Such runs keep their ids."""
+
+    def __init__(self, stored: Iterable[RunRecord] = ()) -> None:
+        records = list(stored)
+        self.aliases = {record.run.alias: record.id for record in records if record.run.alias}
+        old = [record.run for record in records if record.run.after and not record.inputs]
+        self.ids, self.afters = {run.id for run in old}, {run.after for run in old}
+
+
 class Variant:
     def __init__(
         self, name: str, keys: ExperimentKeys, cluster: LoadedCluster, index: int, folder: Path
@@ -49,6 +62,7 @@ class Variant:
         self.axes = sweep.read_axes(keys.sweep, keys.params)
         # The names that placeholders have asked for.
         self.used = {name for axis in self.axes for name in axis.uses}
+        self.earlier = EarlierIds()
         self._folder = folder
         graph = cluster.keys.network and cluster.keys.network.graph
         self._graph = GraphFile(graph) if graph else None
@@ -127,13 +141,19 @@ class Variant:
             model=model,
             skip=model.impossible if model else None,
             sync=build_sync(keys.sync, self._folder, _node_folder(workdir) if workdir else None),
+            inputs=build_inputs(keys.inputs, scope),
             timeout=_duration(keys.timeout, scope),
             hang_timeout=_duration(keys.hang_timeout, scope),
             # A spare is of no use without a retry.
             retries=keys.spares if keys.retries is None else keys.retries,
         )
         run = self._graph.applied(run, keys.model, scope) if self._graph else run
-        return dataclasses.replace(run, id=_identify(run, cluster.identity, workdir))
+        identify = functools.partial(_identify, run, cluster.identity, workdir)
+        own = identify(())
+        former = {identify(after) for after in self.earlier.afters} & self.earlier.ids
+        if kept := self.earlier.aliases.get(own) or min(former, default=None):
+            return dataclasses.replace(run, id=kept, alias=own)
+        return dataclasses.replace(run, id=own)
 
     def _check_size(self, nodes: int) -> None:
         hosts, spares = len(self.cluster.cluster.hosts), self.keys.spares
@@ -199,10 +219,10 @@ def _duration(text: Text | None, scope: Scope) -> float | None:
         raise InputError(str(error), text.where) from None
 
 
-def _identify(run: Run, cluster: str, workdir: str | None) -> str:
+def _identify(run: Run, cluster: str, workdir: str | None, after: Sequence[Step]) -> str:
     """Hash what decides the result. Empty parts are left out, so that a key which a later version
     adds does not change the ids of the runs that do not use it."""
-    steps = [steps_identity(run.before), steps_identity(run.after)]
+    steps = [steps_identity(run.before), steps_identity(after)]
     parts = {
         "command": run.command,
         "params": run.params,

@@ -8,7 +8,7 @@ from typing import Annotated
 from muster.core.errors import InputError
 from muster.core.steps import Place, Step
 from muster.spec.fields import Duration, Line, Many, Section, short_for
-from muster.spec.templates import Scope, render_shell
+from muster.spec.templates import Scope, render_shell, render_text
 
 
 class StepSection(Section):
@@ -18,6 +18,7 @@ class StepSection(Section):
     activate: bool = True
     always: bool = False
     timeout: Duration | None = None
+    inputs: Many[Line] = []
 
 
 Steps = Many[Annotated[StepSection, short_for("run")]]
@@ -39,6 +40,7 @@ def build_steps(
                 section.activate,
                 section.always,
                 section.timeout,
+                tuple(render_text(path, scope) for path in section.inputs),
                 name=f"{key}-{number}",
                 origin=section.run.where,
             )

@@ -25,6 +25,7 @@ from muster.cli.options import PATH, host_options, json_option
 )
 @click.option("--dry-run", is_flag=True, help="Show each node's command, and any batch script.")
 @click.option("--fresh", is_flag=True, help="Run finished runs again; the old results are kept.")
+@click.option("--keep", is_flag=True, help="Take finished runs as they are, though inputs changed.")
 @click.option("--wait", is_flag=True, help="Wait until enough hosts are free.")
 @click.option("--detach", is_flag=True, help="Start it, and return while it runs.")
 @click.option(

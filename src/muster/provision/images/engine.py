@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from muster.core.codec import digest
@@ -34,6 +36,7 @@ class Image:
     content: str = ""  # a digest of its layers and settings
     # Docker's containerd store names an image by its manifest, and all others by its config.
     by_manifest: bool = False
+    created: float = field(default=0.0, compare=False)
 
     @property
     def short(self) -> str:
@@ -49,7 +52,11 @@ class Image:
 def read_image(facts: Mapping[str, Any]) -> Image:
     """From what `image inspect` prints."""
     content = content_of((facts.get("RootFS") or {}).get("Layers"), facts.get("Config"))
-    return Image(full_id(facts["Id"]), facts.get("Size") or 0, content, "Descriptor" in facts)
+    size, created = facts.get("Size") or 0, 0.0
+    with contextlib.suppress(ValueError):  # Python 3.10 reads neither nanoseconds nor a Z
+        text = re.sub(r"\.\d+", "", facts.get("Created") or "").replace("Z", "+00:00")
+        created = datetime.fromisoformat(text).timestamp()
+    return Image(full_id(facts["Id"]), size, content, "Descriptor" in facts, created)
 
 
 def content_of(layers: Sequence[str] | None, settings: Mapping[str, Any] | None) -> str:

@@ -8,7 +8,7 @@ import json
 import os
 import stat
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,9 +44,10 @@ class Listing:
         only: Sequence[str] = (".",),
         file: bool = False,
         empty: Sequence[str] = (),
+        follow: Container[str] = (),
     ) -> None:
-        """`only` are the paths below `root` to list. One that is a link is followed. The folders
-        in `empty` are listed even if nothing in them is."""
+        """`only` are the paths below `root` to list. One that is a link is followed, as are
+        those in `follow`. The folders in `empty` are listed even if nothing in them is."""
         self.root, self.selection, self.file = root, selection, file
         self.paths: list[str] = []
         self.sizes: list[int] = []
@@ -54,6 +55,7 @@ class Listing:
         self.special: list[str] = []  # sockets, pipes and devices
         self.unreadable: dict[str, str] = {}
         self._folders: list[_Folder] = []
+        self._follow = follow
         self._first_names: dict[tuple[int, int], str] = {}
         self._only = {"" if path == "." else path for path in only}
         self._goals = self._only | set(empty) - {"."}
@@ -92,8 +94,9 @@ class Listing:
         files = [(f.path, f.names, f.modes, f.sizes, f.mtimes, f.links) for f in self._folders]
         return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
 
-    def holds(self, path: str) -> bool:
-        return path in self.paths or any(path == (folder.path or ".") for folder in self._folders)
+    @property
+    def folders(self) -> list[str]:
+        return [folder.path for folder in self._folders if folder.path]
 
     def protects(self, extra: str) -> bool:
         """Whether a node's path is absent from the listing only because it is left out."""
@@ -118,7 +121,9 @@ class Listing:
                 full = lead + name
                 named = full in self._goals or full in self._on_the_way
                 try:
-                    found = os.stat(name, dir_fd=descriptor, follow_symlinks=named)
+                    found = os.stat(
+                        name, dir_fd=descriptor, follow_symlinks=named or full in self._follow
+                    )
                 except FileNotFoundError:
                     continue
                 is_folder = stat.S_ISDIR(found.st_mode)
@@ -174,7 +179,8 @@ def list_source(source: Path, everything: bool = False, skip: Sequence[str] = ()
     check_source(source)
     if not source.is_dir():
         return Listing(source.parent, Selection(source.parent, False), [source.name], file=True)
-    return Listing(source, Selection(source, not everything and looks_like_code(source), skip))
+    code = not everything and looks_like_code(source)
+    return Listing(source, Selection(source, code, skip, keys=everything))
 
 
 def list_code(sync: Sync) -> Listing:
@@ -182,9 +188,11 @@ def list_code(sync: Sync) -> Listing:
     root = Path(sync.root)
     for path in sync.paths:
         check_source(root / path)
-    return Listing(
-        root,
-        Selection(root, True, _MADE_BY_PYTHON, environments=False),
-        sync.paths,
-        empty=[sync.inside],
-    )
+    return Listing(root, code_selection(sync), sync.paths, empty=[sync.inside])
+
+
+def code_selection(sync: Sync) -> Selection:
+    selection = Selection(Path(sync.root), True, _MADE_BY_PYTHON, environments=False, keys=False)
+    for path in sync.paths:
+        selection.insist_on("" if path == "." else path)
+    return selection

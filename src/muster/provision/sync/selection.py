@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from muster.provision.sync.gitignore import Rule
 UNFINISHED = PART.decode()
 _NEVER_CODE = (".git", ".muster")
 _RESULTS = "results"
+_PRIVATE = re.compile(
+    r"\.env(\.(?!example|sample|template|dist).*)?|\.(netrc|git-credentials|pypirc|pgpass)"
+)
 
 
 def looks_like_code(folder: Path) -> bool:
@@ -27,6 +31,18 @@ def looks_like_code(folder: Path) -> bool:
     return (folder / ".gitignore").exists()
 
 
+def is_private(path: str) -> bool:
+    """Whether the file is made to hold secrets, as a .env or a private key is."""
+    name = path.rpartition("/")[2]
+    if not name.endswith((".pem", ".key")) and not name.startswith("id_"):
+        return bool(_PRIVATE.fullmatch(name))
+    try:
+        with open(path, "rb") as file:
+            return b"PRIVATE KEY-----" in file.read(1 << 14)
+    except OSError:
+        return False
+
+
 def results_mark() -> str:
     """The file that every results folder has. Imported late, since a data set has no use for it."""
     from muster.results.lock import LOCK_NAME
@@ -36,14 +52,20 @@ def results_mark() -> str:
 
 class Selection:
     """Paths are relative to `root`. `skip` are further patterns, in the manner of .gitignore.
-    Python `environments` work only at the path where they were made."""
+    Python `environments` work only at the path where they were made. Without `keys`, files
+    that hold secrets stay behind."""
 
     def __init__(
-        self, root: Path, code: bool, skip: Sequence[str] = (), environments: bool = True
+        self,
+        root: Path,
+        code: bool,
+        skip: Sequence[str] = (),
+        environments: bool = True,
+        keys: bool = True,
     ) -> None:
         self._marks = [results_mark()] if code else []
         self._marks += [] if environments else ["pyvenv.cfg", "conda-meta"]
-        self._root, self._code = root, code
+        self._root, self._code, self._keys = root, code, keys
         self._skip = gitignore.parse("\n".join(skip))
         self._top = repository_of(root) if code else None
         self._lead = _slashed(os.path.relpath(root.resolve(), self._top)) if self._top else ""
@@ -52,7 +74,7 @@ class Selection:
 
     @property
     def takes_all(self) -> bool:
-        return not (self._code or self._skip)
+        return self._keys and not (self._code or self._skip)
 
     def insist_on(self, path: str) -> None:
         """A folder that the user names is copied, and whole, even though git ignores it."""
@@ -63,6 +85,8 @@ class Selection:
         """`folder` is empty or ends with a slash, and is not itself left out."""
         path = folder + name
         if name.startswith(UNFINISHED) or gitignore.ignores(self._skip, path, name, is_folder):
+            return True
+        if not (self._keys or is_folder) and is_private(f"{self._root}/{path}"):
             return True
         if not self._code:
             return False

@@ -14,7 +14,7 @@ from muster.results.compare import keys, shapes
 from muster.results.compare.align import Matching, align
 from muster.results.compare.bounds import against_bounds
 from muster.results.compare.checks import OF_THE_REFERENCE, Comparison, against_reference, points
-from muster.results.compare.sides import is_same, label, read_side, records_table
+from muster.results.compare.sides import label, read_side, records_table
 from muster.results.csvfile import csv_line
 from muster.results.folder import Folder, read_folder
 from muster.results.outputs import write_output
@@ -39,13 +39,6 @@ def compare_paths(
     else:
         theirs = read_side(reference, "reference")
         other = _folder_of(reference)
-        if is_same(
-            folder.store.root if folder else result, other.store.root if other else reference
-        ):
-            raise InputError(
-                f"{result} and {reference} are the same result, which would be compared with "
-                "itself. Name another reference."
-            )
         ours, expect = align(ours, theirs, expect, matching, with_records=result.is_dir())
         theirs, rows = expect.reference or theirs, ours
         if folder:

@@ -1,0 +1,1 @@
+"""What a run reads: finding it, freezing it, and telling what has changed."""
