@@ -51,6 +51,7 @@ LINES = {
     "layout": "RuntimeError: world_size (1) is not divisible by 2",
     "missing": "ModuleNotFoundError: No module named 'torch'",
     "arguments": "train.py: error: the following arguments are required: --output_dir",
+    "workload": "muster_workloads.gpt: error: --hidden must divide by --heads",
     "hang-up": "SignalException: Process 90 got signal: 1",
     "download": "requests.exceptions.ConnectionError: (104, 'Connection reset by peer')",
     "peer-gone": "RuntimeError: Connection closed by peer [192.0.2.2]:4000",

@@ -7,7 +7,7 @@ import threading
 import traceback
 from typing import Any, Iterable, Optional
 
-from . import children, events, lease, ledger, outbox, processes, rpc, takeover, wire
+from . import children, events, lease, ledger, outbox, processes, rpc, takeover, termination, wire
 
 
 class _Input:
