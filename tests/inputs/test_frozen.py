@@ -131,7 +131,8 @@ def test_data_that_changes_mid_sweep_is_told(work, sync):
 
 @pytest.mark.parametrize("when", ["before", "retry"])
 def test_an_edit_before_the_job_or_its_retry(work, when):
-    wait = f"[ -e {work.gate}/go ] || {{ touch {work.gate}/up; until [ -e {work.gate}/go ]; do sleep .02; done; "
+    go = work.gate / "go"
+    wait = f"[ -e {go} ] || {{ touch {work.gate}/up; until [ -e {go} ]; do sleep .02; done; "
     work.write("job.sh", "echo result: v=1")
     if when == "before":
         work.experiment(run="sh job.sh", before=wait + "}")

@@ -132,7 +132,8 @@ def test_a_checkout_that_python_finds(work, how):
     elif how == "finder":
         finder = f"MAPPING = {{'lib': {str(lib.parent)!r}}}\n"
         finder += "import sys, importlib.machinery as m\nclass F:\n def find_spec(name, *_):\n"
-        finder += f"  return name in MAPPING and m.PathFinder.find_spec(name, [{str(lib.parents[1])!r}]) or None\n"
+        found = f"m.PathFinder.find_spec(name, [{str(lib.parents[1])!r}])"
+        finder += f"  return {found} if name in MAPPING else None\n"
         put(site / "__editable___lib_finder.py", finder + "sys.meta_path.append(F)")
         put(site / "lib.pth", "import __editable___lib_finder")
     elif how == "PYTHONPATH":

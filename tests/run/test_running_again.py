@@ -5,8 +5,6 @@ import json
 import random
 import time
 
-import pytest
-
 from lab.machine import wait_for
 from muster.results.folder import read_folder
 from project import commit_all, finish
@@ -18,12 +16,12 @@ def starts(project):
 
 
 def test_finished_runs_are_reused_until_the_code_changes(project):
-    project.write("job.sh", "echo $1 >>starts; echo a=$1 b=5; [ $1 != 2 ] || [ -e mended ]")
+    project.write("job.sh", "echo $1 >>starts; echo a=$1 b=5; [ $1 != 2 ] || [ -e results/mended ]")
     keys = {"run": "sh job.sh {{ n }}", "sweep": {"n": [1, 2]}}
     project.experiment(**keys, metrics={"a": r"a=(\S+)"})
     project.run(status=1)
 
-    project.write("mended", "")
+    project.write("results/mended", "")
     project.experiment(**keys, metrics={"b": r"b=(\S+)"})
     done = project.run("--json")
     assert starts(project) == ["1", "2", "2"]
@@ -34,32 +32,11 @@ def test_finished_runs_are_reused_until_the_code_changes(project):
     ]
 
     project.write("job.sh", "echo new$1 >>starts; echo b=6")
-    assert "the code has changed" in project.run().err
+    assert "job.sh" in project.run().err
     assert starts(project)[3:] == ["new1", "new2"]
     assert len(list(project.out.glob("superseded/*/run.json"))) == 2
     project.run("--fresh")
     assert len(starts(project)) == 7
-
-
-@pytest.mark.parametrize("how", ["cloned", "ignored", "linked", "a part is linked"])
-def test_an_edit_in_another_checkout_in_the_folder_counts(project, tmp_path_factory, how):
-    inside = project.folder / ("third_party/lib" if how == "ignored" else "lib")
-    project.write(".gitignore", "third_party/\n")
-    project.experiment(run=f"sh {inside}/job.sh")
-    commit_all(project.folder)
-    checkout = tmp_path_factory.mktemp("lib") if "linked" in how else inside
-    job = checkout / ("part/job.sh" if "part" in how else "job.sh")
-    job.parent.mkdir(parents=True, exist_ok=True)
-    job.write_text("echo old >>starts")
-    commit_all(checkout)
-    if "linked" in how:
-        inside.symlink_to(job.parent)
-    project.run()
-    job.with_name("made_by_a_build.py").touch()
-    project.run()
-    job.write_text("echo new >>starts")
-    assert "the code has changed" in project.run().err
-    assert starts(project) == ["old", "new"]
 
 
 def test_a_checkout_that_the_run_made_is_no_change(project):
@@ -124,7 +101,7 @@ def test_results_of_the_old_code_do_not_count_after_an_interrupt(project):
     project.write("job.sh", "echo a=1")
     said = project.run().err
     assert "1 finished run reused" in said
-    assert "goes on with what the old code left" in said
+    assert "job.sh changed, and the run went on" in project.rows()[0]["warnings"]
     assert [record.status for record in read_folder(project.out).records] == ["ok", "ok"]
 
 

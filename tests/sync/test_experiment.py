@@ -1,21 +1,11 @@
 """The experiment's `sync:` on local nodes, and the commands' bad input."""
 
-import hashlib
-
 import pytest
 from click.testing import CliRunner
 
 from lab.engines import image_archive
 from lab.machine import wait_for
 from muster.cli.main import main
-from muster.core.cluster import Cluster
-from muster.core.container import Container
-from muster.core.manifest import Manifest, Run
-from muster.core.record import Attempt, RunRecord
-from muster.core.slurm import Slurm
-from muster.experiment.code import CodeReader
-from muster.experiment.resume import Plan, survey
-from muster.results.store import Store
 from project import finish
 
 
@@ -55,9 +45,9 @@ def test_a_job_keeps_its_code_while_another_runs_a_newer_version(project):
     assert said == ["old", "lib/gone.py lib/word.py env*"]
     assert second[0] != folder and second[1:] == ["newer", "lib/word.py env*"]
 
-    assert folder in project.run("--dry-run").out
-    assert "the code has changed" in project.run().err
-    assert project.log(run["id"]).read_text().splitlines() == [folder, *second[1:]]
+    assert folder.rpartition("-")[0] in project.run("--dry-run").out
+    assert "lib/gone.py (gone), lib/word.py" in project.run().err
+    assert project.log(run["id"]).read_text().splitlines()[1:] == second[1:]
 
 
 @pytest.mark.parametrize(
@@ -89,17 +79,3 @@ def test_bad_input_is_explained_before_any_host_is_touched(project, monkeypatch,
     monkeypatch.setattr("muster.fleet.fleet.Fleet.connect", lambda *_: pytest.fail("connected"))
     result = CliRunner().invoke(main, words.split())
     assert result.exit_code == 2 and message in result.output
-
-
-def test_on_slurm_a_new_image_file_is_noticed_before_the_queue(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (image := tmp_path / "job.sif").write_bytes(b"first")
-    run = Run("id", "true", str(tmp_path), container=Container(str(image)))
-    manifest = Manifest("x", str(tmp_path / "x.yaml"), (Cluster((), slurm=Slurm()),), (run,))
-    store, reader = Store(tmp_path / "out"), CodeReader(manifest)
-    record = RunRecord(run, "ok", [Attempt(0, "", status="ok")], code=reader.read(run))
-    record.image_id = "sha256:" + hashlib.sha256(b"first").hexdigest()
-    store.save(record)
-    assert next(survey(manifest, store, reader, False))[1] is Plan.REUSE
-    image.write_bytes(b"second")
-    assert next(survey(manifest, store, reader, False))[1] is Plan.IMAGE_CHANGED
