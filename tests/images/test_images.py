@@ -135,9 +135,13 @@ def test_a_finished_run_counts_until_its_image_changes(engines, site):
     (run,) = site.run("--json").runs
     assert "1 finished run reused" in site.run().err
     second = give(engines, "n2", "again:1", {"v": "second"})
-    assert "the image has changed" in site.run().err
+    assert "have changed: the image" in site.run().err
     assert site.log(run["id"]).read_text() == "second"
     assert site.record(run["id"])["image_id"] == second
+    assert "1 finished run reused" in site.run().err
+    give(engines, "ctl", "again:1", {"v": "rebuilt here"})
+    site.run()
+    assert site.log(run["id"]).read_text() == "rebuilt here"
 
 
 def test_an_archive_is_loaded_and_a_host_that_has_the_id_only_gets_the_tag(engines, site):

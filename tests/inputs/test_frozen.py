@@ -1,5 +1,6 @@
 """All runs of a command use the code as it was when it was typed, or their rows say otherwise."""
 
+import os
 import shutil
 import subprocess
 import zipfile
@@ -166,6 +167,20 @@ def test_going_on_under_other_code_is_told_for_good(work, saved, sync):
     if saved:
         assert "job.sh" in work.rows()[0]["warnings"]
         assert "job.sh changed" in (work.out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_run_that_starts_again_and_reads_the_old_checkpoint_is_told(work, resumes):
+    if os.statvfs(work.folder).f_flag & os.ST_NOATIME:
+        pytest.skip("this file system notes no times of access")
+    save = "echo {} >new; mv new last.ckpt; echo result: v=$v"
+    work.experiment(run="sh job.sh")
+    for value in (1, 2):
+        work.write(
+            "job.sh", f"v=$({'cat last.ckpt ||' * resumes} echo {value}); {save.format('$v')}"
+        )
+        done = work.run("--json")
+    assert (values(done), "last.ckpt" in warned(done)[0]) == ([1 if resumes else 2], resumes)
 
 
 def test_a_new_run_names_its_unfinished_twin(work):

@@ -32,9 +32,37 @@ def test_its_finished_runs_are_reused(old):
     old.out = old.folder / "results/stored"
     *finished, failed = old.rows()
     assert "2 finished runs reused" in old.run().err
-    assert list(old.rows()[0]) == [*failed, "warnings"]
+    assert list(old.rows()[0]) == list(dict.fromkeys([*failed, "warnings"]))
     *reused, again = ({name: row[name] for name in failed} for row in old.rows())
     assert reused == finished
     # It runs again, and its other rank may or may not print some figures before it is ended.
     figures = dict.fromkeys(("step", "loss", "step_time_ms", "score"))
     assert list(again) == list(failed) and again | figures == failed | figures
+
+
+def test_format_1_says_that_its_inputs_were_not_recorded(tmp_path):
+    old = Project(shutil.copytree(FOLDERS[0], tmp_path / "old"))
+    for command in (["status", "results/stored"], ["run", "experiment.yaml"]) * 2:
+        good = old.muster(*command, "--json").runs[0]
+        assert "were not all recorded" in good["warnings"][0]
+    old.write("config.json", "{}")
+    assert "config.json (new)" in old.run().err
+
+
+def test_format_1_is_not_reused_after_an_edit(tmp_path):
+    old = Project(shutil.copytree(FOLDERS[0], tmp_path / "old"))
+    old.write("job.sh", (old.folder / "job.sh").read_text() + "\n")
+    assert [(run["reused"], run["warnings"]) for run in old.run("--json").runs][:2] == [
+        (False, [])
+    ] * 2
+
+
+def test_format_1_keeps_the_ids_that_its_after_steps_were_part_of(tmp_path):
+    old = Project(shutil.copytree(Path(__file__).with_name("after-steps-1"), tmp_path / "old"))
+    (folder,) = old.out.glob("runs/*")
+    text = (old.folder / "experiment.yaml").read_text()
+    for word, steps in (("one", 0), ("two", 1), ("two", 0)):
+        old.experiment(text.replace("one", word))
+        done = old.run("--json")
+        assert [(run["id"], run["reused"]) for run in done.runs] == [(folder.name, True)]
+        assert done.err.count("Running step") == steps

@@ -81,8 +81,11 @@ class RunRecord:
     versions: dict[str, Any] = field(default_factory=dict)
     sharing: str | None = None  # whether the nodes saw the results folder
     image_id: str | None = None
+    own_image_id: str | None = None  # the controller's, under the same tag
     folder: str = ""  # its folder's name under `storage`; new whenever the run starts afresh
     run_dir: str | None = None  # MUSTER_RUN_DIR on the first node
+    checkpoints: list[str] = field(default_factory=list)  # that it saved beside the code
+    old_checkpoints: list[str] = field(default_factory=list)  # those of the result that it replaces
     after_done: list[str] = field(default_factory=list)  # a hash of each `after` step that passed
     reused: bool = False  # the last command did not run it
     by_host: dict[str, dict[str, float]] = field(default_factory=dict)

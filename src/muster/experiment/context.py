@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
+from muster.experiment.images import OwnImages
 from muster.experiment.shipping import Shipping
 from muster.experiment.storage import Storage
 from muster.inputs.nodes import NodeInputs
 from muster.inputs.tracker import Tracker
-from muster.provision.images.engine import Image
 from muster.results.store import Store
 
 
@@ -28,7 +28,7 @@ class Context:
     frozen: Mapping[str, Inputs]  # by the run's id
     step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
     watching: set[object] = field(default_factory=set)  # one for each attempt that may write files
-    own_images: dict[str, Image | None] = field(default_factory=dict)  # this machine's, by tag
+    own_images: OwnImages = field(default_factory=OwnImages)
 
     @functools.cached_property
     def storage(self) -> Storage:

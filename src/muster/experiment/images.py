@@ -30,11 +30,44 @@ from muster.provision.images.spread import Outcomes, Spread, differing, own_engi
 from muster.provision.relay.cargo import Setting
 
 
+class OwnImages:
+    """The images of the controller's machine, where people build them."""
+
+    def __init__(self) -> None:
+        self._images: dict[str, Image | None] = {}
+        self._rebuilt: set[str] = set()
+
+    def id_of(self, container: Container) -> str | None:
+        """If it has been looked for."""
+        with contextlib.suppress(InputError):
+            image = self._images.get(full_tag(container.image))
+            return image.id if image else None
+        return None
+
+    async def is_newer(self, tag: str, engines: Sequence[Engine], was: str | None = None) -> bool:
+        """Whether it has an image under this tag that should take the place of the nodes'. Some
+        builders give all images one date, so it is also newer if its id `was` another."""
+        if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
+            return False
+        if not (mine := await self._image(tag)):
+            return False
+        self._rebuilt.update([tag] * (was not in (None, mine.id)))
+        theirs = await on_all(engine.image(tag) for engine in engines)
+        dates = [image.created for image in theirs if image and not image.same_as(mine)]
+        return bool(dates) and (max(dates) < mine.created or tag in self._rebuilt)
+
+    async def _image(self, tag: str) -> Image | None:
+        if tag not in self._images and any(map(shutil.which, ENGINES)):
+            async with own_engine() as here:
+                (found,) = await fan_out([here.image(tag)]) if isinstance(here, Engine) else [None]
+            self._images[tag] = found if isinstance(found, Image) else None
+        return self._images.get(tag)
+
+
 async def settle_image(
-    run: Run, nodes: Sequence[Node], setting: Setting, own: dict[str, Image | None]
+    run: Run, nodes: Sequence[Node], setting: Setting, own: OwnImages
 ) -> list[str]:
-    """The id on each node, or none where the runtime gives none. `own` remembers this machine's
-    images. Raises HostError."""
+    """The id on each node, or none where the runtime gives none. Raises HostError."""
     container = run.container or Container()
     if container.is_file:
         return await _settle_file(container.image, nodes, setting)
@@ -57,14 +90,14 @@ async def settle_image(
     except InputError as error:
         raise HostError(nodes[0].name, "cannot get the image", str(error), "environment") from None
     spread = Spread(found, setting)
-    if await _is_rebuilt_here(tag, found, own):
+    if await own.is_newer(tag, found):
         await spread.copy_from_any(tag)
     else:
         await spread.ensure(tag)
     return _ids(spread.outcomes, nodes)
 
 
-async def has_changed(record: RunRecord, node: Node, own: dict[str, Image | None]) -> bool:
+async def has_changed(record: RunRecord, node: Node, own: OwnImages) -> bool:
     """Whether a finished run would get another image now. One that is no longer anywhere is no
     change. Raises HostError."""
     container = record.run.container or Container()
@@ -73,31 +106,14 @@ async def has_changed(record: RunRecord, node: Node, own: dict[str, Image | None
         if image is None and os.access(os.path.expanduser(container.image), os.R_OK):
             image = await own_file_image(Path(container.image))  # which a run would send there
     elif engine := await _engine(node, record.run):
-        if container.image and await _is_rebuilt_here(full_tag(container.image), [engine], own):
+        if container.image and await own.is_newer(
+            full_tag(container.image), [engine], record.own_image_id
+        ):
             return True
         image = await _current(engine, container)
     else:
         return False
     return image is not None and image.id != record.image_id
-
-
-async def _is_rebuilt_here(
-    tag: str, engines: Sequence[Engine], own: dict[str, Image | None]
-) -> bool:
-    """Whether the controller has another image under this tag, which is not the older one."""
-    if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
-        return False
-    if tag not in own:
-        own[tag] = None
-        if any(map(shutil.which, ENGINES)):
-            async with own_engine() as here:
-                with contextlib.suppress(HostError):
-                    own[tag] = await here.image(tag) if isinstance(here, Engine) else None
-    if not (mine := own[tag]):
-        return False
-    theirs = [image for image in await on_all(e.image(tag) for e in engines) if image]
-    others = [image for image in theirs if not image.same_as(mine)]
-    return bool(others) and all(image.created <= mine.created for image in others)
 
 
 async def _engine(node: Node, run: Run) -> Engine | None:

@@ -45,6 +45,7 @@ async def place(
         record.attempts[-1].warnings.append(warning)
     if not record.trained:
         record.image_id = ids[0] if ids else None
+        record.own_image_id = context.own_images.id_of(run.container) if run.container else None
     engines = await _engines(run, nodes)
     bare = [n.name for n, e in zip(nodes, engines, strict=True) if e and not e.has_workdir]
     if bare and run.container and run.container.image and not run.container.workdir:

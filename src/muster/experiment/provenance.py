@@ -18,6 +18,7 @@ from muster.experiment.context import Context
 from muster.experiment.storage import Layout
 from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node
+from muster.inputs import checkpoints
 from muster.inputs.archive import Tree, is_frozen
 from muster.inputs.changes import Change, for_training, listed
 from muster.inputs.nodes import Survey, is_in_place
@@ -42,6 +43,7 @@ class Provenance:
         self._survey: Survey | None = None  # of the nodes, while the job runs
         self._last: Survey | None = None
         self._in_place = self._has_code = True
+        self._old_checkpoints = checkpoints.Watch()
         self._wrote = False  # the job, among its inputs
 
     async def look(self) -> None:
@@ -104,12 +106,16 @@ class Provenance:
             since = await asyncio.to_thread(node_inputs.since_first_run, self._run, inputs, survey)
             self._warn("changed after this command's first run began.", since)
             self._warn("changed after the command began, and cannot be frozen.", self._reaching())
+            old = (name for name in record.old_checkpoints if name not in record.checkpoints)
+            self._old_checkpoints = checkpoints.Watch(map(self._tracker.locator.path, old))
         else:
             self._last = await node_inputs.survey(self._run, self._nodes, self._inputs, python)
         return await self.copy.with_own_imports(run, python)
 
     async def job_ended(self) -> None:
         """The job has read all that it will. Its steps may still write files."""
+        read = [Change(self._tracker.locator.name(path)) for path in self._old_checkpoints.end()]
+        self._warn("is left from the result that this one replaces, and the job read it.", read)
         survey, before = self._survey, self._reaching()
         await self._read_edits()
         if not survey:
@@ -153,8 +159,9 @@ class Provenance:
         self._edits, wrote = await asyncio.to_thread(
             self._tracker.edits, self._run, self._inputs, jobs_ran, away
         )
-        if self._survey:
-            self._wrote |= wrote
+        if self._survey and wrote:
+            self._wrote = True
+            self._record.checkpoints = checkpoints.among({*self._record.checkpoints, *wrote})
         return [change for change in self._edits if change not in known]
 
     def _can_undo(self, edits: Sequence[Change]) -> bool:

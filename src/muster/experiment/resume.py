@@ -13,6 +13,7 @@ from muster.core.manifest import Manifest, Run
 from muster.core.observer import Observer
 from muster.core.record import Failure, RunRecord
 from muster.core.text import count
+from muster.inputs import checkpoints
 from muster.inputs.changes import Change, listed
 from muster.inputs.format1 import CodeReader
 from muster.inputs.tracker import Tracker
@@ -100,6 +101,9 @@ def settle(planned: Planned, name: str, frozen: Mapping[str, Inputs], keep: bool
         planned.plan = Plan.CHANGED
     if planned.plan in (Plan.NEW, *ANEW):
         planned.record = RunRecord(record.run, folder=f"{name}/{record.id}-{os.urandom(3).hex()}")
+        planned.record.old_checkpoints = checkpoints.among(
+            {*record.checkpoints, *record.old_checkpoints}
+        )
     elif planned.plan is Plan.GO_ON:
         record.status, record.failure, record.metrics = "pending", None, {}
         record.reused, record.input_warnings = False, []

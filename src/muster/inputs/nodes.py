@@ -25,7 +25,7 @@ from muster.inputs.tracker import Tracker
 PYTHON = "python"  # the part of a node's state that is no source's
 _OWN_VENV = frozenset({"uv", "poetry", "pdm", "pipenv"})  # these run the folder's .venv
 _OWN_SOURCE = os.path.realpath(f"{__file__}/../../..")  # on the path of an editable Muster
-_OWN_PACKAGES = ("muster", "muster_workloads", "muster.egg-info")
+_OWN_PACKAGES = ("muster", "muster_workloads", "nodemuster.egg-info")
 
 State = dict[str, dict[str, str]]  # of one node: the fingerprints of each source's files
 
@@ -211,7 +211,7 @@ class NodeInputs:
             state[PYTHON] = await node.call(
                 agent_inputs.python, list(python.path), imports, covered, skip
             )
-            state[PYTHON].pop(f"{agent_inputs.PACKAGE}muster", None)  # an upgrade trains nothing
+            state[PYTHON].pop(f"{agent_inputs.PACKAGE}nodemuster", None)  # Muster itself
             for program in python.programs:
                 state[PYTHON] |= {} if "/.muster/" in program else await files(program)
         return {part: found for part, found in state.items() if found}

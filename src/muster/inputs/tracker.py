@@ -124,10 +124,10 @@ class Tracker:
 
     def edits(
         self, run: Run, frozen: Inputs, jobs_ran: bool, away: bool
-    ) -> tuple[list[Change], bool]:
-        """How the files differ from the frozen ones, apart from what jobs wrote; and whether they
-        wrote something that a later attempt could go on from. `away`: they ran in a copy."""
-        reads, trees, wrote = self.locator.reads(run), [], False
+    ) -> tuple[list[Change], list[str]]:
+        """How the files differ from the frozen ones, apart from what jobs wrote; and what they
+        wrote that a later attempt could go on from. `away`: they ran in a copy."""
+        reads, trees, wrote = self.locator.reads(run), [], list[str]()
         with self._turn:
             for source in (*reads.sources, *reads.later):
                 before = self.archive.load(frozen.trees.get(source.key, ""))
@@ -136,7 +136,7 @@ class Tracker:
                 try:
                     found = self._list(source, before if jobs_ran else None)
                 except TooMany as many:
-                    return [Change(many.folder or "./", detail="too many files")], True
+                    return [Change(many.folder or "./", detail="too many files")], [many.folder]
                 self._catch_up(source, found, save=True)
                 differing = self._reader.differing(before, found)
                 if jobs_ran:  # a job may have written the same content again
@@ -146,7 +146,7 @@ class Tracker:
                     continue
                 if jobs_ran:
                     noted = self._note_outputs(before, differing, found, reads.targets, away)
-                    wrote |= any(not (file_types.is_log(n) or n in reads.appended) for n in noted)
+                    wrote += (n for n in noted if not (file_types.is_log(n) or n in reads.appended))
                 trees.append((before, self._reader.tree(source, found)))
             pairs = ((old, new) for old, new in trees if old is not new)
             edits = [

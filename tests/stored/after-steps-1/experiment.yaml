@@ -1,0 +1,2 @@
+run: "echo result: v=1"
+after: echo one
