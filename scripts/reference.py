@@ -26,6 +26,7 @@ PAGES = {
         "parallel",
         "launchers": "launcher",
         "sync": "sync",
+        "inputs": "inputs",
         "containers": "container",
         "plan": "model",
         "results": "metrics",
