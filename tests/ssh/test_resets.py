@@ -98,3 +98,24 @@ def test_ranks_end_with_the_lease_when_no_connection_comes(shared, lab):
 
     process = start(shared, "touch up-$RANK; sleep 901", host_timeout="4s")
     reset(lab, give_up)
+
+
+def test_a_run_that_starts_again_first_ends_the_ranks_that_wait_for_a_dead_controller(shared, lab):
+    script = """
+        trap '' TERM
+        if [ -e again ]; then echo new >>writes; sleep 1; exit; fi
+        touch up-$RANK
+        while :; do echo old >>writes; sleep .02 || true; done
+    """
+    process = start(shared, script)
+    pids = list(lab.controller.processes())  # with its ssh, which makes it look like a break
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    process.kill()
+    wait_for(lambda: not logins(lab))
+    assert agents(lab)
+    shared.write("again", "")
+    shared.run()
+    wait_for(lambda: not lab.job_processes(), 5, "the old ranks to be gone")
+    assert (shared.folder / "writes").read_text().split()[-1] == "new"

@@ -40,9 +40,7 @@ class Process:
         self.said = bytearray(), bytearray()
         self.over = threading.Event()  # it has ended, and all that it said has been heard
         self._writing = threading.Lock()
-        threading.Thread(
-            target=self._listen, args=(streams, hear or self._keep), daemon=True
-        ).start()
+        native.in_background(self._listen, streams, hear or self._keep)
 
     def write(self, data: bytes, last: bool = False) -> bool:
         """`last` ends its input. False if it has stopped reading."""
@@ -109,7 +107,7 @@ def run(
         return {"status": code, "out": "", "errors": f"{name}: {os.strerror(error.errno or 0)}"}
     if lasting:
         ledger.let_go()
-    threading.Thread(target=process.write, args=(data, True), daemon=True).start()
+    native.in_background(process.write, data, True)
     process.over.wait(timeout)
     status = process.child.status
     process.kill()

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 class _Job:
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self, key: str, run_dir: Optional[str]) -> None:
+        self.key, self.run_dir = key, run_dir
         self.lock = threading.Lock()
         self.ranks: List[Rank] = []
         self.session: Optional[Session] = None
@@ -26,8 +26,7 @@ class _Job:
         self.threads: List[threading.Thread] = []
 
     def in_background(self, function: Any, *arguments: Any) -> None:
-        self.threads.append(threading.Thread(target=function, args=arguments, daemon=True))
-        self.threads[-1].start()
+        self.threads.append(native.in_background(function, *arguments))
 
     def await_exit(self, rank: Started) -> None:
         rank.child.ended.wait()
@@ -103,7 +102,9 @@ def start(
 ) -> None:
     """Start `processes`, or with `pipes` get ready for a launcher to start them.
     Call `stop` afterwards, whether this succeeds or not."""
-    job = _Job(key)
+    job = _Job(key, processes[0]["env"].get("MUSTER_RUN_DIR") if processes else None)
+    if job.run_dir:
+        ledger.end_waiting(job.run_dir)
     with job.lock:
         _jobs[key] = job
         if pipes:
@@ -147,6 +148,10 @@ def pids(key: Optional[str] = None) -> List[List[int]]:
     return [
         [r.number, r.pid] for job in _find(key) for r in job.ranks if r.pid and r.status is None
     ]
+
+
+def run_dirs() -> List[str]:
+    return [job.run_dir for job in _find(None) if job.run_dir]
 
 
 def signal(number: int, key: Optional[str] = None) -> None:

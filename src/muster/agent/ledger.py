@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import threading
-from typing import Any, Callable, Dict, List, Optional, Set
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from . import native, processes
 
@@ -54,6 +54,22 @@ def set_cleanup(job: str, script: Optional[str]) -> None:
         _save()
 
 
+def set_waiting(run_dirs: List[str]) -> None:
+    """Note the runs that go on here while this agent waits for a new connection."""
+    with _lock:
+        _note["waiting"] = run_dirs
+        _save()
+
+
+def end_waiting(run_dir: str) -> None:
+    """A run is starting here, so an agent that still has it waits for a controller that has died.
+    Two attempts must never write one checkpoint."""
+    for _, note in _notes():
+        for pid, started in note["agents"].items() if run_dir in note.get("waiting", ()) else ():
+            if processes.end_agent(int(pid), started):
+                raise OSError(f"an earlier attempt of this run cannot be ended (pid {pid})")
+
+
 def let_go() -> None:
     """What runs below this agent now, jobs aside, is to outlast it, as Podman's containers do."""
     entries = processes.table()
@@ -95,17 +111,22 @@ def close_note(owner: str = OWNER) -> None:
 
 def clear_remains() -> List[int]:
     """End what dead agents left here. Returns the pids that won't die."""
-    folder = _folder()
     survivors: List[int] = []
-    for owner in os.listdir(folder) if folder else ():
-        note = _load(owner)
-        if note.get("system") != _system() or any(_same(*a) for a in note["agents"].items()):
+    for owner, note in _notes():
+        if any(_same(*a) for a in note["agents"].items()):
             continue
         left = _clear(owner, note)
         survivors += left
         if not left:
             close_note(owner)
     return survivors
+
+
+def _notes() -> List[Tuple[str, Dict[str, Any]]]:
+    """Those of this boot and namespace, with their owners."""
+    folder = _folder()
+    notes = [(owner, _load(owner)) for owner in (os.listdir(folder) if folder else ())]
+    return [(owner, note) for owner, note in notes if note.get("system") == _system()]
 
 
 def _load(owner: str) -> Dict[str, Any]:

@@ -6,7 +6,8 @@ arguments as ASCII. The agent therefore hands it bytes.
 
 import os
 import stat
-from typing import Dict, List, Optional
+import threading
+from typing import Any, Callable, Dict, List, Optional
 
 
 def raw(text: str) -> bytes:
@@ -29,6 +30,18 @@ def read(name: str) -> str:
             return cooked(file.read()).strip()
     except OSError:
         return ""
+
+
+def explain(error: OSError) -> str:
+    name = error.filename
+    name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
+    return (error.strerror or str(error)) + (f": {name}" if name else "")
+
+
+def in_background(function: Callable[..., Any], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def private_folder(name: str) -> Optional[str]:

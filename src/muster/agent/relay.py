@@ -191,11 +191,8 @@ def pour(key: str, source: Dict[str, Any]) -> None:
 def status(key: str, wait: float) -> Dict[str, Any]:
     hop = _hops[key]
     done = hop.done.wait(wait)
-    error, said = hop.error, ""
-    if isinstance(error, OSError):
-        name = error.filename
-        name = native.cooked(name) if isinstance(name, bytes) else name
-        said = (error.strerror or str(error)) + (f": {name}" if name else "")
+    error = hop.error
+    said = native.explain(error) if isinstance(error, OSError) else ""
     return {
         "done": done,
         "finished": hop.finished,

@@ -61,7 +61,7 @@ class Session:
         self._orders = _make_fifo(folder + "/order", os.O_RDWR)
         self._mark = f"export {ledger.OWNER_VARIABLE}={ledger.owner_of(job)}\n"
         self.write(folder + "/owner", self._mark)
-        self._listener = _in_background(self._listen)
+        self._listener = native.in_background(self._listen)
 
     def write(self, path: str, text: str) -> None:
         with open(native.raw(path), "wb") as file:
@@ -72,7 +72,7 @@ class Session:
     def expect(self, spec: Dict[str, Any], follow: bool) -> Rank:
         rank = Shimmed(spec, follow, f"{self._folder}/out-{spec['rank']}")
         self.ranks[rank.number] = rank
-        _in_background(self._notice_vanishing, rank)
+        native.in_background(self._notice_vanishing, rank)
         return rank
 
     def launch(self, spec: Dict[str, Any]) -> None:
@@ -80,8 +80,8 @@ class Session:
         self._known[str(self.launcher.pid)] = self.launcher.child.started
         if spec["input"] is not None:
             ledger.lifelines[self._job] = self._release
-            _in_background(self.tell, self._mark + spec["input"])
-        _in_background(self._await_launcher, self.launcher)
+            native.in_background(self.tell, self._mark + spec["input"])
+        native.in_background(self._await_launcher, self.launcher)
 
     def order(self, command: str) -> None:
         os.write(self._orders, native.raw(command + "\n"))
@@ -180,12 +180,6 @@ class Session:
             self._end(rank, status or 1, told=False)
         if not children.agent_is_ending():
             outbox.event(events.LauncherExit(self._job, status, said))
-
-
-def _in_background(function: Any, *arguments: Any) -> threading.Thread:
-    thread = threading.Thread(target=function, args=arguments, daemon=True)
-    thread.start()
-    return thread
 
 
 def _make_fifo(path: str, flags: int) -> int:

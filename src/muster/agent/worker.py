@@ -3,11 +3,22 @@
 import os
 import select
 import signal
-import threading
 import traceback
-from typing import Any, Iterable, Optional
+from typing import Iterable, Optional
 
-from . import children, events, lease, ledger, outbox, processes, rpc, takeover, wire
+from . import (
+    children,
+    events,
+    lease,
+    ledger,
+    native,
+    outbox,
+    processes,
+    rpc,
+    takeover,
+    termination,
+    wire,
+)
 
 
 class _Input:
@@ -23,6 +34,7 @@ class _Input:
     def switch(self, door: int) -> None:
         pipes = takeover.accept(door, self.source)
         if pipes:
+            ledger.set_waiting([])
             if self._new_sink is not None:
                 os.close(self._new_sink)
             (self.source, self._new_sink), self._decoder = pipes, wire.Decoder()
@@ -36,14 +48,22 @@ class _Input:
         if not data:
             self.source = None
             os.close(source)
-            if self._resumable and not takeover.connection:
-                _in_background(self._login.end_unless_broken)
-            return self._resumable or bool(takeover.connection)  # a second agent judges its own
+            return self._may_wait()
         if takeover.first:
             self.source = None
-            _in_background(self._login.carry, data, source)
+            native.in_background(self._login.carry, data, source)
             return True
         return all(self._take(*message) for message in self._decoder.feed(data))
+
+    def _may_wait(self) -> bool:
+        if not takeover.connection:  # a second agent judges its own
+            if not self._resumable:
+                return False
+            native.in_background(self._login.end_unless_broken)
+        from . import job
+
+        ledger.set_waiting(job.run_dirs())
+        return True
 
     def _take(self, header: wire.Header, payload: bytes) -> bool:
         lease.renew(header["seen"])
@@ -53,7 +73,7 @@ class _Input:
             self._new_sink = None
         if "call" in header and header["id"] >= outbox.next_call:
             outbox.next_call = header["id"] + 1
-            _in_background(_answer, header, payload)
+            native.in_background(_answer, header, payload)
         elif "lease" in header:
             lease.grant(header["lease"])
             self._resumable = header["resumable"]
@@ -89,20 +109,13 @@ def serve(lifeline: int, ending: Iterable[int]) -> None:
         children.forbid_more()
 
 
-def _in_background(function: Any, *arguments: Any) -> None:
-    threading.Thread(target=function, args=arguments, daemon=True).start()
-
-
 def _answer(header: wire.Header, payload: bytes) -> None:
     """Each call has a thread, so that one stuck on a dead mount holds up no other."""
     reply = {"id": header["id"]}
     try:
         result = rpc.find(header["call"])(**rpc.unpack(header, payload))
     except OSError as error:
-        name = error.filename
-        name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
-        text = (error.strerror or str(error)) + (f": {name}" if name else "")
-        outbox.post(dict(reply, error=text, errno=error.errno))
+        outbox.post(dict(reply, error=native.explain(error), errno=error.errno))
     except Exception:
         outbox.post(dict(reply, error=traceback.format_exc(), errno=None))
     else:
