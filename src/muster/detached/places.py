@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from muster.core.errors import HostError, InputError
+from muster.core.errors import HostError, InputError, disk_errors
 from muster.core.observer import Observer
 from muster.detached import service, state
 from muster.detached.logs import LogChoice, show_logs
@@ -23,7 +23,8 @@ _ELSEWHERE = re.compile(r"((?:[^@/:]+@)?(?:\[[^\]/]+\]|[^/:]+)):(.*)", re.S)
 def status(place: str, observer: Observer, stacks: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.look(store, stacks)
+        with disk_errors(store.root):
+            return state.look(store, stacks)
     found = remote.call(Caller(observer), service.status, stacks)
     return arrived(store, remote, found, observer)
 
@@ -31,7 +32,8 @@ def status(place: str, observer: Observer, stacks: bool = False) -> State:
 def cancel(place: str, observer: Observer, force: bool = False) -> State:
     store, remote = _find(place)
     if not remote:
-        return state.cancel(store, observer, force)
+        with disk_errors(store.root):
+            return state.cancel(store, observer, force)
     return arrived(store, remote, remote.call(Caller(observer), service.cancel, force), observer)
 
 
