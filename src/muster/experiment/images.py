@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from muster.core.container import ENGINES, Container
@@ -11,7 +13,7 @@ from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.core.manifest import Run
 from muster.core.record import RunRecord
-from muster.fleet.fleet import Fleet, fan_out, on_all
+from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch.containers.survey import runtime_of
 from muster.launch.prelude import host_prelude
@@ -24,11 +26,47 @@ from muster.provision.images.engine import (
     group_by_image,
 )
 from muster.provision.images.files import copy_file, file_images, own_file_image
-from muster.provision.images.spread import Outcomes, Spread, differing
+from muster.provision.images.spread import Outcomes, Spread, differing, own_engine
 from muster.provision.relay.cargo import Setting
 
 
-async def settle_image(run: Run, nodes: Sequence[Node], setting: Setting) -> list[str]:
+class OwnImages:
+    """The images of the controller's machine, where people build them."""
+
+    def __init__(self) -> None:
+        self._images: dict[str, Image | None] = {}
+        self._rebuilt: set[str] = set()
+
+    def id_of(self, container: Container) -> str | None:
+        """If it has been looked for."""
+        with contextlib.suppress(InputError):
+            image = self._images.get(full_tag(container.image))
+            return image.id if image else None
+        return None
+
+    async def is_newer(self, tag: str, engines: Sequence[Engine], was: str | None = None) -> bool:
+        """Whether it has an image under this tag that should take the place of the nodes'. Some
+        builders give all images one date, so it is also newer if its id `was` another."""
+        if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
+            return False
+        if not (mine := await self._image(tag)):
+            return False
+        self._rebuilt.update([tag] * (was not in (None, mine.id)))
+        theirs = await on_all(engine.image(tag) for engine in engines)
+        dates = [image.created for image in theirs if image and not image.same_as(mine)]
+        return bool(dates) and (max(dates) < mine.created or tag in self._rebuilt)
+
+    async def _image(self, tag: str) -> Image | None:
+        if tag not in self._images and any(map(shutil.which, ENGINES)):
+            async with own_engine() as here:
+                (found,) = await fan_out([here.image(tag)]) if isinstance(here, Engine) else [None]
+            self._images[tag] = found if isinstance(found, Image) else None
+        return self._images.get(tag)
+
+
+async def settle_image(
+    run: Run, nodes: Sequence[Node], setting: Setting, own: OwnImages
+) -> list[str]:
     """The id on each node, or none where the runtime gives none. Raises HostError."""
     container = run.container or Container()
     if container.is_file:
@@ -52,41 +90,30 @@ async def settle_image(run: Run, nodes: Sequence[Node], setting: Setting) -> lis
     except InputError as error:
         raise HostError(nodes[0].name, "cannot get the image", str(error), "environment") from None
     spread = Spread(found, setting)
-    await spread.ensure(tag)
+    if await own.is_newer(tag, found):
+        await spread.copy_from_any(tag)
+    else:
+        await spread.ensure(tag)
     return _ids(spread.outcomes, nodes)
 
 
-async def changed_images(
-    records: Sequence[RunRecord], fleet_of: Callable[[Run], Awaitable[Fleet]]
-) -> set[str]:
-    """The ids of the finished runs whose image is now another. A host that cannot tell, or that
-    no longer has the image, changes nothing."""
-    now: dict[object, Image | None] = {}
-    changed = set()
-    for record in records:
-        run, container = record.run, record.run.container
-        if not (container and record.image_id):
-            continue
-        key = run.cluster, container.image, container.name, record.hosts[0]
-        if key not in now:
-            (answer,) = await fan_out([_look(await fleet_of(run), record)])
-            now[key] = None if isinstance(answer, HostError) else answer
-        if (image := now[key]) and image.id != record.image_id:
-            changed.add(record.id)
-    return changed
-
-
-async def _look(fleet: Fleet, record: RunRecord) -> Image | None:
-    """The host that gave the record its id is asked, if the cluster still has it."""
-    container, hosts = record.run.container or Container(), fleet.cluster.hosts
-    node = await fleet.connect(next((h for h in hosts if h.name == record.hosts[0]), hosts[0]))
+async def has_changed(record: RunRecord, node: Node, own: OwnImages) -> bool:
+    """Whether a finished run would get another image now. One that is no longer anywhere is no
+    change. Raises HostError."""
+    container = record.run.container or Container()
     if container.is_file:
-        found = (await file_images([node], container.image))[node.name]
-        if found is None and os.access(os.path.expanduser(container.image), os.R_OK):
-            return await own_file_image(Path(container.image))  # which a run would send there
-        return found if isinstance(found, Image) else None
-    engine = await _engine(node, record.run)
-    return await _current(engine, container) if engine else None
+        image = _checked(await file_images([node], container.image))[node.name]
+        if image is None and os.access(os.path.expanduser(container.image), os.R_OK):
+            image = await own_file_image(Path(container.image))  # which a run would send there
+    elif engine := await _engine(node, record.run):
+        if container.image and await own.is_newer(
+            full_tag(container.image), [engine], record.own_image_id
+        ):
+            return True
+        image = await _current(engine, container)
+    else:
+        return False
+    return image is not None and image.id != record.image_id
 
 
 async def _engine(node: Node, run: Run) -> Engine | None:
