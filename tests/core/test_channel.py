@@ -111,7 +111,7 @@ def test_two_jobs_are_stopped_apart_and_the_rest_ends_with_the_agent(tmp_path, p
     async def work(node):
         exits = []
         node.subscribe(events.RankExit, exits.append)
-        for name, end in (("a", "exit 3"), ("b", "exit 0"), ("c", "sleep 300")):
+        for name, end in (("a", "exit 3"), ("b", "exit 0"), ("c", "exec sleep 300")):
             await start_job(node, tmp_path / name, f"{DAEMON}; {end}")
         daemons = [await pid_in(tmp_path / name / "daemon") for name in "abc"]
         await until(lambda: len(exits) == 2)
