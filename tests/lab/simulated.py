@@ -17,7 +17,21 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from muster.agent import events, evidence, fabric, facts, files, host, job, net, rpc, system, wire
+from muster.agent import (
+    commands,
+    events,
+    evidence,
+    fabric,
+    facts,
+    files,
+    host,
+    inputs,
+    job,
+    net,
+    rpc,
+    system,
+    wire,
+)
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.local import LocalTransport
@@ -29,8 +43,11 @@ while [ "$1" != -- ]; do shift; done
 exec sleep 3600
 """
 _LINE = "step {:6d} | loss 2.3456 | lr 3.0e-04 | grad norm 1.234 | 2345.6 ms | 123456 tokens/s\n"
-_ASKED_OF_THIS_MACHINE = {module.__name__ for module in (facts, host, system, fabric, evidence)}
+_ASKED_OF_THIS_MACHINE = {
+    module.__name__ for module in (facts, host, system, fabric, evidence, inputs)
+}
 _ANSWERS = {
+    commands.run: {"status": 127, "out": "", "errors": "not found"},
     files.matching: {},
     files.sharing: "none",
     net.listen: 29400,
@@ -136,9 +153,10 @@ class _Node:
             self._event(events.Alive(header["since"]))
 
     async def _answer(self, call, arguments):
-        if call.__module__ in _ASKED_OF_THIS_MACHINE and call not in self.known:
-            self.known[call] = asyncio.create_task(self._real.call(call, **arguments))
-        answer = await self.known[call] if call in self.known else _ANSWERS.get(call)
+        asked = call, repr(arguments)
+        if call.__module__ in _ASKED_OF_THIS_MACHINE and asked not in self.known:
+            self.known[asked] = asyncio.create_task(self._real.call(call, **arguments))
+        answer = await self.known[asked] if asked in self.known else _ANSWERS.get(call)
         if call is facts.gather:
             own = [{"interface": "eth0", "address": self._address, "prefix": 16}]
             return answer | {"hostname": self._name, "addresses": own}
