@@ -22,11 +22,10 @@ PAGES = {
         "preparing": "prepare",
         "checks": "checks",
         "environment": "pre_setup modules conda venv env pass_env secrets setup before after",
-        "experiments": "name nodes ranks_per_node run params sweep variants exclude repeat reuse "
-        "parallel",
+        "experiments": "name nodes ranks_per_node run params sweep variants exclude repeat parallel",
         "launchers": "launcher",
         "sync": "sync",
-        "inputs": "inputs",
+        "inputs": "inputs reuse",
         "containers": "container",
         "plan": "model",
         "results": "metrics",

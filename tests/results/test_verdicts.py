@@ -155,6 +155,17 @@ def test_an_experiment_is_never_its_own_reference(project, reference, flags):
     assert project.rows()[0]["score"] == "1"
 
 
+@pytest.fixture
+def warned(tmp_path):
+    def amend(record):
+        record.reductions = {"score": "last", "step_time_ms": "median"}
+        record.input_warnings = [EDITED] * (record.params["n"] < 3)
+        record.output_warnings = [EARLY] * ((record.params["n"], record.run.repeat) == (2, 1))
+
+    keys = {"sweep": {"n": [1, 2, 3]}, "repeat": 2, "expect": {"min": {"score": 1}}}
+    return filled(tmp_path, lambda **_: "result: score=2 step_time_ms=9\n", amend=amend, **keys)
+
+
 def test_the_terminal_says_each_warning_once_and_names_the_reductions(warned, capsys, tmp_path):
     store, records, _ = warned
     order = Order(store.load_manifest(), junit=str(tmp_path / "junit.xml"))

@@ -16,12 +16,13 @@ def starts(project):
 
 
 def test_finished_runs_are_reused_until_the_code_changes(project):
-    project.write("job.sh", "echo $1 >>starts; echo a=$1 b=5; [ $1 != 2 ] || [ -e results/mended ]")
+    project.write(
+        "job.sh", "echo $1 >>starts; echo a=$1 b=5; [ $1 != 2 ] || [ $MUSTER_ATTEMPT = 1 ]"
+    )
     keys = {"run": "sh job.sh {{ n }}", "sweep": {"n": [1, 2]}}
     project.experiment(**keys, metrics={"a": r"a=(\S+)"})
     project.run(status=1)
 
-    project.write("results/mended", "")
     project.experiment(**keys, metrics={"b": r"b=(\S+)"})
     done = project.run("--json")
     assert starts(project) == ["1", "2", "2"]

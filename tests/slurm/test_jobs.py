@@ -44,7 +44,7 @@ def test_a_sweep_takes_one_job_for_each_size(slurm, site):
     assert not [path for path in files if b"hush-hush" in path.read_bytes()]
 
     before = slurm.jobs("all").keys()
-    assert "reused" in site.run(env={"A_TOKEN": "x"}).err
+    assert "reused" in site.run(env={"A_TOKEN": "hush-hush"}).err
     assert slurm.jobs("all").keys() == before
 
 

@@ -19,6 +19,7 @@ from muster.core.observer import Observer
 from muster.core.record import Failure, RunRecord
 from muster.core.text import screen_lines
 from muster.detached.order import Order
+from muster.inputs.tracker import Tracker
 from muster.launch.prelude import secret_carriers, unmarked
 from muster.report.conclusion import conclude
 from muster.results import tables, verdict
@@ -93,7 +94,8 @@ def notify(
     }
     folder = Path(manifest.source).parent
     # A file and not a pipe, which something that it leaves in the background would hold open.
-    with tempfile.TemporaryFile() as output:
+    tracker = Tracker(manifest, Store(result.out), secrets)
+    with tempfile.TemporaryFile() as output, tracker.writing(manifest.runs[0]):
         try:
             status = subprocess.run(
                 [*shell_argv(bool(shutil.which("bash"))), unmarked(manifest.on_finish)],

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
-from muster.agent import copies
+from muster.agent import copies, file_types
 from muster.core.codec import digest
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -165,10 +165,13 @@ class Provenance:
         return [change for change in self._edits if change not in known]
 
     def _can_undo(self, edits: Sequence[Change]) -> bool:
-        """Whether the frozen copy would keep one of them from the job."""
+        """Whether the frozen copy would keep one of them from the job. New data is no reason to
+        leave the folder."""
         files = (self._tracker.tree(self._inputs) or Tree()).files
         return any(
-            not is_absolute(one.name) if one.how == "new" else is_frozen(files.get(one.name, ""))
+            file_types.is_source(one.name) and not is_absolute(one.name)
+            if one.how == "new"
+            else is_frozen(files.get(one.name, ""))
             for one in edits
         )
 

@@ -63,9 +63,9 @@ class Reads:
 class Locator:
     """Turns paths into names and back, for one experiment."""
 
-    def __init__(self, folder: str, results: Path) -> None:
+    def __init__(self, folder: str, results: Path, on_finish: str = "") -> None:
         self.folder = os.path.realpath(folder)
-        self._typed = folder
+        self._typed, self._on_finish = folder, named_in(on_finish)
         self._results = os.path.realpath(results)
         self._known: dict[str, Reads] = {}
         self._is_file = functools.cache(os.path.isfile)
@@ -129,8 +129,11 @@ class Locator:
             sources=kept,
             later=tuple(Source("after", s.name, ignore) for s in self._outside(later, kept, run)),
             named=frozenset([*named, *added]),
-            named_later=frozenset(later),
-            targets=frozenset(self._resolved(text.targets | after.targets, starts, run)) - {""},
+            named_later=frozenset([*later, *self._names(self._on_finish, [""], run)]),
+            targets=frozenset(
+                self._resolved(text.targets | after.targets | self._on_finish.targets, starts, run)
+            )
+            - {""},
             appended=frozenset(self._resolved(text.appended, starts, run)),
             text=text,
             ignore=ignore,

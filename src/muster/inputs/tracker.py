@@ -7,12 +7,13 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from muster.agent import file_types
 from muster.agent.walk import TooMany, Walk
 from muster.core.codec import digest
+from muster.core.errors import InputError
 from muster.core.git import head_of
 from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest, Run
@@ -41,7 +42,9 @@ class Tracker:
     ) -> None:
         """`own_files` are further paths that the command writes. `checkout` is given where the
         experiment's folder is a copy without its .git."""
-        self.locator = Locator(os.path.dirname(manifest.source), store.root)
+        self.locator = Locator(
+            os.path.dirname(manifest.source), store.root, manifest.on_finish or ""
+        )
         self.archive = Archive(store)
         self.outputs = Outputs(store.root, self.locator.folder)
         self._manifest, self._secrets = manifest, secrets
@@ -80,6 +83,17 @@ class Tracker:
         )
         trees = frozen.trees if old else self._freeze_again(run).trees
         return dataclasses.replace(frozen, trees=trees, warnings=(*frozen.warnings, warning))
+
+    @contextlib.contextmanager
+    def writing(self, run: Run) -> Iterator[None]:
+        """What the block writes in the run's folders is no input."""
+        before = None
+        with contextlib.suppress(InputError, OSError):
+            before = self.freeze([run], save=False).get(run.id)
+        yield
+        with contextlib.suppress(OSError):
+            if before:
+                self.edits(run, before, jobs_ran=True, away=False)
 
     def _freeze_again(self, run: Run) -> Inputs:
         with self._turn:
