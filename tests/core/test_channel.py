@@ -14,6 +14,7 @@ import pytest
 import muster
 from lab.machine import REPOSITORY
 from muster.agent import events, files, job, processes
+from muster.agent.native import private_folder, read
 from muster.core.cluster import Cluster, Host
 from muster.core.codec import to_plain
 from muster.core.job import Process
@@ -196,3 +197,35 @@ def test_two_callers_at_once_get_one_connection():
             return one is other, again[0] is again[1], again[0] is one
 
     assert asyncio.run(main()) == (True, True, False)
+
+
+def test_a_run_that_starts_again_ends_its_own_waiting_agent_and_no_other(tmp_path):
+    argv = ["sh", "-c", 'cat | setsid "$@" | cat', "sh", *bundle.command(sys.executable)]
+
+    async def start(node, name):
+        env = {"MUSTER_RUN_DIR": str(tmp_path / name)}
+        rank = Process(0, ("sleep", "300"), "/", str(tmp_path / "log"), env)
+        await node.call(job.start, name, [to_plain(rank)], [], {}, [])
+        return (await node.call(job.pids, name))[0][1]
+
+    def waits(name):
+        notes = Path(private_folder("agent")).iterdir()
+        return any(str(tmp_path / name) in read(str(note)) for note in notes)
+
+    async def work(node):
+        old = await start_agent(HOST, argv, 60)
+        old.resumable = True
+        await old.begin(60)
+        rank = await start(old, "a")
+        os.killpg(old.link._process.pid, signal.SIGKILL)
+        try:
+            await until(lambda: waits("a"))
+            await start(node, "b")
+            spared = alive(rank)
+            await start(node, "a")
+            return spared, alive(rank)
+        finally:
+            await old.close(0)
+            processes.end_agent(**old.agent)
+
+    assert with_node(work) == (True, False)
