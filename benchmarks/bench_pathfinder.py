@@ -18,8 +18,8 @@ from pathlib import Path
 from harness import report, seconds
 from lab import Lab, why_no_lab
 from lab.links import Links
-from muster.pathfinder.search import widest_ring
-from pathfinder.simulated import planted_ring
+from muster.network.pathfinder.search import widest_ring
+from network.simulated import planted_ring
 from project import Project
 
 FAST, SLOW = 200, 20  # Mbit/s

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from muster.cli.main import main
-from muster.spec.schema import Schema, cluster_schema, experiment_schema
-from muster.spec.schema_help import HELP
+from muster.config.schema import Schema, cluster_schema, experiment_schema
+from muster.config.schema_help import HELP
 
 DOCS = Path(__file__).parents[1] / "docs"
 WRITTEN = "`python scripts/reference.py` writes this page from the code."

@@ -23,7 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Their lab tests come first, since they leave the processors to the other worker.
-MOSTLY_WAITING = ("launch", "prepare", "slurm", "sync")
+MOSTLY_WAITING = ("launch", "hosts", "slurm", "files")
 # OpenSSH's default takes three times the processor time for a login. The benchmarks keep that one.
 Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
 # Each host would take all the machine's cores for its own, and their idle threads would spin.

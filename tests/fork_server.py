@@ -17,7 +17,7 @@ _PR_SET_DUMPABLE = 4
 
 def preload():
     import muster
-    from muster.spec.fields import Section
+    from muster.config.fields import Section
 
     gc.disable()
     for module in pkgutil.walk_packages(muster.__path__, "muster."):
@@ -35,11 +35,11 @@ def preload():
 
 def fill_caches():
     """Only those that depend on nothing but Muster's own files."""
-    from muster.detached import archive
+    from muster.app import archive
+    from muster.config import values, yamlfile
+    from muster.diagnosis import signatures
     from muster.fleet import bundle
     from muster.launch import workloads
-    from muster.launch.diagnosis import signatures
-    from muster.spec import values, yamlfile
 
     archive.name()
     archive.content()

@@ -8,27 +8,28 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from muster.app import commands, starting
+from muster.app.batch import submission
+from muster.app.foreground import count_accelerators
+from muster.app.remote.controller import RemoteController
+from muster.app.remote.relocation import relocated
+from muster.app.request import RunRequest
+from muster.app.result import Result
+from muster.app.state import State
+from muster.config.cluster import HostChoice
+from muster.config.experiment import Experiment
+from muster.config.values import current_folder
+from muster.config.variants import setting_lines
 from muster.core.errors import InputError, disk_errors
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
-from muster.detached import places, starting, submission
-from muster.detached.abroad import Abroad
-from muster.detached.here import count_accelerators
-from muster.detached.order import Order
-from muster.detached.relocation import relocated
-from muster.detached.result import Result
-from muster.detached.state import State
-from muster.experiment.preview import Preview, known_accelerators, preview
-from muster.experiment.resume import Planned
-from muster.inputs.restore import Restored
-from muster.inputs.restore import restore as restore_code
+from muster.engine.inputs.restore import Restored
+from muster.engine.inputs.restore import restore as restore_code
+from muster.engine.preview import Preview, known_accelerators, preview
+from muster.engine.resume import Planned
 from muster.results.outputs import check_output
-from muster.results.store import Store
 from muster.results.verdict import Check
-from muster.spec.cluster import HostChoice
-from muster.spec.experiment import Experiment
-from muster.spec.values import current_folder
-from muster.spec.variants import setting_lines
+from muster.store.files import Store
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -82,7 +83,7 @@ class DryRun:
     """Iterating gives a Preview of each run."""
 
     store: Store
-    order: Order
+    order: RunRequest
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __iter__(self) -> Iterator[Preview]:
@@ -113,9 +114,9 @@ def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
     store, observer = call.store, call.observer
     with disk_errors(store.root):
         if login := call.order.login:
-            result = call.abroad(login).attend()
+            result = call.remote_controller(login).attend()
         else:
-            places.refuse_other_hosts(store, observer)
+            commands.refuse_other_hosts(store, observer)
             result = starting.attend(store, call.order, call.secrets, observer, call.resolve)
     if result.exit_status == 130:
         raise Interrupted(result)
@@ -130,8 +131,8 @@ def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flag
         raise InputError("an allocation can be used only from inside it.", "--controller")
     with disk_errors(store.root):
         if (host := call.order.login if controller is None else controller) is not None:
-            return call.abroad(host).detach(call.resolve)
-        places.refuse_other_hosts(store, observer)
+            return call.remote_controller(host).detach(call.resolve)
+        commands.refuse_other_hosts(store, observer)
         if call.order.on_slurm:
             return starting.detach(store, call.order, call.secrets, observer)
         order = call.resolve(count_accelerators(store, call.order.manifest, observer))
@@ -168,13 +169,13 @@ def dry_run(file: StrPath, **flags: Unpack[Flags]) -> DryRun:
 
 def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = None) -> State:
     """Where the experiment in a results folder stands. `out` may be HOST:DIR."""
-    return places.status(os.fspath(out), observer or Observer(), stacks)
+    return commands.status(os.fspath(out), observer or Observer(), stacks)
 
 
 def cancel(out: StrPath, *, observer: Observer | None = None, force: bool = False) -> State:
     """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
     a Slurm job that cannot be seen from here."""
-    return places.cancel(os.fspath(out), observer or Observer(), force)
+    return commands.cancel(os.fspath(out), observer or Observer(), force)
 
 
 def restore(out: StrPath, dest: StrPath, *, run: str) -> Restored:
@@ -207,7 +208,7 @@ class _Call:
                 manifest = self._experiment.resolve()
         manifest = replace(manifest, wait=flags.get("wait", False))
         files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
-        self.order = Order(
+        self.order = RunRequest(
             manifest, flags.get("fresh", False), files[0], files[1], flags.get("keep", False)
         )
         if self.order.fresh and self.order.keep:
@@ -224,10 +225,10 @@ class _Call:
     def secrets(self) -> Mapping[str, str]:
         return self._experiment.secrets
 
-    def abroad(self, host: str) -> Abroad:
-        return Abroad(host, self.store, self.order, self.secrets, self.observer)
+    def remote_controller(self, host: str) -> RemoteController:
+        return RemoteController(host, self.store, self.order, self.secrets, self.observer)
 
-    def resolve(self, accelerators: Sequence[int]) -> Order:
+    def resolve(self, accelerators: Sequence[int]) -> RunRequest:
         """Settle the runs for this many accelerators on a node of each cluster."""
         before = self.order.manifest
         if tuple(accelerators) != before.accelerators:

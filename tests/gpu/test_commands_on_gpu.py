@@ -10,7 +10,7 @@ import pytest
 from lab.machine import wait_for
 from project import finish
 
-FAULTY = Path(__file__).parents[1] / "faults/faulty.py"
+FAULTY = Path(__file__).parents[1] / "diagnosis/faulty.py"
 # NCCL refuses two ranks of one host on one GPU, so each is a host of its own.
 SHARING = "export NCCL_HOSTID=rank$RANK LOCAL_RANK=0 NCCL_NET=Socket"
 HOLDER = """

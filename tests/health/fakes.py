@@ -3,11 +3,11 @@
 import asyncio
 from pathlib import Path
 
-from muster.agent.host import owners
+from muster.agent.probes.host import owners
 from muster.core.cluster import Cluster, Host
 from muster.core.manifest import Run
 from muster.fleet.node import Facts, Ran
-from muster.health.survey import Look, Survey
+from muster.health.probe import HostProbe, Look
 
 _GPU = """
 <gpu id="00000000:{bus:02X}:00.0">
@@ -117,7 +117,7 @@ def surveyed(answers=None, name="n1", facts=None, **fields):
     node = RecordedNode(name, answers, **(facts or {}))
     tools = {key.split()[0]: key.split()[0] for key in answers}
     fields = {"look": Look(tools=tools), "run": Run("id", "", "~")} | fields
-    survey = Survey(node, Cluster((node.host,)), **fields)
+    survey = HostProbe(node, Cluster((node.host,)), **fields)
     asyncio.run(survey.ask_tool())
     asyncio.run(survey.read_links())
     return survey

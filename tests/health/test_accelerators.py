@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from health.fakes import by_host, nvidia_xml, process, says, surveyed
-from muster.agent import facts
-from muster.agent import host as agent
+from muster.agent.probes import facts
+from muster.agent.probes import host as agent
 from muster.core.cluster import Host
 from muster.core.environment import EnvChange, Environment
 from muster.core.manifest import Run
@@ -17,7 +17,7 @@ from muster.fleet.local import LocalTransport
 from muster.fleet.node import Ran
 from muster.health import fabric_rules, fleet_rules, gpu_rules
 from muster.health.accelerators import VendorTool
-from muster.health.survey import KernelLog, Look
+from muster.health.probe import KernelLog, Look
 from muster.health.vendors import amd, devices, gaudi, nvidia
 from muster.network.fabric import Fabric, PciGpu, Place, Port
 

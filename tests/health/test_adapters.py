@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from health.fakes import by_host, says, surveyed, write_port
-from muster.agent import fabric as agent
+from muster.agent.probes import fabric as agent
 from muster.core.cluster import Network
 from muster.core.codec import from_plain
 from muster.fleet.node import Address, Facts

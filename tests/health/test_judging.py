@@ -7,7 +7,7 @@ from muster.core.manifest import Run
 from muster.core.prepare import Prepare
 from muster.health import deep, host_rules, peers, stack_rules
 from muster.health.deep import Measured
-from muster.health.survey import Disk, Look, Stack, Workdir
+from muster.health.probe import Disk, Look, Stack, Workdir
 from muster.network.fabric import Fabric, Port
 
 GOOD = {"python": "3.12.1", "called": "/env/bin/python", "torch": "2.8.0", "cuda": "12.8"}

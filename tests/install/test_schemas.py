@@ -5,12 +5,12 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from lab.machine import REPOSITORY
-from muster.spec import yamlfile
-from muster.spec.cluster import ClusterKeys
-from muster.spec.fields import validate
-from muster.spec.keys import ExperimentKeys
-from muster.spec.schema import cluster_schema, experiment_schema
-from muster.spec.schema_help import HELP
+from muster.config import yamlfile
+from muster.config.cluster import ClusterKeys
+from muster.config.fields import validate
+from muster.config.keys import ExperimentKeys
+from muster.config.schema import cluster_schema, experiment_schema
+from muster.config.schema_help import HELP
 
 SCHEMAS = {"cluster": cluster_schema(), "experiment": experiment_schema()}
 EXAMPLES = [

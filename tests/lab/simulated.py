@@ -17,21 +17,10 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from muster.agent import (
-    commands,
-    events,
-    evidence,
-    fabric,
-    facts,
-    files,
-    host,
-    inputs,
-    job,
-    net,
-    rpc,
-    system,
-    wire,
-)
+from muster.agent.job import control as job
+from muster.agent.job import evidence
+from muster.agent.probes import fabric, facts, host, inputs, net, system
+from muster.agent.runtime import commands, events, files, rpc, wire
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.local import LocalTransport

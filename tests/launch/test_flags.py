@@ -9,7 +9,7 @@ from muster.core.cluster import Host
 from muster.core.container import Container, Mount
 from muster.core.errors import InputError
 from muster.core.manifest import Run
-from muster.launch.build import Placement, Site, build_job
+from muster.launch.build import NodeContext, Placement, build_job
 from muster.launch.sites import Engine
 
 RDMA, AMD = ("/dev/infiniband",), ("/dev/kfd", "/dev/dri")
@@ -17,7 +17,7 @@ RDMA, AMD = ("/dev/infiniband",), ("/dev/kfd", "/dev/dri")
 
 def words(container=None, **facts):
     engine = Engine(user="5:6", home="/h", **facts)
-    site = Site(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip", engine=engine)
+    site = NodeContext(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip", engine=engine)
     run = Run("id", "true", "/code", container=container or Container("job:1"))
     job = build_job(run, Placement((site,), "192.0.2.1", "1", slurm=True))
     found = shlex.split(job.nodes[0].launcher.argv[-1])
@@ -63,7 +63,7 @@ def test_an_option_replaces_the_flag_of_its_kind():
 
 def test_a_program_after_no_python_may_be_python():
     run = Run("id", "--no-python python3 -m train", "/code", launcher="torchrun")
-    site = Site(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip")
+    site = NodeContext(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip")
     (rank,) = build_job(run, Placement((site,), "192.0.2.1", "1")).nodes[0].processes
     assert rank.argv[-1].endswith("; python3 -m train")
 

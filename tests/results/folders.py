@@ -2,13 +2,13 @@
 
 import json
 
+from muster.config.cluster import HostChoice
+from muster.config.experiment import Experiment
 from muster.core.cluster import Host
 from muster.core.record import Attempt, Failure, RunRecord
-from muster.report.conclusion import conclude
+from muster.report.conclusion import finalize
 from muster.results.evaluation import evaluate
-from muster.results.store import Store
-from muster.spec.cluster import HostChoice
-from muster.spec.experiment import Experiment
+from muster.store.files import Store
 
 
 def filled(folder, output, name="sweep", files=None, amend=None, **keys):
@@ -43,7 +43,7 @@ def filled(folder, output, name="sweep", files=None, amend=None, **keys):
         if amend:
             amend(record)
             store.save(record)
-    return store, records, conclude(store, manifest, records)
+    return store, records, finalize(store, manifest, records)
 
 
 def _write(path, content):

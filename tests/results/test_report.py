@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from lab.software import lacking
 from muster.core.record import Failure, RunRecord
-from muster.results.folder import read_folder
+from muster.store.folder import read_folder
 from results import logs
 from results.folders import filled
 from results.reading import muster

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from muster.cli import summary
+from muster.app.request import RunRequest
+from muster.app.result import write_result
+from muster.cli.views import summary
 from muster.core.cluster import Host
 from muster.core.errors import InputError
 from muster.core.record import Failure
-from muster.detached.order import Order
-from muster.detached.result import write_result
 from muster.results.directions import by_name
 from results.folders import filled
 from results.reading import has, muster
@@ -168,7 +168,7 @@ def warned(tmp_path):
 
 def test_the_terminal_says_each_warning_once_and_names_the_reductions(warned, capsys, tmp_path):
     store, records, _ = warned
-    order = Order(store.load_manifest(), junit=str(tmp_path / "junit.xml"))
+    order = RunRequest(store.load_manifest(), junit=str(tmp_path / "junit.xml"))
     result = write_result(store, order, records)
     summary.show(result, as_json=False)
     of_run = capsys.readouterr().out

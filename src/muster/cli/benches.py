@@ -102,8 +102,8 @@ def run_bench(
     import tempfile
 
     from muster import api
-    from muster.cli import previews, summary
-    from muster.cli.progress import progress_view
+    from muster.cli.views import previews, summary
+    from muster.cli.views.progress import progress_view
 
     name = f"bench-{name}"
     given = {"nodes": nodes, "ranks_per_node": ranks_per_node, "repeat": repeat}

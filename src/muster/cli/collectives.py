@@ -10,7 +10,7 @@ import click
 
 from muster.cli.benches import shell_words, workload_program
 from muster.cli.libraries import node_path
-from muster.cli.output import print_table
+from muster.cli.views.output import print_table
 from muster.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -82,8 +82,8 @@ def hccl_demo(sweep: Sweep, folder: str | None) -> dict[str, Any]:
 
 def print_sizes(result: Result) -> None:
     """A row for each size. Libraries stand side by side, each with its ratio to the first."""
-    from muster.results.store import Store
     from muster.results.tables import format_cell, stored_records
+    from muster.store.files import Store
 
     rows: dict[tuple[str, int, int], dict[str, Any]] = {}
     # A library's failed run may have timed another library.

@@ -13,11 +13,11 @@ from muster.core.hostlist import by_value, fold
 from muster.core.text import printable
 
 if TYPE_CHECKING:
+    from muster.config.cluster import LoadedCluster
+    from muster.config.environment import EnvironmentBuilder
     from muster.core.cluster import Cluster, Host
     from muster.fleet.fleet import Fleet
     from muster.fleet.node import Node
-    from muster.spec.cluster import LoadedCluster
-    from muster.spec.environment import EnvironmentBuilder
 
 T = TypeVar("T")
 
@@ -41,8 +41,8 @@ def load_hosts(
     A command that `changes` hosts never falls back to this machine. Give a `builder` to get at
     the secrets in the hosts' `env`.
     """
-    from muster.spec.cluster import HostChoice, load_cluster
-    from muster.spec.environment import EnvironmentBuilder
+    from muster.config.cluster import HostChoice, load_cluster
+    from muster.config.environment import EnvironmentBuilder
 
     builder = builder or EnvironmentBuilder()
     loaded = load_cluster(HostChoice(hosts, hostfile, cluster, exclude), builder)
@@ -70,8 +70,8 @@ def load_plain_hosts(
     hosts: str | None, hostfile: Path | None, cluster: Path | None, exclude: str | None
 ) -> Cluster:
     """As `load_hosts` with `changes`, for a command that must start fast."""
+    from muster.config.hosts import plain_hosts
     from muster.core.cluster import Cluster
-    from muster.spec.hosts import plain_hosts
 
     if hosts and not (hostfile or cluster) and (plain := plain_hosts(hosts, exclude)):
         return Cluster(plain)

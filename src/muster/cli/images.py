@@ -7,16 +7,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from muster.cli.hosts import load_hosts, note_errors, on_fleet
-from muster.cli.transfers import conclude, transfer_view
+from muster.cli.views.transfers import finalize, transfer_view
 from muster.core.errors import HostError, InputError, MusterError
 
 if TYPE_CHECKING:
     from muster.core.cluster import Host
     from muster.core.environment import Environment
     from muster.fleet.fleet import Fleet
-    from muster.provision.images.engine import Engine
-    from muster.provision.images.spread import Outcomes, Placed, Spread
-    from muster.provision.relay.cargo import Setting
+    from muster.transfer.images.engine import Engine
+    from muster.transfer.images.spread import Outcomes, Placed, Spread
+    from muster.transfer.relay.payload import TransferContext
 
 _THIS_MACHINE = ("local", "localhost", "controller")
 
@@ -25,7 +25,7 @@ class Hosts:
     """The hosts that a command's flags choose, and what their container programs need."""
 
     def __init__(self, choice: dict[str, Any], changes: bool = True) -> None:
-        from muster.spec.environment import EnvironmentBuilder
+        from muster.config.environment import EnvironmentBuilder
 
         self.builder = EnvironmentBuilder()
         self._loaded = load_hosts(**choice, changes=changes, builder=self.builder)
@@ -34,8 +34,8 @@ class Hosts:
 
     def environment(self, *keys: str) -> Environment:
         """Only these keys of the cluster file, since others may have a run's placeholders."""
-        from muster.spec.environment import EnvironmentKeys
-        from muster.spec.templates import Scope
+        from muster.config.environment import EnvironmentKeys
+        from muster.config.templates import Scope
 
         values = {key: getattr(self._loaded.keys, key) for key in ("pre_setup", "modules", *keys)}
         return self.builder.build(EnvironmentKeys.model_construct(**values), Scope())
@@ -48,7 +48,7 @@ class Hosts:
 
     def one(self, name: str) -> Host:
         """The host that a flag names. It need not be among those that are to be changed."""
-        from muster.provision.here import HERE
+        from muster.transfer.this_machine import HERE
 
         if known := [host for host in self.cluster.hosts if name in (host.name, host.target)]:
             return known[0]
@@ -61,17 +61,17 @@ class Hosts:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spreading:
+class ImageDistribution:
     fleet: Fleet
     engines: list[Engine]  # of this wave
     spread: Spread
-    setting: Setting
+    setting: TransferContext
     prelude: str
     arrivals: Mapping[Host, Awaitable[Engine]]
 
     async def engine_on(self, host: Host) -> Engine:
         """Raises HostError."""
-        from muster.provision.images.engine import find_engine
+        from muster.transfer.images.engine import find_engine
 
         if host not in self.arrivals:
             return await find_engine(
@@ -83,15 +83,15 @@ class Spreading:
 
 
 def spread_image(
-    hosts: Hosts, name: str, as_json: bool, work: Callable[[Spreading], Awaitable[None]]
+    hosts: Hosts, name: str, as_json: bool, work: Callable[[ImageDistribution], Awaitable[None]]
 ) -> None:
     """Await `work` for each wave of the hosts that have an engine, and report on all."""
     import asyncio
 
     from muster.fleet.fleet import sort_out
-    from muster.provision.images.engine import find_answering_engine
-    from muster.provision.images.spread import Spread
-    from muster.provision.relay.patience import waves
+    from muster.fleet.tasks import ready_batches
+    from muster.transfer.images.engine import find_answering_engine
+    from muster.transfer.images.spread import Spread
 
     prelude = hosts.prelude
 
@@ -102,12 +102,14 @@ def spread_image(
         arrivals = {host: asyncio.ensure_future(arrive(host)) for host in fleet.cluster.hosts}
         spread, unfit = Spread([], setting), dict[str, HostError]()
         try:
-            async for wave in waves(arrivals.values()):
+            async for wave in ready_batches(arrivals.values()):
                 engines, errors = sort_out(wave)
                 unfit.update(errors)
                 if engines:
                     spread.add(engines)
-                    await work(Spreading(fleet, engines, spread, setting, prelude, arrivals))
+                    await work(
+                        ImageDistribution(fleet, engines, spread, setting, prelude, arrivals)
+                    )
         except MusterError as error:
             if as_json and not isinstance(error, InputError):
                 why = f"did not get {name}: {str(error).rstrip('.')}"
@@ -131,4 +133,4 @@ def report(hosts: Hosts, name: str, outcomes: Outcomes, as_json: bool) -> None:
         status = "changed" if placed.changed else "unchanged"
         return {"status": status, "id": placed.image.id, "how": placed.how}
 
-    conclude(hosts.cluster, outcomes, as_json, text, fields, image=name)
+    finalize(hosts.cluster, outcomes, as_json, text, fields, image=name)

@@ -10,7 +10,7 @@ import termios
 import click
 
 from muster.core.errors import InputError, MusterError
-from muster.provision.passwords import Ask
+from muster.hosts.passwords import Ask
 
 _PIPE_PATIENCE = 2.0  # an input that is open but has nothing to give must not hold us for ever
 _one_question = asyncio.Lock()

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from muster.cli.hosts import load_hosts, note, require_hosts
+from muster.config.cluster import HostChoice, LoadedCluster
+from muster.config.environment import EnvironmentBuilder
+from muster.config.subject import any_run, distinct_environments
 from muster.core.manifest import Run
-from muster.spec.cluster import HostChoice, LoadedCluster
-from muster.spec.environment import EnvironmentBuilder
-from muster.spec.subject import any_run, distinct_environments
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def load_targets(file: Path | None, where: dict[str, Any]) -> list[Target]:
         builder = EnvironmentBuilder()
         loaded = load_hosts(**where, builder=builder)
         return [Target(loaded, [any_run(loaded, builder)], builder.secrets)]
-    from muster.spec.experiment import Experiment
+    from muster.config.experiment import Experiment
 
     experiment = Experiment(file, HostChoice(**where, any_number=True))
     runs = experiment.resolve().runs

@@ -6,6 +6,7 @@ import posixpath
 
 # Under ssh, Debian's bash would read ~/.bashrc again, and a banner would land in the log.
 BASH, SH = ("bash", "--norc", "-eo", "pipefail", "-c"), ("sh", "-ec")
+FAILED = "muster: could not build the environment at"  # begins a prelude's last words
 # Only the job's own shell knows which Python the job gets.
 JOB_PYTHON = '"$(command -v python || command -v python3)"'
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from muster import agent
-from muster.agent import boot, guardian
+from muster.agent.runtime import boot, guardian
 
 if TYPE_CHECKING:
     from importlib.abc import Traversable

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
-from muster.fleet.detour import BackupConnection
+from muster.fleet.backup import BackupConnection
 from muster.fleet.local import LocalTransport
 from muster.fleet.node import Node
 from muster.fleet.srun import SrunTransport

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from muster.agent import facts
+from muster.agent.probes import facts
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.node import Node

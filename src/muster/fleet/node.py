@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from muster.agent import commands, events, facts, guardian, rpc, wire
+from muster.agent.probes import facts
+from muster.agent.runtime import commands, events, guardian, rpc, wire
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
@@ -71,7 +72,7 @@ class Link(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
-    async def finish(self, patience: float) -> int: ...
+    async def finish(self, grace: float) -> int: ...
 
 
 class CallError(HostError):
@@ -238,14 +239,14 @@ class Node:
             self._send(header, payload)
         await old.finish(0)
 
-    async def close(self, patience: float = 5.0) -> int:
+    async def close(self, grace: float = 5.0) -> int:
         """End the agent, which ends whatever it still runs. Returns the link's exit status."""
         self.lose(HostError(self.name, "is no longer connected"))
         if self._recovery:
             await asyncio.wait([self._recovery])
         if self.resumable:
             self._send({"end": True})
-        return await self.link.finish(0 if self.silent else patience)
+        return await self.link.finish(0 if self.silent else grace)
 
     def _send(self, header: wire.Header, payload: bytes = b"") -> None:
         header = header | {"seen": self._stamp, "ack": self._received}

@@ -62,10 +62,10 @@ class Piped:
             self._loop.remove_writer(self._stdin)
             self._stdin.close()
 
-    async def finish(self, patience: float) -> int:
-        """End the input, kill the process if it is still there after `patience`, and tidy up."""
+    async def finish(self, grace: float) -> int:
+        """End the input, kill the process if it is still there after `grace`, and tidy up."""
         self.close_input()
-        deadline, pause = self._loop.time() + patience, 0.002
+        deadline, pause = self._loop.time() + grace, 0.002
         try:
             while self._process.poll() is None and self._loop.time() < deadline:
                 await asyncio.sleep(pause)

@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from muster.agent import events, programs
+from muster.agent.runtime import events, programs
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -51,9 +51,9 @@ class Program:
 
         self._written = asyncio.ensure_future(after(self._written))
 
-    async def finish(self, patience: float) -> int:
+    async def finish(self, timeout: float) -> int:
         self.write(b"", last=True)
-        await asyncio.wait([self.status], timeout=patience)
+        await asyncio.wait([self.status], timeout=timeout)
         return self.status.result() if self.status.done() and not self.status.exception() else 255
 
     async def kill(self) -> None:

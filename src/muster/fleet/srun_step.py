@@ -10,7 +10,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from muster.agent import step, wire
+from muster.agent.runtime import step, wire
 from muster.core import hostlist
 from muster.core.cluster import Host
 from muster.core.errors import HostError
@@ -56,12 +56,12 @@ class Task:
         if not self.ended.is_set():
             self.step.send(self.node.host.target, data)
 
-    async def finish(self, patience: float) -> int:
+    async def finish(self, timeout: float) -> int:
         self.write(b"")
         if self.step.terminated:
             return 0
         with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self.ended.wait(), patience)
+            await asyncio.wait_for(self.ended.wait(), timeout)
         return 0
 
     def end(self, words: bytes = b"") -> None:
@@ -114,10 +114,10 @@ class Step:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.setdefault(name, bytearray()).extend(data)
 
-    async def close(self, patience: float = 5.0) -> None:
+    async def close(self, timeout: float = 5.0) -> None:
         if self.terminated or any(task.node.silent for task in self.tasks.values()):
-            patience = min(patience, 0.5)  # srun would wait for those nodes
-        await self._srun.finish(patience)
+            timeout = min(timeout, 0.5)  # srun would wait for those nodes
+        await self._srun.finish(timeout)
         for task in self.tasks.values():
             task.end()
 

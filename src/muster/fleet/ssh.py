@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from muster.agent.native import private_folder
+from muster.agent.runtime.native import private_folder
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
 from muster.fleet import bundle
@@ -137,8 +137,8 @@ class SshTransport:
 
         # ssh takes the first value that it finds for each option.
         # Keepalives must outlast the lease, or ssh would end a job that is only briefly cut off.
-        patience = max(10, int((self._lease + _LONGEST_TCP_PAUSE) / _KEEPALIVE) + 4)
-        extra = [f"ServerAliveInterval={_KEEPALIVE}", f"ServerAliveCountMax={patience}"]
+        timeout = max(10, int((self._lease + _LONGEST_TCP_PAUSE) / _KEEPALIVE) + 4)
+        extra = [f"ServerAliveInterval={_KEEPALIVE}", f"ServerAliveCountMax={timeout}"]
         if "remotecommand" in settings:
             extra.append("RemoteCommand=none")
         if settings.get("connecttimeout", "none") == "none":

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from muster.agent import host
+from muster.agent.probes import host
 from muster.fleet.node import Node, Ran
 from muster.health.vendors.devices import Gpu, Inventory, Links, Unreadable
 

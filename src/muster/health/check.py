@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from muster.agent import claims
-from muster.agent.facts import NETWORK_VARIABLE
+from muster.agent.job import claims
+from muster.agent.probes.facts import NETWORK_VARIABLE
 from muster.core.checks import BUILT_IN, Finding
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
@@ -28,7 +28,7 @@ from muster.health import (
     site,
     stack_rules,
 )
-from muster.health.survey import Stack, Survey
+from muster.health.probe import HostProbe, Stack
 from muster.health.trial import PYTHON, TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, skip, warn
 from muster.network.plan import require_master_port
@@ -47,7 +47,7 @@ HOST_RULES: dict[str, quick.Rule] = quick.RULES | {
     "hugepages": host_rules.hugepages,
     "governor": host_rules.governor,
 }
-FLEET_RULES: dict[str, Callable[[Sequence[Survey]], fleet_rules.Judged]] = {
+FLEET_RULES: dict[str, Callable[[Sequence[HostProbe]], fleet_rules.Judged]] = {
     "gpu-count": fleet_rules.gpu_count,
     "rdma-ports": fabric_rules.ports,
     "addresses": fleet_rules.addresses,
@@ -61,7 +61,7 @@ _STACK_PATIENCE = 3  # times the timeout of a probe: torch is slow to load from 
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckTarget:
     """What the hosts of one cluster are checked for."""
 
     runs: Sequence[Run]  # one for each environment; the first stands for all in the other checks
@@ -71,7 +71,7 @@ class Subject:
 
 
 class Checker:
-    def __init__(self, fleet: Fleet, subject: Subject, note: Callable[[str], None]) -> None:
+    def __init__(self, fleet: Fleet, subject: CheckTarget, note: Callable[[str], None]) -> None:
         self._fleet = fleet
         self._subject = subject
         self._note = note
@@ -111,11 +111,11 @@ class Checker:
             if self._enabled(check) or (check == "connection" and one.status == "fail"):
                 self._findings.append(Finding(host, check, *one))
 
-    async def _visit(self, host: Host) -> Survey | None:
+    async def _visit(self, host: Host) -> HostProbe | None:
         subject, cluster = self._subject, self._fleet.cluster
         try:
             node = await self._fleet.connect(host)
-            survey = Survey(node, cluster, subject.runs[0], subject.prepare)
+            survey = HostProbe(node, cluster, subject.runs[0], subject.prepare)
             await survey.look_around()
             await on_all([survey.read_system(), survey.read_fabric(counters=True)])
             await on_all([self._accelerators(survey), self._site_checks(node)])
@@ -134,7 +134,7 @@ class Checker:
         allowed = dataclasses.replace(self._checks, only=()).enabled("job-environment")
         return allowed and any(map(self._enabled, _WITH_STACK))
 
-    async def _accelerators(self, survey: Survey) -> None:
+    async def _accelerators(self, survey: HostProbe) -> None:
         if self._subject.deep or any(map(self._enabled, _WITH_TOOL)):
             await survey.ask_tool()
         if not (gpu_rules.has_accelerators(survey) or survey.trouble):
@@ -155,7 +155,7 @@ class Checker:
         for name, seen in zip(work, await on_all(work.values()), strict=True):
             self._add(node.name, name, seen)
 
-    async def _read_stack(self, survey: Survey) -> None:
+    async def _read_stack(self, survey: HostProbe) -> None:
         run, folder = survey.run, survey.look.workdir
         if folder is None:
             survey.stack_trouble = skip("its working folder does not answer; see disk")
@@ -183,10 +183,10 @@ class Checker:
             else:
                 survey.stack_trouble = fail(message, "Mend that on the host, or in your files.")
 
-    async def _another_environment(self, surveys: Sequence[Survey], run: Run) -> None:
+    async def _another_environment(self, surveys: Sequence[HostProbe], run: Run) -> None:
         others = [dataclasses.replace(s, run=run, stack=None, stack_trouble=None) for s in surveys]
 
-        async def read(survey: Survey) -> None:
+        async def read(survey: HostProbe) -> None:
             await survey.look_around()
             await self._read_stack(survey)
 
@@ -195,7 +195,7 @@ class Checker:
             named = seen._replace(message=f"for {run.label}: {seen.message}")
             self._add(survey.node.name, "job-environment", [named])
 
-    async def _between(self, surveys: Sequence[Survey]) -> None:
+    async def _between(self, surveys: Sequence[HostProbe]) -> None:
         """If a host is lost on the way, the others are tried again without it."""
         while surveys := [survey for survey in surveys if not survey.node.lost]:
             try:
@@ -210,7 +210,7 @@ class Checker:
                     self._add_all(name, verdicts)
                 return
 
-    async def _try_paths(self, surveys: Sequence[Survey]) -> dict[str, peers.Verdicts]:
+    async def _try_paths(self, surveys: Sequence[HostProbe]) -> dict[str, peers.Verdicts]:
         nodes, found = [survey.node for survey in surveys], {}
         try:
             await require_master_port(nodes[0], surveys[0].run.environment)
@@ -234,7 +234,7 @@ class Checker:
             work["names"] = peers.names(nodes, self._checks.timeout)
         return found | dict(zip(work, await on_all(work.values()), strict=True))
 
-    async def _deep(self, surveys: Sequence[Survey]) -> None:
+    async def _deep(self, surveys: Sequence[HostProbe]) -> None:
         reasons = await fan_out(map(_unfit_for_tests, surveys))
         fit = [survey for survey, reason in zip(surveys, reasons, strict=True) if not reason]
         for name in filter(self._enabled, _DEEP):
@@ -249,7 +249,7 @@ class Checker:
             self._add(node.name, check, seen)
 
 
-async def _unfit_for_tests(survey: Survey) -> str:
+async def _unfit_for_tests(survey: HostProbe) -> str:
     """Otherwise its accelerators are claimed until the command ends."""
     if reason := deep.obstacle(survey):
         return reason

@@ -16,12 +16,12 @@ from muster.core.hostlist import fold
 from muster.fleet.node import Node
 from muster.health.gpu_rules import occupation
 from muster.health.peers import Pair, Verdicts
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.trial import TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
 from muster.network.plan import NetworkPlanner
 
-_PATIENCE = 9  # times the timeout of a probe
+_TIMEOUT = 9  # times the timeout of a probe
 # Slow is below this share of the others. CPUs and their sockets serve other work too.
 _SLOW = {"cpu": 0.33, "gloo": 0.25, "nccl": 0.7, "hccl": 0.7}
 _SLOW_ACCELERATOR = 0.85
@@ -36,7 +36,7 @@ class Measured:
     error: str = ""
 
 
-def obstacle(survey: Survey) -> str:
+def obstacle(survey: HostProbe) -> str:
     """Why the host cannot be tested; empty if it can."""
     if not (survey.stack and survey.stack.torch):
         return "the job's environment has no working torch; see job-environment"
@@ -47,12 +47,12 @@ def obstacle(survey: Survey) -> str:
     return occupation(survey) if survey.devices else ""
 
 
-async def matmul(surveys: Sequence[Survey], trials: Trials) -> Verdicts:
+async def matmul(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
     results = await asyncio.gather(*(_measure([s], "matmul", trials) for s in surveys))
     return judge_matmul({s.node: found for s, found in zip(surveys, results, strict=True)})
 
 
-async def all_reduce(surveys: Sequence[Survey], trials: Trials) -> Verdicts:
+async def all_reduce(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
     by_node, measured = {survey.node: survey for survey in surveys}, {}
     if len(surveys) == 1 and _ranks(surveys) == 1:
         return {surveys[0].node: [skip("it takes two hosts, or two accelerators")]}
@@ -133,17 +133,17 @@ def _typical(results: Sequence[Measured]) -> dict[str, float]:
     return {device: statistics.median_high(found) for device, found in rates.items()}
 
 
-def _ranks(surveys: Sequence[Survey]) -> int:
-    def usable(survey: Survey) -> int:
+def _ranks(surveys: Sequence[HostProbe]) -> int:
+    def usable(survey: HostProbe) -> int:
         seen = survey.stack and survey.stack.devices
         return len(survey.devices) if survey.vendor == "gaudi" else seen or 0
 
     return max(1, min(map(usable, surveys)))
 
 
-async def _measure(surveys: Sequence[Survey], test: str, trials: Trials) -> list[Measured]:
+async def _measure(surveys: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
     first, nodes = surveys[0], [survey.node for survey in surveys]
-    run, timeout = first.trial_run, _PATIENCE * first.timeout
+    run, timeout = first.trial_run, _TIMEOUT * first.timeout
     try:
         network = await NetworkPlanner(first.cluster.network, lambda _: None).plan(nodes, run)
         results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(surveys), network)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from muster.core.hostlist import fold
 from muster.core.text import count
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
 from muster.network.adapters import Choice, choose_adapters, describe_state
 from muster.network.fabric import Port
@@ -19,11 +19,11 @@ _TOLERATED = {"link_downed": 5, "link_error_recovery": 20}
 _TOLERATED_OTHERS = 100
 
 
-def choices(surveys: Sequence[Survey]) -> list[Choice]:
+def choices(surveys: Sequence[HostProbe]) -> list[Choice]:
     return choose_adapters([s.fabric for s in surveys], [s.node.facts.addresses for s in surveys])
 
 
-def ports(surveys: Sequence[Survey]) -> Iterator[tuple[Survey, Seen]]:
+def ports(surveys: Sequence[HostProbe]) -> Iterator[tuple[HostProbe, Seen]]:
     """Hosts have ports that nobody has plugged in, so each is judged by its like on the others."""
     chosen = choices(surveys)
     served = [survey.node.name for survey, c in zip(surveys, chosen, strict=True) if c.ports]
@@ -50,7 +50,7 @@ def ports(surveys: Sequence[Survey]) -> Iterator[tuple[Survey, Seen]]:
 
 
 def _port_problems(
-    survey: Survey, choice: Choice, expected: dict[str, float], size: int
+    survey: HostProbe, choice: Choice, expected: dict[str, float], size: int
 ) -> Iterator[Seen]:
     short = len(choice.ports) < size
     for port in survey.fabric.ports:
@@ -74,7 +74,7 @@ def _port_problems(
         yield fail(message, "Check that the adapter is seated, and its driver loaded.")
 
 
-def errors(survey: Survey) -> Iterable[Seen]:
+def errors(survey: HostProbe) -> Iterable[Seen]:
     active = [port for port in survey.fabric.ports if port.active]
     if not any(port.errors for port in active):
         return [skip("the ports have no error counters")] if active else []
@@ -91,7 +91,7 @@ def errors(survey: Survey) -> Iterable[Seen]:
     return or_ok(problems, "the ports' error counters are low")
 
 
-def gpudirect(survey: Survey) -> Iterator[Seen]:
+def gpudirect(survey: HostProbe) -> Iterator[Seen]:
     fabric = survey.fabric
     if not survey.vendor or not any(port.active for port in fabric.verbs_ports):
         return
@@ -107,7 +107,7 @@ def gpudirect(survey: Survey) -> Iterator[Seen]:
         yield warn("nvidia_peermem is not loaded, and this driver or kernel has no DMA-BUF", fix)
 
 
-def acs(survey: Survey) -> Iterator[Seen]:
+def acs(survey: HostProbe) -> Iterator[Seen]:
     if not (ran := survey.lspci):
         return
     blocks = {text.split()[0]: text for text in re.split(r"\n(?=\S)", ran.out) if text.strip()}

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from muster.core.hostlist import fold
 from muster.core.text import count
 from muster.health.host_rules import memlock_limit
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen, fail, folded, odd_hosts, ok, size, skip, warn
 
-Judged = Iterator[tuple[Survey, Seen]]
+Judged = Iterator[tuple[HostProbe, Seen]]
 
 
-def gpu_count(surveys: Sequence[Survey]) -> Judged:
+def gpu_count(surveys: Sequence[HostProbe]) -> Judged:
     by_model: dict[str, dict[str, int]] = {}
     for survey in surveys:
         if found := survey.inventory:
@@ -36,7 +36,7 @@ def gpu_count(surveys: Sequence[Survey]) -> Judged:
             yield survey, ok(models(survey))
 
 
-def models(survey: Survey) -> str:
+def models(survey: HostProbe) -> str:
     if not survey.inventory:
         number = survey.node.facts.accelerators
         return count(number, f"{survey.vendor} accelerator".strip()) if number else "none"
@@ -44,7 +44,7 @@ def models(survey: Survey) -> str:
     return " + ".join(f"{number} x {name}" for name, number in names.items())
 
 
-def addresses(surveys: Sequence[Survey]) -> Judged:
+def addresses(surveys: Sequence[HostProbe]) -> Judged:
     holders: dict[str, dict[object, str]] = {}
     for survey in surveys:
         machine = survey.node.facts.hostname, survey.node.facts.addresses
@@ -77,7 +77,7 @@ def _rounded(memory: int) -> str:
 
 
 # What to compare. A host that has nothing to say about one is left out of that comparison.
-_TRAITS: Mapping[str, Callable[[Survey], object]] = {
+_TRAITS: Mapping[str, Callable[[HostProbe], object]] = {
     "the accelerators": lambda s: "" if s.trouble else models(s),
     "the driver": lambda s: (s.inventory and s.inventory.driver) or s.node.facts.driver,
     "the accelerators' firmware": lambda s: _joined(gpu.firmware for gpu in s.gpus),
@@ -93,7 +93,7 @@ _TRAITS: Mapping[str, Callable[[Survey], object]] = {
 }
 
 
-def odd_one_out(surveys: Sequence[Survey]) -> Judged:
+def odd_one_out(surveys: Sequence[HostProbe]) -> Judged:
     if len(surveys) < 2:
         return
     odd = set()

@@ -9,7 +9,7 @@ from muster.core.durations import format_duration
 from muster.core.kernel_log import bus_id, gpu_events
 from muster.core.text import count
 from muster.health.accelerators import TOOL_OF
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.vendors.devices import Gpu, Holder, Unreadable
 from muster.health.verdicts import Seen, fail, ok, or_ok, size, skip, usual, warn
 from muster.network.fabric import PciGpu
@@ -24,11 +24,11 @@ _ON_A_BOARD = re.compile(r"SXM|HBM3|[HB]\d+$")  # a card has "PCIe" or "NVL" aft
 _RECENT = 86400
 
 
-def has_accelerators(survey: Survey) -> bool:
+def has_accelerators(survey: HostProbe) -> bool:
     return bool(survey.vendor or survey.fabric.gpus)
 
 
-def tool(survey: Survey) -> Iterable[Seen]:
+def tool(survey: HostProbe) -> Iterable[Seen]:
     if trouble := survey.trouble:
         yield _trouble(trouble, survey)
     elif found := survey.inventory:
@@ -51,7 +51,7 @@ def tool(survey: Survey) -> Iterable[Seen]:
         yield skip("no accelerator, and no nvidia-smi, amd-smi, rocm-smi or hl-smi")
 
 
-def _trouble(trouble: Unreadable, survey: Survey) -> Seen:
+def _trouble(trouble: Unreadable, survey: HostProbe) -> Seen:
     name, ran = trouble.tool, trouble.ran
     if ran.status is None:
         fix = (
@@ -72,8 +72,10 @@ def _trouble(trouble: Unreadable, survey: Survey) -> Seen:
     return fail(message, _RESET)
 
 
-def with_inventory(rule: Callable[[Survey], Iterable[Seen]]) -> Callable[[Survey], Iterable[Seen]]:
-    def guarded(survey: Survey) -> Iterable[Seen]:
+def with_inventory(
+    rule: Callable[[HostProbe], Iterable[Seen]],
+) -> Callable[[HostProbe], Iterable[Seen]]:
+    def guarded(survey: HostProbe) -> Iterable[Seen]:
         if survey.inventory:
             return rule(survey) if survey.gpus else [skip("the job would see no whole accelerator")]
         known = has_accelerators(survey) or survey.trouble
@@ -82,7 +84,7 @@ def with_inventory(rule: Callable[[Survey], Iterable[Seen]]) -> Callable[[Survey
     return guarded
 
 
-def driver(survey: Survey) -> Iterable[Seen]:
+def driver(survey: HostProbe) -> Iterable[Seen]:
     version = (survey.inventory and survey.inventory.driver) or survey.node.facts.driver
     if survey.fabric.gpus and not survey.vendor and not survey.system.confined:
         message = f"the PCI bus has {count(len(survey.fabric.gpus), 'accelerator')}, and no driver"
@@ -94,7 +96,7 @@ def driver(survey: Survey) -> Iterable[Seen]:
 
 
 @with_inventory
-def ecc(survey: Survey) -> Iterable[Seen]:
+def ecc(survey: HostProbe) -> Iterable[Seen]:
     problems, known = [], False
     for gpu in survey.gpus:
         errors = gpu.ecc_errors
@@ -119,7 +121,7 @@ def ecc(survey: Survey) -> Iterable[Seen]:
     return or_ok(problems, "no uncorrected error and no row to remap")
 
 
-def xid(survey: Survey) -> Iterable[Seen]:
+def xid(survey: HostProbe) -> Iterable[Seen]:
     if not (log := survey.log):
         return []
     if log.ran.status is None:
@@ -145,7 +147,7 @@ def xid(survey: Survey) -> Iterable[Seen]:
 
 
 @with_inventory
-def throttle(survey: Survey) -> Iterable[Seen]:
+def throttle(survey: HostProbe) -> Iterable[Seen]:
     if all(gpu.throttled is None for gpu in survey.gpus):
         return [skip("the vendor's tool does not say")]
     fix = "Check the host's cooling and power supplies."
@@ -155,7 +157,7 @@ def throttle(survey: Survey) -> Iterable[Seen]:
 
 
 @with_inventory
-def pcie(survey: Survey) -> Iterable[Seen]:
+def pcie(survey: HostProbe) -> Iterable[Seen]:
     """The link's speed is no guide, because an idle GPU lowers it."""
     widths = {}
     for gpu in survey.gpus:
@@ -174,7 +176,7 @@ def pcie(survey: Survey) -> Iterable[Seen]:
 
 
 @with_inventory
-def links(survey: Survey) -> Iterable[Seen]:
+def links(survey: HostProbe) -> Iterable[Seen]:
     if isinstance(trouble := survey.links, Unreadable):
         seen = _trouble(trouble, survey)
         return [seen if trouble.ran.status is None else skip(seen.message)]
@@ -211,12 +213,12 @@ def links(survey: Survey) -> Iterable[Seen]:
 
 
 @with_inventory
-def busy(survey: Survey) -> Iterable[Seen]:
+def busy(survey: HostProbe) -> Iterable[Seen]:
     fix = "Wait for them to end, or use other hosts: `muster nodes --free` lists some."
     return [warn(use, fix)] if (use := occupation(survey)) else [ok("no accelerator is in use")]
 
 
-def occupation(survey: Survey) -> str:
+def occupation(survey: HostProbe) -> str:
     """Who uses the accelerators that the job would use; empty if nobody does."""
     if claims := {device: who for device, who in survey.claims.items() if device in survey.devices}:
         return describe_claims(claims)
@@ -250,7 +252,7 @@ def describe_holders(holders: Sequence[Holder]) -> str:
 
 
 @with_inventory
-def fabric_manager(survey: Survey) -> Iterator[Seen]:
+def fabric_manager(survey: HostProbe) -> Iterator[Seen]:
     if not survey.inventory or survey.vendor != "nvidia":
         return
     fix = (
@@ -271,5 +273,5 @@ def fabric_manager(survey: Survey) -> Iterator[Seen]:
         yield warn("the host has NVSwitches, and no Fabric Manager process is seen", fix)
 
 
-def _on_bus(gpu: Gpu, survey: Survey) -> PciGpu:
+def _on_bus(gpu: Gpu, survey: HostProbe) -> PciGpu:
     return next((p for p in survey.fabric.gpus if bus_id(p.bus) == gpu.bus), PciGpu("", ""))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from muster.core.durations import format_duration
 from muster.core.text import count, screen_lines
-from muster.health.survey import SHM, Disk, Survey
+from muster.health.probe import SHM, Disk, HostProbe
 from muster.health.verdicts import Seen, fail, ok, or_ok, size, skip, warn
 from muster.network.settings import Setting, in_force, misfits, own_settings
 
@@ -15,7 +15,7 @@ _GIB = 1 << 30
 _DEAD_MOUNT = "The mount is dead or very slow: remount it, or reboot the host."
 
 
-def login_noise(survey: Survey) -> Iterable[Seen]:
+def login_noise(survey: HostProbe) -> Iterable[Seen]:
     lines = [line for line in screen_lines(bytes(survey.node.decoder.noise), 60) if line.strip()]
     if not lines:
         return [ok("a login prints nothing")]
@@ -25,7 +25,7 @@ def login_noise(survey: Survey) -> Iterable[Seen]:
     return [warn(f'a login prints "{lines[0].strip()}"', fix)]
 
 
-def disk(survey: Survey) -> Iterable[Seen]:
+def disk(survey: HostProbe) -> Iterable[Seen]:
     storage, late = survey.cluster.storage or "~", format_duration(survey.timeout)
     problems, free = [], []
     for folder, found in survey.look.disks.items():
@@ -64,7 +64,7 @@ def _shortage(found: Disk) -> tuple[bool, str] | None:
     return (False, space) if found.free < _GIB or left <= 0.05 else None
 
 
-def shm(survey: Survey) -> Iterator[Seen]:
+def shm(survey: HostProbe) -> Iterator[Seen]:
     inside = survey.run.container and survey.stack and survey.stack.shm
     found = Disk(inside[0], inside[1]) if inside else survey.look.disks.get(SHM)
     if not found or found.error:
@@ -82,12 +82,12 @@ def shm(survey: Survey) -> Iterator[Seen]:
         yield ok(message)
 
 
-def memlock_limit(survey: Survey) -> int:
+def memlock_limit(survey: HostProbe) -> int:
     """In the job's own environment, if that has been looked at."""
     return survey.stack.memlock if survey.stack else survey.look.memlock[0]
 
 
-def memlock(survey: Survey) -> Iterator[Seen]:
+def memlock(survey: HostProbe) -> Iterator[Seen]:
     limit, wanted = memlock_limit(survey), survey.prepare.memlock
     message = f"a job can lock {size(limit)} of memory"
     fix = "Set `prepare: {memlock: unlimited}` and run `muster setup`."
@@ -102,7 +102,7 @@ def memlock(survey: Survey) -> Iterator[Seen]:
         yield ok(message if rdma else f"{message}; without RDMA it needs no more")
 
 
-def memory(survey: Survey) -> Iterator[Seen]:
+def memory(survey: HostProbe) -> Iterator[Seen]:
     system, accelerators = survey.system, survey.node.facts.accelerators
     limit = system.memory_limit
     message = f"{size(system.available)} of {size(system.memory)} is available"
@@ -117,7 +117,7 @@ def memory(survey: Survey) -> Iterator[Seen]:
         yield ok(message)
 
 
-def cpus(survey: Survey) -> Iterator[Seen]:
+def cpus(survey: HostProbe) -> Iterator[Seen]:
     look = survey.look
     ranks = max(survey.run.ranks_per_node, len(survey.devices))
     message = f"a job may use {look.cpus} of {count(look.all_cpus, 'CPU')}"
@@ -127,7 +127,7 @@ def cpus(survey: Survey) -> Iterator[Seen]:
         yield ok(message)
 
 
-def hugepages(survey: Survey) -> Iterator[Seen]:
+def hugepages(survey: HostProbe) -> Iterator[Seen]:
     have, wanted = survey.system.hugepages, survey.prepare.hugepages
     if have is None:
         yield skip("this kernel has no huge pages")
@@ -140,7 +140,7 @@ def hugepages(survey: Survey) -> Iterator[Seen]:
         yield ok(count(have, "huge page"))
 
 
-def governor(survey: Survey) -> Iterator[Seen]:
+def governor(survey: HostProbe) -> Iterator[Seen]:
     have, wanted = survey.system.governors, survey.prepare.governor or "performance"
     if not have:
         yield skip("the CPUs' frequency is not under this kernel's control")
@@ -151,7 +151,7 @@ def governor(survey: Survey) -> Iterator[Seen]:
         yield ok(wanted)
 
 
-def build_locks(survey: Survey) -> Iterable[Seen]:
+def build_locks(survey: HostProbe) -> Iterable[Seen]:
     if survey.look.locks is None:
         return [warn("the search for build locks timed out", _DEAD_MOUNT)]
     fix = "If no build is running, delete it: older releases of torch wait on it for ever."
@@ -160,7 +160,7 @@ def build_locks(survey: Survey) -> Iterable[Seen]:
     return or_ok(seen, "no extension's build has left a lock")
 
 
-def scripts(survey: Survey) -> Iterable[Seen]:
+def scripts(survey: HostProbe) -> Iterable[Seen]:
     files = survey.look.workdir.scripts if survey.look.workdir else {}
     if not files and not survey.run.command:
         return []
@@ -176,7 +176,7 @@ def scripts(survey: Survey) -> Iterable[Seen]:
     return or_ok(problems, "no known mistake in the command or its shell scripts")
 
 
-def network_settings(survey: Survey) -> Iterable[Seen]:
+def network_settings(survey: HostProbe) -> Iterable[Seen]:
     node, network = survey.node, survey.cluster.network
     known = own_settings(survey.run.environment, node.host, node.facts)
     own = in_force(known, network)

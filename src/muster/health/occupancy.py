@@ -13,7 +13,7 @@ from muster.health import quick
 from muster.health.accelerators import TOOL_OF
 from muster.health.fleet_rules import models
 from muster.health.gpu_rules import occupation
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.vendors.devices import Gpu
 
 State = Literal["free", "busy", "unhealthy", "unknown", "down"]
@@ -29,7 +29,7 @@ class Occupancy:
 
 async def occupancy(node: Node, cluster: Cluster, run: Run) -> Occupancy:
     """Raises HostError."""
-    survey = Survey(node, cluster, run)
+    survey = HostProbe(node, cluster, run)
     await survey.look_around()
     await on_all([quick.probe(survey), survey.read_claims()])
     if not (survey.inventory or survey.trouble):  # its checks may be switched off
@@ -40,7 +40,7 @@ async def occupancy(node: Node, cluster: Cluster, run: Run) -> Occupancy:
     )
 
 
-async def _state(survey: Survey) -> tuple[State, str]:
+async def _state(survey: HostProbe) -> tuple[State, str]:
     use = occupation(survey)
     for finding in await quick.judge(survey):
         if quick.rules_out(finding):

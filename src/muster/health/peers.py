@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from muster.agent import paths
+from muster.agent.probes import paths
 from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Address, Node
 from muster.health.fabric_rules import choices
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen, fail, folded, odd_hosts, ok, or_ok, skip, warn
 from muster.network import rendezvous
 from muster.network.listeners import listening
@@ -91,7 +91,7 @@ async def tcp(addresses: Mapping[Node, str], obstacle: Obstacle | None) -> Verdi
     return verdicts
 
 
-async def mtu(surveys: Sequence[Survey], addresses: Mapping[Node, str]) -> Verdicts:
+async def mtu(surveys: Sequence[HostProbe], addresses: Mapping[Node, str]) -> Verdicts:
     nodes = list(addresses)
     held = {
         node: next((e for e in node.facts.addresses if e.address == address), Address("", ""))
@@ -125,7 +125,7 @@ async def mtu(surveys: Sequence[Survey], addresses: Mapping[Node, str]) -> Verdi
     }
 
 
-def _unequal_mtus(surveys: Sequence[Survey], held: Mapping[Node, Address]) -> Verdicts:
+def _unequal_mtus(surveys: Sequence[HostProbe], held: Mapping[Node, Address]) -> Verdicts:
     problems: Verdicts = {node: [] for node in held}
     by_name = {node.name: node for node in held}
     roce = {

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from muster.core.checks import Finding
 from muster.fleet.fleet import on_all
 from muster.health import gpu_rules, host_rules
-from muster.health.survey import Survey
+from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen
 
-Rule = Callable[[Survey], Iterable[Seen]]
+Rule = Callable[[HostProbe], Iterable[Seen]]
 
 # A failure of one of these rules a node out, with this cause.
 DECISIVE: dict[str, tuple[Rule, str]] = {
@@ -34,7 +34,7 @@ RULES = {name: rule for name, (rule, _) in DECISIVE.items()} | ADVISORY
 _WITH_TOOL = ("gpu-tool", "gpu-ecc", "gpu-busy", "fabric-manager", "gpu-throttle", "gpu-pcie")
 
 
-async def probe(survey: Survey) -> None:
+async def probe(survey: HostProbe) -> None:
     """After `look_around`. On a host with neither accelerators nor RDMA, this asks nothing."""
     enabled, work = survey.cluster.checks.enabled, []
     # A job that is given no accelerator does not depend on them.
@@ -48,7 +48,7 @@ async def probe(survey: Survey) -> None:
     await on_all(work)
 
 
-async def judge(survey: Survey) -> list[Finding]:
+async def judge(survey: HostProbe) -> list[Finding]:
     """The warnings and failures."""
     checks, node = survey.cluster.checks, survey.node
     seen = {name: rule(survey) for name, rule in RULES.items() if checks.enabled(name)}

@@ -8,7 +8,7 @@ from muster.core.hostlist import fold
 from muster.core.manifest import Run
 from muster.core.text import count
 from muster.health.fleet_rules import Judged
-from muster.health.survey import Stack, Survey
+from muster.health.probe import HostProbe, Stack
 from muster.health.verdicts import Seen, fail, folded, odd_hosts, or_ok, skip, warn
 
 _SAME = "Give every host the same, with one `venv`, `conda` or container image."
@@ -21,7 +21,7 @@ def program(run: Run) -> str:
     return next((word for word in run.command.split() if "=" not in word), "")
 
 
-def environments(surveys: Sequence[Survey]) -> Judged:
+def environments(surveys: Sequence[HostProbe]) -> Judged:
     stacks = {s.node.name: s.stack for s in surveys if s.stack}
     with_torch = {name: stack for name, stack in stacks.items() if stack.torch}
     differences: dict[str, list[Seen]] = {}
@@ -47,7 +47,7 @@ def environments(surveys: Sequence[Survey]) -> Judged:
         yield from ((survey, seen) for seen in or_ok(problems, _summary(stack)))
 
 
-def _problems(survey: Survey, stack: Stack) -> Iterator[Seen]:
+def _problems(survey: HostProbe, stack: Stack) -> Iterator[Seen]:
     run, have = survey.run, len(survey.devices)
     # With nothing declared, this is the login shell's Python, which the job may not use at all.
     verdict = fail if run.command or any(layer.origins for layer in run.environment) else warn

@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from muster.agent import files, net
+from muster.agent.probes import net
+from muster.agent.runtime import files
 from muster.core.durations import format_duration
 from muster.core.environment import Environment
 from muster.core.errors import HostError
@@ -22,12 +23,12 @@ from muster.core.mask import Mask
 from muster.core.nodes import JOB_PYTHON
 from muster.core.shell import quote
 from muster.core.text import screen_lines
+from muster.diagnosis.outcome import Exit, Outcome
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
-from muster.launch.build import Placement, Site, build_job
-from muster.launch.containers.survey import survey
-from muster.launch.outcome import Exit, Outcome
+from muster.launch.build import NodeContext, Placement, build_job
+from muster.launch.containers.probe import probe_runtime
 from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 
@@ -110,11 +111,11 @@ class Trials:
         return results
 
 
-async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> Site:
-    engine = await survey(node, run) if run.container else None
+async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> NodeContext:
+    engine = await probe_runtime(node, run) if run.container else None
     archive = f"{folder}/{workloads.archive_name()}"
     await node.call(files.write, data=workloads.archive(), path=archive, keep=True)
-    return Site(
+    return NodeContext(
         host=node.host,
         run_dir=f"{folder}/work",
         attempt_dir=f"{folder}/logs",

@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.agent import host
+from muster.agent.probes import host
 from muster.core.errors import HostError
 from muster.core.manifest import Run
 from muster.fleet.node import Node
 from muster.health.accelerators import VendorTool
-from muster.health.survey import job_devices
+from muster.health.probe import job_devices
 from muster.health.vendors.devices import Gpu, Inventory
 
 FILE_NAME = "gpu.csv"

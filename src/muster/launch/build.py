@@ -16,9 +16,9 @@ from muster.core.manifest import Run
 from muster.launch import mpi, scripted, shim, srun
 from muster.launch.containers import enclose, flags
 from muster.launch.processes import PACKAGES_FILE, PRELUDE, RUN_PRELUDE, Launch, torch_variables
-from muster.launch.sites import Placement, Site
+from muster.launch.sites import NodeContext, Placement
 
-__all__ = ["PACKAGES_FILE", "PRELUDE", "RUN_PRELUDE", "Placement", "Site", "build_job"]
+__all__ = ["PACKAGES_FILE", "PRELUDE", "RUN_PRELUDE", "NodeContext", "Placement", "build_job"]
 
 _SCRIPTED = ("torchrun", "deepspeed")
 

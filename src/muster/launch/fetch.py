@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from posixpath import basename, dirname
 from typing import IO
 
-from muster.agent import files
+from muster.agent.runtime import files
 from muster.core.errors import HostError
 from muster.core.files import replacing
 from muster.core.job import Job, log_name

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process
+from muster.core.nodes import FAILED
 from muster.core.secrets import MARK
 from muster.core.shell import fill_slots, quote, quote_path
 
-FAILED = "muster: could not build the environment at"
 SECRET_PREFIX = "MUSTER_SECRET_"  # for a whole variable; the prelude unsets it
 _MARK_PREFIX = "MUSTER_HIDDEN_"  # for a mark in text
 _NO_VALUE = "this secret is in no file of Muster. Export it before sbatch, or use muster run"

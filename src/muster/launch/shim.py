@@ -7,9 +7,8 @@ The agent's side is `agent.shimmed`.
 from __future__ import annotations
 
 from muster.core.job import Process
-from muster.core.nodes import BASH, SH
+from muster.core.nodes import BASH, FAILED, SH
 from muster.core.shell import quote, quote_path
-from muster.launch.prelude import FAILED
 
 SHELL = "/bin/sh"
 # It outlives the signals that a launcher sends to the whole group, so as to report the status.

@@ -30,7 +30,7 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeContext:
     host: Host
     run_dir: str
     attempt_dir: str
@@ -51,7 +51,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Placement:
-    sites: tuple[Site, ...]
+    sites: tuple[NodeContext, ...]
     address: str
     port: str
     attempt: int = 0

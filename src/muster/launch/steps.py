@@ -12,7 +12,7 @@ from muster.core.job import Job
 from muster.core.manifest import Run
 from muster.core.steps import Step
 from muster.launch.build import build_job
-from muster.launch.sites import Placement, Site
+from muster.launch.sites import NodeContext, Placement
 
 MARKS = "~/.cache/muster/once"
 _MARKS_IN_FOLDER = ".muster-once"
@@ -43,7 +43,7 @@ def step_job(
 def mark_path(
     run: Run,
     step: Step,
-    site: Site,
+    site: NodeContext,
     active: Environment | None,
     image: str,
     beside_copies: str | None,

@@ -8,19 +8,19 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
 
-from muster.agent import events
-from muster.agent import job as agent_job
+from muster.agent.job import control as agent_job
+from muster.agent.runtime import events
 from muster.core.codec import to_plain
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.mask import Mask
 from muster.core.text import last_words, screen_lines
+from muster.diagnosis import is_echo
+from muster.diagnosis.mpi import many_worlds, rank_without_finalize
+from muster.diagnosis.outcome import Exit, Outcome
 from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Lost, Node
-from muster.launch.diagnosis import is_echo
-from muster.launch.outcome import Exit, Outcome
 from muster.launch.prelude import with_secrets
-from muster.launch.worlds import deserter, many_worlds
 
 # Together these keep the end of a failed job within 5 s.
 _WAIT_FOR_CULPRIT = 1.5
@@ -252,7 +252,7 @@ class Supervisor:
         outcome = self.outcome
         if self._ended or outcome.timed_out or outcome.failures or outcome.host_errors:
             return
-        if self._job.mpi and self._told and (error := deserter(outcome.exits)):
+        if self._job.mpi and self._told and (error := rank_without_finalize(outcome.exits)):
             outcome.host_errors.append(error)
         elif self._complaints:
             outcome.host_errors.append(self._complaints[0])

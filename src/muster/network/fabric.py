@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 from dataclasses import dataclass, field
 
-from muster.agent import fabric
+from muster.agent.probes import fabric
 from muster.core.codec import from_plain
 from muster.fleet.node import Node
 

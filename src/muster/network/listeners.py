@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from muster.agent import net
+from muster.agent.probes import net
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from muster.agent import net
+from muster.agent.probes import net
 from muster.core.cluster import Network
 from muster.core.environment import Environment
 from muster.core.errors import HostError

@@ -12,7 +12,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from muster.agent import paths
+from muster.agent.probes import paths
 from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.fleet.fleet import on_all

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from muster.agent.facts import NETWORK_VARIABLE
+from muster.agent.probes.facts import NETWORK_VARIABLE
 from muster.core.cluster import Host, Network
 from muster.core.environment import Environment
 from muster.fleet.node import Facts

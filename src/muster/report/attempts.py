@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from muster.core.record import Attempt, RunRecord
-from muster.results.findings import Findings
+from muster.results.parsed_run import ParsedRun
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Account:
     gap: float  # until the next one began
 
 
-def accounts(record: RunRecord, findings: Findings) -> list[Account]:
+def accounts(record: RunRecord, findings: ParsedRun) -> list[Account]:
     step_time = record.metrics.get("step_time_ms", 0) / 1000
     ranges = [findings.steps.get(str(attempt.number), []) for attempt in record.attempts]
     found = []

@@ -8,15 +8,15 @@ from pathlib import Path
 from muster.core.files import replacing
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
+from muster.report.data import Choices, ReportData
 from muster.report.page import render
-from muster.report.subject import Choices, Subject
 from muster.results import harness, tables, verdict
-from muster.results.folder import Folder
-from muster.results.store import Store
 from muster.results.verdict import Check
+from muster.store.files import Store
+from muster.store.folder import Folder
 
 
-def conclude(
+def finalize(
     store: Store,
     manifest: Manifest,
     records: Sequence[RunRecord],
@@ -29,7 +29,7 @@ def conclude(
     checks = verdict.judge(store, manifest, records)
     tables.write_results(store, records)
     tables.write_records(store, records)
-    subject = Subject([Folder(store, manifest, list(records))], [checks])
+    subject = ReportData([Folder(store, manifest, list(records))], [checks])
     with replacing(store.report, binary=True) as file:
         file.write(render(subject, Choices(), store.report))
     if junit:

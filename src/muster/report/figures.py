@@ -11,8 +11,8 @@ from urllib.parse import quote
 from muster.core.manifest import param_text
 from muster.core.record import RunRecord
 from muster.core.text import count
+from muster.report.data import ReportData
 from muster.report.html import Child, Html, element, table
-from muster.report.subject import Subject
 from muster.results import names
 from muster.results.captions import warnings_of
 from muster.results.csvfile import to_number
@@ -39,7 +39,7 @@ def link(text: str, target: Path, page: Path) -> Html:
     return element("a", text, href="./" + quote(relative))
 
 
-def runs_table(subject: Subject, page: Path) -> Child:
+def runs_table(subject: ReportData, page: Path) -> Child:
     records = subject.records[:_MOST_ROWS]
     swept = list(subject.points[0].params)
     main = headline(records, (check.metric for check in subject.checks))
@@ -77,7 +77,7 @@ def runs_table(subject: Subject, page: Path) -> Child:
     ]
 
 
-def means_table(subject: Subject) -> Child:
+def means_table(subject: ReportData) -> Child:
     if not any(len(point.good) > 1 for point in subject.points):
         return None
     metrics = headline(subject.records, (check.metric for check in subject.checks))
@@ -121,11 +121,11 @@ def checks_table(checks: Sequence[Check]) -> Child:
     return [table([*headers, _header("remark")], rows), _note("", _MOST_ROWS, len(checks))]
 
 
-def warnings_list(subject: Subject) -> Child:
+def warnings_list(subject: ReportData) -> Child:
     return [element("p", line, class_="warning") for line in subject.warnings.lines(_MOST_WARNINGS)]
 
 
-def hosts_tables(subject: Subject) -> Child:
+def hosts_tables(subject: ReportData) -> Child:
     """For each run whose hosts gave different figures, a row for each host."""
     uneven = [(record, found) for record in subject.records if (found := _differing(record))]
     cards = []
@@ -168,14 +168,14 @@ def _outlying(record: RunRecord, metrics: Sequence[str]) -> list[str]:
     return [host for host in record.by_host if host in kept]
 
 
-def _marks(subject: Subject, records: Sequence[RunRecord]) -> list[Html]:
+def _marks(subject: ReportData, records: Sequence[RunRecord]) -> list[Html]:
     if not subject.warnings:
         return []
     marks, text = subject.warnings.marks(records), "\n".join(warnings_of(records))
     return [element("td", element("a", marks, href="#warnings", title=text) if marks else None)]
 
 
-def _metric_header(subject: Subject, name: str, kind: str = "number") -> Html:
+def _metric_header(subject: ReportData, name: str, kind: str = "number") -> Html:
     word = subject.reductions.get(name)
     button = element("button", names.title(name), title=name)
     return element("th", button, element("small", word) if word else None, class_=kind, scope="col")

@@ -11,11 +11,11 @@ from muster.core.record import Failure, RunRecord
 from muster.core.shell import show_slots
 from muster.core.text import count
 from muster.report.attempts import Account, accounts
+from muster.report.data import ReportData
 from muster.report.figures import link, pill
 from muster.report.html import Child, Html, element, table
-from muster.report.subject import Subject
 from muster.results import verdict
-from muster.results.folder import Folder
+from muster.store.folder import Folder
 
 _MOST_RUNS = 100
 _MOST_HOSTS = 8
@@ -26,7 +26,7 @@ _GPU = {
 }
 
 
-def failures(subject: Subject, page: Path) -> Child:
+def failures(subject: ReportData, page: Path) -> Child:
     failed = [(record, record.failure) for record in subject.records if record.failure]
     failed.sort(key=lambda pair: verdict.acceptable(subject.owner(pair[0]).manifest, pair[0]))
     cards = [
@@ -36,7 +36,9 @@ def failures(subject: Subject, page: Path) -> Child:
     return [*cards, _more(len(failed))] if cards else None
 
 
-def _failure(subject: Subject, run: RunRecord, failure: Failure, page: Path, opened: bool) -> Html:
+def _failure(
+    subject: ReportData, run: RunRecord, failure: Failure, page: Path, opened: bool
+) -> Html:
     folder = subject.owner(run)
     fine = verdict.acceptable(folder.manifest, run)
     where = [failure.host, None if failure.rank is None else f"rank {failure.rank}"]
@@ -59,7 +61,7 @@ def _failure(subject: Subject, run: RunRecord, failure: Failure, page: Path, ope
     )
 
 
-def retried(subject: Subject) -> list[tuple[RunRecord, list[Account]]]:
+def retried(subject: ReportData) -> list[tuple[RunRecord, list[Account]]]:
     again = (record for record in subject.records if len(record.attempts) > 1)
     return [(record, accounts(record, subject.findings(record))) for record in again]
 
@@ -114,7 +116,7 @@ def _attempts(record: RunRecord, found: list[Account], opened: bool) -> Html:
     )
 
 
-def gpu_table(subject: Subject) -> Child:
+def gpu_table(subject: ReportData) -> Child:
     sampled = [record for record in subject.records if record.attempts and record.attempts[-1].gpu]
     headers = ["run", *(f"{name.partition('_')[0]} {title}" for name, title in _GPU.items())]
     rows = (

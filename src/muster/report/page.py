@@ -18,8 +18,8 @@ from muster.report.attempts import Account
 from muster.report.charts import across, within
 from muster.report.charts.chart import Chart
 from muster.report.charts.deviation import deviation_charts
+from muster.report.data import Choices, ReportData
 from muster.report.html import Child, Html, element
-from muster.report.subject import Choices, Subject
 from muster.report.sweep import Sweep
 from muster.results import names, verdict
 from muster.results.tables import format_mean
@@ -35,7 +35,7 @@ _HEAD = f"""<meta charset="utf-8">
 _UNFINISHED = ("pending", "queued", "running", "cancelled")
 
 
-def render(subject: Subject, choices: Choices, page: Path) -> bytes:
+def render(subject: ReportData, choices: Choices, page: Path) -> bytes:
     """The page, with links that lead from `page` to the runs' folders."""
     sweep, charts = Sweep(subject, choices), list[Chart]()
 
@@ -83,7 +83,7 @@ def render(subject: Subject, choices: Choices, page: Path) -> bytes:
     return b"".join((start.encode(), *library, end.encode()))
 
 
-def _verdict(subject: Subject) -> Html:
+def _verdict(subject: ReportData) -> Html:
     statuses = {record.status for record in subject.records}
     warned = subject.warnings or any(check.warnings for check in subject.checks)
     tone, word = "warn" if warned else "good", "Passed" if subject.checks else "Finished"
@@ -107,7 +107,7 @@ def _verdict(subject: Subject) -> Html:
 
 
 def _tiles(
-    subject: Subject, sweep: Sweep, retried: Sequence[tuple[RunRecord, list[Account]]]
+    subject: ReportData, sweep: Sweep, retried: Sequence[tuple[RunRecord, list[Account]]]
 ) -> Html:
     tiles = []
     for metric in dict.fromkeys([*sweep.metrics[:3], *["loss"] * (not sweep.axes)]):

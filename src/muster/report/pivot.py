@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.core.errors import InputError
 from muster.core.text import printable
-from muster.report.subject import Choices, Subject
+from muster.report.data import Choices, ReportData
 from muster.report.sweep import Sweep
 from muster.results import names
 from muster.results.captions import warnings_cell
@@ -43,7 +43,7 @@ class Pivot:
     reductions: dict[str, str]
 
 
-def pivot(subject: Subject, choices: Choices) -> Pivot:
+def pivot(subject: ReportData, choices: Choices) -> Pivot:
     """One parameter's values go over the columns, if another is left for the rows."""
     sweep = Sweep(subject, choices)
     if not sweep.metrics:

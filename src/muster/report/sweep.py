@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from muster.core.errors import InputError, suggest
 from muster.core.measures import Better, Way
-from muster.report.subject import Choices, Subject
+from muster.report.data import Choices, ReportData
 from muster.results import directions
 from muster.results.compare.sides import find
 from muster.results.csvfile import to_number
@@ -25,7 +25,7 @@ _WORTH_A_PLOT = (
 
 
 class Sweep:
-    def __init__(self, subject: Subject, choices: Choices) -> None:
+    def __init__(self, subject: ReportData, choices: Choices) -> None:
         self.points = subject.points
         swept = list(self.points[0].params)
         self.values = {n: list(dict.fromkeys(p.params[n] for p in self.points)) for n in swept}

@@ -9,10 +9,10 @@ from muster.core.manifest import Run
 from muster.core.measures import Expect
 from muster.results import directions
 from muster.results.cells import field_name
-from muster.results.findings import Findings
+from muster.results.parsed_run import ParsedRun
 
 
-def by_host(run: Run, findings: Findings, expect: Expect | None) -> dict[str, dict[str, float]]:
+def by_host(run: Run, findings: ParsedRun, expect: Expect | None) -> dict[str, dict[str, float]]:
     """A host has its worst rank's figure, so that its other ranks cannot hide a slow one.
     A figure that only one host printed is kept if one of its ranks misses a limit."""
     printed = Counter(name for ranges in findings.ranges.values() for name in ranges)

@@ -18,11 +18,11 @@ from muster.results.curves import curves
 from muster.results.doubts import separate_worlds, stopped_early
 from muster.results.events import reader as events
 from muster.results.events.writer import write_events
-from muster.results.evidence import Evidence
-from muster.results.findings import Findings, load_findings, save_findings
+from muster.results.parsed_run import ParsedRun, load_parsed_run, save_parsed_run
+from muster.results.run_logs import RunLogs
 from muster.results.runfiles import KNOWN_FILES, job_files, log_files, rank_logs
-from muster.results.store import Store
 from muster.sizing.rates import derive
+from muster.store.files import Store
 
 _RULES = 2  # raise it when the same logs would give other findings
 _MOST_MESSAGES = 20
@@ -44,7 +44,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
     folder = store.folder(record.id)
     # Logs that were deleted to save space leave the figures as they were.
     if record.attempts and (logs := rank_logs(folder, record.attempts[-1].number)):
-        findings = load_findings(folder)
+        findings = load_parsed_run(folder)
         key = _key(folder, record)
         if findings is None or findings.key != key:
             findings = _find(store, record, key)
@@ -56,7 +56,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
     store.save(record)
 
 
-def redeemed(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -> bool:
+def passes_now(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -> bool:
     """Whether a run that was failed for its output alone is sound under `run`'s metrics, so that
     it need not run again. Writes nothing."""
     if not is_rejected(stored) or not stored.attempts:
@@ -64,10 +64,10 @@ def redeemed(store: Store, stored: RunRecord, run: Run, expect: Expect | None) -
     folder = store.folder(stored.id)
     if not rank_logs(folder, stored.attempts[-1].number):
         return False
-    return _objection(run, _findings(Evidence(folder, run, stored.attempts)), expect, "") is None
+    return _objection(run, _findings(RunLogs(folder, run, stored.attempts)), expect, "") is None
 
 
-def _take_figures(record: RunRecord, findings: Findings, expect: Expect | None) -> None:
+def _take_figures(record: RunRecord, findings: ParsedRun, expect: Expect | None) -> None:
     """What the job printed outranks what follows from its `model:` block."""
     run, figures = record.run, findings.figures
     taken = {*figures, *findings.refused, *(metric.name for metric in run.metrics)}
@@ -100,9 +100,9 @@ def _key(folder: Path, record: RunRecord) -> str:
     return digest([VERSION, _RULES, run.metrics, len(record.attempts), last.status, states])
 
 
-def _findings(evidence: Evidence) -> Findings:
+def _findings(evidence: RunLogs) -> ParsedRun:
     summary = evidence.summary
-    return Findings(
+    return ParsedRun(
         formats=[sheet.format for sheet in evidence.sheets],
         figures=summary.figures,
         spread=summary.spread,
@@ -118,7 +118,7 @@ def _findings(evidence: Evidence) -> Findings:
 
 def _units_of_column(store: Store, run_id: str, own: dict[str, str]) -> dict[str, str]:
     """The units in which the experiment's other runs give these metrics, where they differ."""
-    others = (load_findings(f) for f in store.folder(run_id).parent.iterdir() if f.name != run_id)
+    others = (load_parsed_run(f) for f in store.folder(run_id).parent.iterdir() if f.name != run_id)
     wanted, differing = {name: unit for name, unit in own.items() if units.measure(unit)}, {}
     for other in filter(None, others if wanted else ()):
         for name in wanted.keys() & other.units.keys():
@@ -130,11 +130,11 @@ def _units_of_column(store: Store, run_id: str, own: dict[str, str]) -> dict[str
     return differing
 
 
-def _find(store: Store, record: RunRecord, key: str) -> Findings:
+def _find(store: Store, record: RunRecord, key: str) -> ParsedRun:
     folder, run, last = store.folder(record.id), record.run, record.attempts[-1]
-    evidence = Evidence(folder, run, record.attempts)
+    evidence = RunLogs(folder, run, record.attempts)
     if others := _units_of_column(store, record.id, evidence.units):
-        evidence = Evidence(folder, run, record.attempts, others)
+        evidence = RunLogs(folder, run, record.attempts, others)
     findings, main = _findings(evidence), evidence.main
     warnings: list[str | None] = []
     if last.status == "ok":  # a failure says more than these
@@ -147,11 +147,11 @@ def _find(store: Store, record: RunRecord, key: str) -> Findings:
         findings.curves = curves(main)
         if events.FORMAT not in findings.formats:
             write_events(folder / _EVENTS, main, time.time())
-    save_findings(folder, findings, main)
+    save_parsed_run(folder, findings, main)
     return findings
 
 
-def _objection(run: Run, findings: Findings, expect: Expect | None, log: str) -> Failure | None:
+def _objection(run: Run, findings: ParsedRun, expect: Expect | None, log: str) -> Failure | None:
     figures, problems = findings.figures, list(findings.problems)
     advice = "Its figures cannot be trusted. Look at its log."
     declared = [metric.name for metric in run.metrics]

@@ -9,7 +9,7 @@ from pathlib import Path
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
 from muster.core.text import natural_order
-from muster.results.store import WORK
+from muster.store.files import WORK
 
 KNOWN_FILES = ("**/*tfevents*", "**/flops.log")
 _LOG_SUFFIXES = (".log", ".out", ".txt", ".gz")

@@ -15,10 +15,10 @@ from muster.results.cells import Record, plain
 from muster.results.cells import format_cell as format_cell
 from muster.results.csvfile import csv_line, write_csv
 from muster.results.export import csv_lines
-from muster.results.findings import stored_batches, stored_fields
 from muster.results.names import BOOKKEEPING
+from muster.results.parsed_run import stored_batches, stored_fields
 from muster.results.sheet import MAX_FIELDS
-from muster.results.store import Store
+from muster.store.files import Store
 
 # The column of warnings, where a parameter or a metric has the plain name.
 WARNINGS = "run.warnings"

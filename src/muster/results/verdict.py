@@ -16,7 +16,7 @@ from muster.results.compare.checks import Check as Check
 from muster.results.compare.checks import against_reference
 from muster.results.compare.shapes import filtered
 from muster.results.compare.sides import find, records_table, runs_table
-from muster.results.store import Store
+from muster.store.files import Store
 
 
 def exit_status(manifest: Manifest, records: Sequence[RunRecord], checks: Sequence[Check]) -> int:

@@ -20,10 +20,10 @@ def command(folder: str, force: bool, as_json: bool) -> None:
     Example:
       muster cancel results/long-context
     """
-    from muster.cli import states
-    from muster.cli.progress import progress_view
-    from muster.detached import places
+    from muster.app import commands
+    from muster.cli.views import states
+    from muster.cli.views.progress import progress_view
 
     with progress_view(live=False) as view:
-        state = places.cancel(folder, view, force)
+        state = commands.cancel(folder, view, force)
     states.show(state, as_json)

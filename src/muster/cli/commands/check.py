@@ -58,8 +58,8 @@ def command(
 
     Exit status: 0 no check failed, 1 one did or a host was not reached, 2 bad input.
     """
-    from muster.cli import findings as views
     from muster.cli.subjects import load_targets
+    from muster.cli.views import findings as views
     from muster.results.outputs import check_output
 
     check_output(junit)
@@ -77,7 +77,7 @@ def command(
 
 
 def _choose(checks: Checks, only: list[str], skip: list[str], timeout: float | None) -> Checks:
-    from muster.spec.checks import require_known
+    from muster.config.checks import require_known
 
     for flag, patterns in (("--only", only), ("--skip", skip)):
         for pattern in patterns:
@@ -91,12 +91,12 @@ def _choose(checks: Checks, only: list[str], skip: list[str], timeout: float | N
 
 def _check(target: Target, checks: Checks, deep: bool) -> list[Finding]:
     from muster.cli.hosts import note, on_fleet
-    from muster.health.check import Checker, Subject
+    from muster.config.environment import active_environment
+    from muster.config.prepare import build_prepare
+    from muster.health.check import Checker, CheckTarget
     from muster.health.trial import Trials
-    from muster.spec.environment import active_environment
-    from muster.spec.prepare import build_prepare
 
     cluster = dataclasses.replace(target.loaded.cluster, checks=checks)
     trials = Trials(target.secrets, active_environment(), cluster.allocation is not None)
-    subject = Subject(target.runs, build_prepare(target.loaded.keys.prepare), trials, deep)
+    subject = CheckTarget(target.runs, build_prepare(target.loaded.keys.prepare), trials, deep)
     return on_fleet(cluster, lambda fleet: Checker(fleet, subject, note).run())

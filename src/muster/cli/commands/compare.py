@@ -121,7 +121,7 @@ def command(
       muster compare results/nccl paper.csv --wide library=algbw_gb_s --where system=a
       muster compare results/scaling --save reference.csv
     """
-    from muster.cli import compared
+    from muster.cli.views import compared
     from muster.core.measures import EVERY_METRIC, Expect
     from muster.results.compare.align import Matching
     from muster.results.compare.paths import compare_paths, save_reference

@@ -11,12 +11,12 @@ import click
 from muster.cli.hosts import on_fleet
 from muster.cli.images import Hosts
 from muster.cli.options import PATH, host_options, json_option
-from muster.cli.output import print_table
-from muster.cli.transfers import conclude, node_path, transfer_view
+from muster.cli.views.output import print_table
+from muster.cli.views.transfers import finalize, node_path, transfer_view
 from muster.core.errors import HostError
 
 if TYPE_CHECKING:
-    from muster.provision.compose import Service
+    from muster.hosts.compose import Service
 
 _ACTIONS = ("build", "up", "down", "restart", "ps")
 
@@ -53,21 +53,23 @@ def command(
       muster compose up -f docker/compose.yaml -w 'gpu[01-08]'
       muster compose build -- --build-arg BASE=pytorch:24.07
     """
-    from muster.provision.compose import find_project
-    from muster.provision.composing import Order, compose
-    from muster.spec.secrets import Concealer
+    from muster.config.secrets import Concealer
+    from muster.hosts.compose import find_project
+    from muster.hosts.composing import ComposeRequest, compose
 
     project, target = find_project(file), node_path(dest) if dest else None
     hosts = Hosts(choice, changes=action != "ps")
     layer = hosts.environment("env", "pass_env", "secrets")
     layer = Concealer(hosts.builder.secrets, hosts.builder.named).conceal_env(layer)
-    order = Order(action, more, project, target, everything, force, layer, hosts.builder.secrets)
+    order = ComposeRequest(
+        action, more, project, target, everything, force, layer, hosts.builder.secrets
+    )
     with transfer_view(hosts.cluster) as setting:
         outcomes = on_fleet(hosts.cluster, lambda fleet: compose(fleet, order, setting))
     if action in ("up", "restart", "ps") and not as_json:
         _print_services({host.name: outcomes[host.name] for host in hosts.cluster.hosts})
     text = {"build": "built", "down": "down"}.get(action)
-    conclude(hosts.cluster, outcomes, as_json, (lambda _: text) if text else None, _fields)
+    finalize(hosts.cluster, outcomes, as_json, (lambda _: text) if text else None, _fields)
 
 
 def _print_services(outcomes: dict[str, list[Service] | HostError]) -> None:

@@ -24,10 +24,10 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 
     The exit status is 0 whenever the logs could be read.
     """
-    from muster.cli.output import print_json
+    from muster.cli.views.output import print_json
     from muster.core.codec import to_plain
     from muster.core.text import printable
-    from muster.launch.diagnosis.files import diagnose_paths
+    from muster.diagnosis.files import diagnose_paths
 
     found = diagnose_paths(paths)
     if as_json:

@@ -9,7 +9,7 @@ import click
 
 from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
 from muster.cli.options import host_options, json_option
-from muster.cli.output import print_json
+from muster.cli.views.output import print_json
 from muster.core.errors import HostError, MusterError
 from muster.core.hostlist import by_value, fold
 from muster.core.text import count
@@ -17,7 +17,7 @@ from muster.core.text import count
 if TYPE_CHECKING:
     from muster.core.cluster import Host
     from muster.fleet.fleet import Fleet
-    from muster.provision.driver import Reload
+    from muster.hosts.driver import Reload
 
 
 @click.group("driver", short_help="Reload the accelerators' driver.")
@@ -48,10 +48,10 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
     """
     from muster.cli.prompts import confirm, password_asker
     from muster.fleet.fleet import sort_out
-    from muster.provision import driver
-    from muster.provision.passwords import Password
-    from muster.provision.relay.patience import Errands, waves
-    from muster.provision.root import Root
+    from muster.fleet.tasks import TaskGroup, ready_batches
+    from muster.hosts import driver
+    from muster.hosts.passwords import Password
+    from muster.hosts.root import Root
 
     cluster = load_hosts(**where, changes=True).cluster
     root = Root(Password(password_asker()))
@@ -71,8 +71,8 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
             results.update(await each_node(fleet, lambda node: driver.reload(node, root), hosts))
 
         # A host that answers late gets a question of its own.
-        async with Errands() as errands:
-            async for wave in waves(map(survey, cluster.hosts)):
+        async with TaskGroup() as tasks:
+            async for wave in ready_batches(map(survey, cluster.hosts)):
                 found, errors = sort_out(wave)
                 results.update(errors)
                 if not (plans := dict(found)):
@@ -89,7 +89,7 @@ def reload(yes: bool, dry_run: bool, as_json: bool, **where: Any) -> None:
                     results.update({host.name: HostError(host.name, problem) for host in plans})
                 else:
                     agreed = True
-                    errands.start(carry_out(list(plans)))
+                    tasks.start(carry_out(list(plans)))
         return {host.name: results[host.name] for host in cluster.hosts}
 
     results = on_fleet(cluster, work)

@@ -58,19 +58,19 @@ def command(
 
     Exit status: 0 it succeeded on every host, 1 it did not, 2 bad input, 130 interrupted.
     """
-    from muster.cli import exec_views
     from muster.cli.prompts import password_asker
-    from muster.provision.shell.execute import Execution, Request
+    from muster.cli.views import exec
+    from muster.hosts.shell.execute import Execution, Request
 
     text = words[0] if len(words) == 1 else shlex.join(words)
     if not text.strip():
         raise click.UsageError("the command is empty.")
     cluster = load_plain_hosts(**where)
-    kind = exec_views.AsJson if as_json else exec_views.Grouped if group else exec_views.Streamed
+    kind = exec.AsJson if as_json else exec.Grouped if group else exec.Streamed
     view = kind([host.name for host in cluster.hosts])
     request, ask = Request(text, timeout, sudo, fanout), password_asker()
     try:
         on_fleet(cluster, lambda fleet: Execution(fleet, request, view, ask, note).on_all_hosts())
     except KeyboardInterrupt:
-        sys.exit(view.conclude(interrupted=True))
-    sys.exit(view.conclude(interrupted=False))
+        sys.exit(view.finalize(interrupted=True))
+    sys.exit(view.finalize(interrupted=False))

@@ -19,7 +19,7 @@ _CLUSTER, _EXPERIMENT = Path("cluster.yaml"), Path("experiment.yaml")
 
 
 def _examples(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from muster.spec.examples import example_folders
+    from muster.config.examples import example_folders
 
     return [name for name in example_folders() if name.startswith(typed)]
 
@@ -59,7 +59,7 @@ def command(mint_file: Path | None, example: str | None, force: bool, **where: A
 
 
 def _copy_example(name: str, force: bool) -> None:
-    from muster.spec.examples import example_files
+    from muster.config.examples import example_files
 
     files = example_files(name)
     _refuse_to_replace(files, force)
@@ -72,13 +72,13 @@ def _copy_example(name: str, force: bool) -> None:
 
 
 def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) -> int:
+    from muster.config import starter
+    from muster.config.environment import active_environment
+    from muster.config.mint import Mint, read_mint
+    from muster.config.values import current_folder
     from muster.core.files import write_text
     from muster.fleet.interrupts import run_interruptibly
-    from muster.provision.survey import default_partition, survey
-    from muster.spec import starter
-    from muster.spec.environment import active_environment
-    from muster.spec.mint import Mint, read_mint
-    from muster.spec.values import current_folder
+    from muster.hosts.probe import default_partition, survey
 
     _refuse_to_replace([_CLUSTER, _EXPERIMENT], force)
     mint = read_mint(mint_file) if mint_file else Mint()

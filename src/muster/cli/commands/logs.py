@@ -26,13 +26,13 @@ def command(folder: str, **choice: Any) -> None:
     Example:
       muster logs results/long-context -f --rank 3
     """
-    from muster.cli.progress import progress_view
-    from muster.detached import places
-    from muster.detached.logs import LogChoice
+    from muster.app import commands
+    from muster.app.logs import LogChoice
+    from muster.cli.views.progress import progress_view
 
     def write(data: bytes) -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
     with progress_view(live=False) as view:
-        places.logs(folder, LogChoice(**choice), view, write)
+        commands.logs(folder, LogChoice(**choice), view, write)

@@ -12,7 +12,7 @@ import click
 
 from muster.cli.hosts import each_node, note
 from muster.cli.options import PATH, duration, host_options, json_option
-from muster.cli.output import print_json, print_table
+from muster.cli.views.output import print_json, print_table
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 

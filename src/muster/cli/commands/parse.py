@@ -40,7 +40,7 @@ def command(
       muster parse logs/ --csv > steps.csv
       mpirun all_reduce_perf -b 8 -e 1G -f 2 | muster parse - --json
     """
-    from muster.cli import parsed
+    from muster.cli.views import parsed
     from muster.results.logfiles import STDIN, read_logs
 
     if format in ("csv", "json", "table"):  # what people expect of a flag of this name

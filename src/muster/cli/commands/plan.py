@@ -118,7 +118,7 @@ def command(
       muster plan --layers 48 --hidden 6144 --heads 64 --vocab 51200 --seq 2048 \\
         --gpus 16 --tp 8 --pp 2 --megatron-flags
     """
-    from muster.cli import output, plans
+    from muster.cli.views import output, plans
     from muster.sizing.cost import Links
     from muster.sizing.megatron import megatron_flags, megatron_notes
     from muster.sizing.planner import Plan

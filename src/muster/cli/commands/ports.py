@@ -9,12 +9,12 @@ import click
 
 from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
 from muster.cli.options import duration, host_options, json_option
-from muster.cli.output import print_json, print_table
+from muster.cli.views.output import print_json, print_table
 from muster.core.errors import HostError
 from muster.core.hostlist import by_value, fold
 
 if TYPE_CHECKING:
-    from muster.provision.ports import HostPorts
+    from muster.hosts.ports import HostPorts
 
 _wait_option = click.option(
     "--wait", callback=duration, metavar="TIME", help="Give the links this long to come up."
@@ -44,7 +44,7 @@ def status(wait: float | None, as_json: bool, **where: Any) -> None:
 
     Exit status: 0 no port is down, 1 one is or a host was not reached, 2 bad input.
     """
-    from muster.provision import ports
+    from muster.hosts import ports
 
     cluster = load_hosts(**where).cluster
     hcas = cluster.network.hcas
@@ -85,9 +85,9 @@ def down(as_json: bool, **where: Any) -> None:
 
 def _switch(where: Any, on: bool, wait: float | None) -> dict[str, HostPorts | HostError]:
     from muster.cli.prompts import password_asker
-    from muster.provision import ports
-    from muster.provision.passwords import Password
-    from muster.provision.root import Root
+    from muster.hosts import ports
+    from muster.hosts.passwords import Password
+    from muster.hosts.root import Root
 
     cluster, root = load_hosts(**where, changes=True).cluster, Root(Password(password_asker()))
     return on_fleet(

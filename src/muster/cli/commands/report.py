@@ -56,15 +56,15 @@ def command(
       muster report results/a100 results/h100 --out both.html
       muster report results/scaling --table latex --metric tflops_per_gpu --across seq
     """
-    from muster.cli.output import one_line, print_json, short_path
-    from muster.cli.runtable import warning_lines
+    from muster.cli.views.output import one_line, print_json, short_path
+    from muster.cli.views.runtable import warning_lines
     from muster.core.text import printable
     from muster.report import page, pivot
-    from muster.report.subject import Choices, Subject
+    from muster.report.data import Choices, ReportData
     from muster.results import verdict
     from muster.results.captions import warnings_of
-    from muster.results.folder import read_folder
     from muster.results.outputs import check_output, write_output
+    from muster.store.folder import read_folder
 
     table = table or (_SUFFIXES.get(out.suffix.lower()) if out else None)
     if table and baseline:
@@ -74,7 +74,7 @@ def command(
     if not table:
         out = out or (stores[0].report if len(found) == 1 else Path(stores[0].report.name))
     check_output(out, [p for s in stores for p in (s.results_csv, s.records_csv, s.manifest_file)])
-    subject = Subject(found, [verdict.judge(f.store, f.manifest, f.records) for f in found])
+    subject = ReportData(found, [verdict.judge(f.store, f.manifest, f.records) for f in found])
     choices = Choices(metrics, across, baseline)
     text = pivot.WRITERS[table](pivot.pivot(subject, choices)) if table else ""
     if out:

@@ -26,7 +26,7 @@ def command(folder: Path, dest: Path, run: str, as_json: bool) -> None:
       muster restore results/sweep --run lr=0.1 ../best
     """
     from muster import api
-    from muster.cli.output import print_json
+    from muster.cli.views.output import print_json
     from muster.core.text import count, printable
 
     done = api.restore(folder, dest, run=run)

@@ -53,9 +53,9 @@ def command(
     expected, 130 interrupted.
     """
     from muster import api
-    from muster.cli import previews, states, summary
-    from muster.cli.output import short_path
-    from muster.cli.progress import progress_view
+    from muster.cli.views import previews, states, summary
+    from muster.cli.views.output import short_path
+    from muster.cli.views.progress import progress_view
 
     if controller is not None and not detach:
         raise click.UsageError("--controller goes with --detach.")

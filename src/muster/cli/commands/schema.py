@@ -17,7 +17,7 @@ def command(kind: str) -> None:
     Example:
       muster schema experiment > experiment.schema.json
     """
-    from muster.cli.output import print_json
-    from muster.spec.schema import cluster_schema, experiment_schema
+    from muster.cli.views.output import print_json
+    from muster.config.schema import cluster_schema, experiment_schema
 
     print_json(cluster_schema() if kind == "cluster" else experiment_schema())

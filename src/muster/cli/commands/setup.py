@@ -13,7 +13,7 @@ from muster.cli.options import host_options, json_option
 
 
 def _steps(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
-    from muster.provision.setup.steps import STEPS
+    from muster.hosts.setup.steps import STEPS
 
     return [step for step in STEPS if step.startswith(typed)]
 
@@ -37,13 +37,13 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool, **where: Any) 
 
     Exit status: 0 no step failed, 1 one did or lacked root, 2 bad input, 130 interrupted.
     """
-    from muster.cli import setup_view
     from muster.cli.prompts import password_asker
-    from muster.cli.transfers import transfer_view
+    from muster.cli.views import setup as setup_view
+    from muster.cli.views.transfers import transfer_view
+    from muster.config.prepare import build_prepare
     from muster.fleet.interrupts import run_interruptibly
-    from muster.provision.setup.runner import Setup
-    from muster.provision.setup.steps import choose
-    from muster.spec.prepare import build_prepare
+    from muster.hosts.setup.runner import Setup
+    from muster.hosts.setup.steps import choose
 
     loaded = load_hosts(**where, changes=True)
     steps, prepare = choose(names, build_prepare(loaded.keys.prepare))

@@ -25,11 +25,11 @@ def command(folder: str, stacks: bool, as_json: bool) -> None:
     Exit status: 0 while the experiment goes on, 1 if its controller is dead, and else what
     `muster run` gives.
     """
-    from muster.cli import states
-    from muster.cli.progress import progress_view
-    from muster.detached import places
+    from muster.app import commands
+    from muster.cli.views import states
+    from muster.cli.views.progress import progress_view
 
     with progress_view(live=False) as view:
-        state = places.status(folder, view, stacks)
+        state = commands.status(folder, view, stacks)
     states.show(state, as_json)
     sys.exit(state.exit_status)

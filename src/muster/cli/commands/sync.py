@@ -10,13 +10,13 @@ import click
 
 from muster.cli.hosts import load_plain_hosts, note, on_fleet
 from muster.cli.options import host_options, json_option
-from muster.cli.transfers import conclude, node_path, size_text, transfer_view
+from muster.cli.views.transfers import finalize, node_path, size_text, transfer_view
 from muster.core.errors import InputError
 from muster.core.text import count
 
 if TYPE_CHECKING:
-    from muster.provision.sync.copy import Synced
-    from muster.provision.sync.listing import Listing
+    from muster.transfer.files.copy import Synced
+    from muster.transfer.files.listing import Listing
 
 _SHOWN = 5
 
@@ -54,8 +54,8 @@ def command(
       muster sync . -w 'gpu[01-08]'
       muster sync /data/pile '~/pile' --delete
     """
-    from muster.provision.sync.copy import Options, copy_to_fleet
-    from muster.provision.sync.listing import check_source, list_source
+    from muster.transfer.files.copy import Options, copy_to_fleet
+    from muster.transfer.files.listing import check_source, list_source
 
     if not src:
         raise InputError("the source is empty. Name a file or a folder.")
@@ -76,7 +76,7 @@ def command(
             cluster, lambda fleet: copy_to_fleet(fleet, listing, target, options, setting)
         )
     heading = {"source": str(source), "dest": target, "dry_run": dry_run}
-    conclude(cluster, outcomes, as_json, lambda s: _text(s, target, dry_run), _fields, **heading)
+    finalize(cluster, outcomes, as_json, lambda s: _text(s, target, dry_run), _fields, **heading)
 
 
 def _name(what: str, paths: list[str], advice: str = "") -> None:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from muster.core.container import ENGINES, Runtime
 from muster.core.errors import HostError
-from muster.core.nodes import shell_argv
+from muster.core.nodes import FAILED, shell_argv
 from muster.core.text import last_words
 from muster.fleet.node import Node, Ran
-from muster.launch.prelude import FAILED
 
-_PATIENCE = 60.0
+_TIMEOUT = 60.0
 _ABSENT = 127
 _TRIALS: dict[Runtime, str] = {
     "docker": "docker version --format '{{.Server.Version}}' && docker --version",
@@ -48,7 +47,7 @@ async def detect_runtime(
 async def run_shell(node: Node, prelude: str, script: str) -> Ran:
     """Raises HostError if `prelude` fails."""
     shell = shell_argv(node.facts.bash, pipefail=False)
-    ran = await node.run([*shell, f"{prelude}\nset +e\n{script}"], _PATIENCE)
+    ran = await node.run([*shell, f"{prelude}\nset +e\n{script}"], _TIMEOUT)
     before, failed, step = ran.errors.partition(FAILED)
     if failed:
         said = last_words(before) or "it said nothing"

@@ -75,8 +75,8 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
         command = f"{_bridges(launch, node, share)}\n{command}"
         arrival, cleanup = _arrival(launch, node, files), _departure(launch, node)
     elif runtime not in APPTAINERS:
-        patience = " --time=0" if runtime == "podman" else ""
-        cleanup = f"{runtime} rm --force{patience} {flags.container_name(launch, node)}"
+        timeout = " --time=0" if runtime == "podman" else ""
+        cleanup = f"{runtime} rm --force{timeout} {flags.container_name(launch, node)}"
     script = f"""\
 {{
 muster_pipes={pipes}

@@ -12,7 +12,7 @@ from muster.core.job import attempt_name
 from muster.core.record import RunRecord
 from muster.health.usage import FILE_NAME
 from muster.report.charts.chart import Chart, Series, size_text, spans_decades
-from muster.report.subject import Subject
+from muster.report.data import ReportData
 from muster.report.sweep import Sweep
 from muster.results import names
 from muster.results.csvfile import to_number
@@ -30,7 +30,7 @@ _TITLES = {
 }
 
 
-def curve_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
+def curve_charts(subject: ReportData, sweep: Sweep) -> Iterator[Chart]:
     runs, note = _shown(sweep)
     found: dict[tuple[str, str], list[Series]] = {}
     for record, blank in runs:
@@ -60,7 +60,7 @@ def curve_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
         yield chart
 
 
-def usage_charts(subject: Subject, sweep: Sweep) -> Iterator[Chart]:
+def usage_charts(subject: ReportData, sweep: Sweep) -> Iterator[Chart]:
     runs, note = _shown(sweep)
     use, memory = [], []
     for record, blank in runs:

@@ -16,11 +16,11 @@ from muster.results.compare.bounds import against_bounds
 from muster.results.compare.checks import OF_THE_REFERENCE, Comparison, against_reference, points
 from muster.results.compare.sides import label, read_side, records_table
 from muster.results.csvfile import csv_line
-from muster.results.folder import Folder, read_folder
 from muster.results.outputs import write_output
-from muster.results.store import Store
 from muster.results.tables import WARNINGS, warnings_column
 from muster.results.verdict import with_directions
+from muster.store.files import Store
+from muster.store.folder import Folder, read_folder
 
 
 def compare_paths(

@@ -16,10 +16,10 @@ from muster.core.record import RunRecord, Status
 from muster.results.captions import warnings_cell
 from muster.results.cells import field_name
 from muster.results.csvfile import read_table, to_number
-from muster.results.folder import read_folder
 from muster.results.formats.base import collective_name
-from muster.results.store import Store
 from muster.results.tables import WARNINGS, stored_records, swept_names
+from muster.store.files import Store
+from muster.store.folder import read_folder
 
 Row = dict[str, str]
 Key = tuple[float | str, ...]

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from muster.cli.images import Hosts, Spreading, spread_image
+from muster.cli.images import Hosts, ImageDistribution, spread_image
 from muster.cli.options import PATH, host_options, json_option
 
 
@@ -58,9 +58,9 @@ def command(
     Example:
       muster image build . -t burst:latest --build-arg BASE=pytorch:24.07 --on gpu01
     """
-    from muster.provision.images.build import build_image, plan_build
-    from muster.provision.images.engine import Engine, full_tag
-    from muster.provision.images.spread import Placed, own_engine
+    from muster.transfer.images.build import build_image, plan_build
+    from muster.transfer.images.engine import Engine, full_tag
+    from muster.transfer.images.spread import Placed, own_engine
 
     flags = [f"--network={network}", *["--no-cache"] * no_cache]
     flags += [f"--target={target}"] if target else []
@@ -71,7 +71,7 @@ def command(
     hosts = Hosts(choice)
     builder = hosts.one(on) if on else None
 
-    async def work(on_hosts: Spreading) -> None:
+    async def work(on_hosts: ImageDistribution) -> None:
         if await on_hosts.spread.pass_on(build.tag):
             return
         async with contextlib.AsyncExitStack() as stack:

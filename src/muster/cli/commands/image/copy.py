@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from muster.cli.hosts import on_fleet
-from muster.cli.images import Hosts, Spreading, report, spread_image
+from muster.cli.images import Hosts, ImageDistribution, report, spread_image
 from muster.cli.options import host_options, json_option
-from muster.cli.transfers import node_path, transfer_view
+from muster.cli.views.transfers import node_path, transfer_view
 from muster.core.container import IMAGE_FILES
 from muster.core.errors import InputError
 
@@ -41,8 +41,8 @@ def command(name: str, dest: str | None, origin: str | None, as_json: bool, **ch
       muster image copy burst.tar.gz
       muster image copy burst.sif '~/images/'
     """
-    from muster.provision.images.archive import Archive
-    from muster.provision.images.engine import full_tag
+    from muster.transfer.images.archive import Archive
+    from muster.transfer.images.engine import full_tag
 
     if origin and (_is_archive(name) or name.endswith(IMAGE_FILES)):
         raise InputError("a file is copied from this machine. Leave out --from.")
@@ -65,7 +65,7 @@ def command(name: str, dest: str | None, origin: str | None, as_json: bool, **ch
     if origin and not archive:
         host = hosts.one(origin)
 
-    async def work(on_hosts: Spreading) -> None:
+    async def work(on_hosts: ImageDistribution) -> None:
         if archive:
             await on_hosts.spread.load(archive)
         elif host:
@@ -82,8 +82,8 @@ def _is_archive(name: str) -> bool:
 
 
 def _copy_file(source: Path, dest: str | None, as_json: bool, choice: dict[str, Any]) -> None:
-    from muster.provision.images.files import copy_file_to_fleet
-    from muster.provision.sync.listing import check_source
+    from muster.transfer.files.listing import check_source
+    from muster.transfer.images.files import copy_file_to_fleet
 
     check_source(source)
     target = node_path(dest) if dest else str(source)

@@ -11,8 +11,8 @@ import click
 from muster.cli.hosts import note_errors, on_fleet
 from muster.cli.images import Hosts
 from muster.cli.options import host_options, json_option
-from muster.cli.output import print_json, print_table
-from muster.cli.transfers import node_path, size_text
+from muster.cli.views.output import print_json, print_table
+from muster.cli.views.transfers import node_path, size_text
 from muster.core.container import IMAGE_FILES
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -20,7 +20,7 @@ from muster.core.hostlist import fold
 if TYPE_CHECKING:
     from muster.fleet.fleet import Fleet
     from muster.fleet.node import Node
-    from muster.provision.images.engine import Image
+    from muster.transfer.images.engine import Image
 
 _Found = dict[str, "Image | None"]
 
@@ -39,8 +39,8 @@ def command(names: tuple[str, ...], as_json: bool, **choice: Any) -> None:
       muster image list burst:latest -w 'gpu[01-08]'
     """
     from muster.fleet.fleet import fan_out
-    from muster.provision.images.engine import find_engine, full_tag
-    from muster.provision.images.files import file_images
+    from muster.transfer.images.engine import find_engine, full_tag
+    from muster.transfer.images.files import file_images
 
     files = [node_path(name) for name in names if name.endswith(IMAGE_FILES)]
     tags = [full_tag(name) for name in names if not name.endswith(IMAGE_FILES)]
@@ -77,7 +77,7 @@ def command(names: tuple[str, ...], as_json: bool, **choice: Any) -> None:
 
 
 def _entry(tag: str, found: Mapping[str, _Found]) -> dict[str, Any]:
-    from muster.provision.images.engine import group_by_image
+    from muster.transfer.images.engine import group_by_image
 
     images = {host: images.get(tag) for host, images in found.items()}
     groups, missing = group_by_image(images), [host for host in images if not images[host]]

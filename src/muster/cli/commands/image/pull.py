@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from muster.cli.images import Hosts, Spreading, spread_image
+from muster.cli.images import Hosts, ImageDistribution, spread_image
 from muster.cli.options import host_options, json_option
 
 
@@ -25,12 +25,12 @@ def command(tag: str, once: bool, on: str | None, as_json: bool, **choice: Any) 
     Example:
       muster image pull registry.example.org/nvidia/pytorch:24.07-py3 --once
     """
-    from muster.provision.images.engine import full_tag
+    from muster.transfer.images.engine import full_tag
 
     tag, hosts = full_tag(tag), Hosts(choice)
     puller = hosts.one(on) if on else None
 
-    async def work(on_hosts: Spreading) -> None:
+    async def work(on_hosts: ImageDistribution) -> None:
         if puller:
             await on_hosts.spread.pull_on(tag, await on_hosts.engine_on(puller))
         else:

@@ -11,7 +11,7 @@ import click
 
 from muster.cli.hosts import note, note_errors, on_fleet
 from muster.cli.options import PATH, host_options, json_option
-from muster.cli.output import print_json, print_table
+from muster.cli.views.output import print_json, print_table
 from muster.core.errors import InputError
 from muster.core.hostlist import by_value, fold
 

@@ -15,9 +15,9 @@ from muster.core.durations import parse_duration
 from muster.core.errors import InputError, MusterError
 
 if TYPE_CHECKING:
-    from muster.pathfinder.ranks import JobEnvironment
-    from muster.spec.cluster import LoadedCluster
-    from muster.spec.environment import EnvironmentBuilder
+    from muster.config.cluster import LoadedCluster
+    from muster.config.environment import EnvironmentBuilder
+    from muster.network.pathfinder.ranks import JobEnvironment
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _FILE: dict[str, Any] = {"type": PATH, "metavar": "FILE"}
@@ -70,7 +70,7 @@ def command(context: click.Context, /, **flags: Any) -> None:
     Exit status: 0 there is a ring, even if some links are slow; 1 a host was left out, or no ring
     connects; 2 bad input; 130 interrupted.
     """
-    from muster.spec.environment import EnvironmentBuilder
+    from muster.config.environment import EnvironmentBuilder
 
     _check_flags(context)
     builder = EnvironmentBuilder()
@@ -89,10 +89,10 @@ def command(context: click.Context, /, **flags: Any) -> None:
 def _find(
     loaded: LoadedCluster, environment: Callable[[], JobEnvironment], flags: dict[str, Any]
 ) -> bool:
-    from muster.cli import paths
-    from muster.pathfinder import account, devices, graphfile, hosts
-    from muster.pathfinder.finder import Settings
-    from muster.pathfinder.journal import Journal
+    from muster.cli.views import paths
+    from muster.network.pathfinder import account, devices, graphfile, hosts
+    from muster.network.pathfinder.finder import Settings
+    from muster.network.pathfinder.journal import Journal
 
     cluster, inside, out = loaded.cluster, flags["devices"], flags["out"]
     names = [host.name for host in cluster.hosts[: 1 if inside else None]]
@@ -133,9 +133,9 @@ def _find(
 
 
 def _environment(loaded: LoadedCluster, builder: EnvironmentBuilder) -> JobEnvironment:
-    from muster.pathfinder.ranks import JobEnvironment
-    from muster.spec.environment import active_environment
-    from muster.spec.subject import any_run
+    from muster.config.environment import active_environment
+    from muster.config.subject import any_run
+    from muster.network.pathfinder.ranks import JobEnvironment
 
     run = any_run(loaded, builder)
     return JobEnvironment(run.environment[0], active_environment(), builder.secrets, run.workdir)

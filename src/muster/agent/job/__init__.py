@@ -1,0 +1,1 @@
+"""Running a job's ranks on this node."""

@@ -1,0 +1,48 @@
+"""What a container's flags depend on, on this node."""
+
+import os
+import pwd
+import re
+import resource
+from typing import Any, Dict, List
+
+from muster.agent.probes import facts
+from muster.agent.runtime import native
+
+_CAP_SYS_RESOURCE = 24
+_DEVICES = ("/dev/infiniband", "/dev/kfd")
+
+
+def survey(home: str, paths: List[str]) -> Dict[str, Any]:
+    """Makes `home`, the containers' own, and tells which of `paths` are missing."""
+    folder = native.path(home)
+    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+    os.makedirs(folder, exist_ok=True)
+    if not os.stat(os.path.dirname(folder)).st_mode & 0o077:
+        os.chmod(folder, 0o777)  # a container may run as another user; nobody else gets this far
+    devices = [device for device in _DEVICES if os.path.exists(device)]
+    choices = {name for names in facts.VISIBLE_DEVICES.values() for name in names}
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        name = str(os.getuid())
+    return {
+        "user": f"{os.getuid()}:{os.getgid()}",
+        "user_name": name,
+        "groups": sorted(set(os.getgroups()) - {os.getgid()}),
+        "home": native.fsdecode(folder),
+        "memlock": resource.getrlimit(resource.RLIMIT_MEMLOCK)[1],
+        "root_may_raise_limits": _root_may_raise_limits(),
+        "devices": devices + ["/dev/dri"] * ("/dev/kfd" in devices),
+        "gpus": os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS", ""),
+        "variables": {name: os.environ[name] for name in sorted(choices) if name in os.environ},
+        "has_mqueue": os.path.isdir("/dev/mqueue"),
+        "missing": [path for path in paths if not os.path.exists(native.path(path))],
+    }
+
+
+def _root_may_raise_limits() -> bool:
+    """Not on a node that is itself a container, or in a sandbox that keeps that power back."""
+    bound = re.search(r"^CapBnd:\s*(\w+)", native.read("/proc/self/status"), re.M)
+    whole = native.read("/proc/self/uid_map").split()[2:] in ([], ["4294967295"])
+    return whole and bound is not None and bool(int(bound.group(1), 16) >> _CAP_SYS_RESOURCE & 1)

@@ -1,0 +1,1 @@
+"""What the controller asks about this node."""

@@ -1,0 +1,136 @@
+"""What every command wants to know about a node. All of it comes from /proc and /sys, at once."""
+
+import glob
+import os
+import re
+import sys
+from typing import Any, Dict, List, Mapping, Optional, Tuple
+
+from muster.agent.probes import net
+from muster.agent.runtime import native
+
+ROCR = "ROCR_VISIBLE_DEVICES"  # HIP counts within the devices that this one leaves
+# What each vendor's runtime reads to narrow the devices that a process sees.
+VISIBLE_DEVICES = {
+    "nvidia": ("CUDA_VISIBLE_DEVICES",),
+    "amd": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", ROCR),
+    "gaudi": ("HABANA_VISIBLE_MODULES",),
+}
+HABANA = "0x1da3"  # as a PCI vendor
+NETWORK_VARIABLE = re.compile(
+    r"NCCL_(SOCKET_|IB_|NET|CROSS_)|(GLOO|HCCL)_SOCKET_|UCX_(NET|IB)_|FI_|RDMAV_|HYDRA_IFACE"
+    r"|OMPI_MCA_\w+_if_"
+)
+
+# What `gather` found, for the modules that need the devices' names.
+found: Dict[str, Any] = {"vendor": "", "devices": []}
+
+
+def gather() -> Dict[str, Any]:
+    vendor, devices = accelerators()
+    if not vendor:
+        vendor, devices = _sleeping_gpus()
+    found.update(vendor=vendor, devices=devices)
+    granted = os.environ.get("SLURM_GPUS_ON_NODE", "")  # Slurm knows kinds that we don't
+    system = re.search(r'^PRETTY_NAME="?([^"\n]*)', native.read("/etc/os-release"), re.M)
+    driver = {"nvidia": "nvidia", "amd": "amdgpu", "gaudi": "habanalabs"}.get(vendor)
+    return {
+        "hostname": os.uname().nodename,
+        "home": native.fsdecode(native.path("~")),
+        "system": system.group(1) if system else sys.platform,
+        "kernel": os.uname().release,
+        "python": sys.version.split()[0],
+        "vendor": vendor,
+        "accelerators": int(granted) if not vendor and granted.isdigit() else len(devices),
+        "driver": native.read(f"/sys/module/{driver}/version") if driver else "",
+        "addresses": net.addresses(),
+        "ssh_address": native.ssh_connection()[2],
+        "bash": bool(which("bash")),
+        "rdma": bool(glob.glob("/sys/class/infiniband/*") or glob.glob("/sys/class/cxi/*")),
+        "settings": _network_settings(),
+        "rocr_devices": os.environ.get(ROCR),
+    }
+
+
+def which(program: str, *elsewhere: str) -> str:
+    paths = (folder + "/" + program for folder in (*os.get_exec_path(), *elsewhere))
+    return next((path for path in paths if os.access(native.fsencode(path), os.X_OK)), "")
+
+
+def _network_settings() -> Dict[str, List[str]]:
+    """The value of each, and where it is set. NCCL lets the later of these win."""
+    settings = {}
+    own = os.environ.get("NCCL_CONF_FILE") or native.fsdecode(native.path("~/.nccl.conf"))
+    for path in ("/etc/nccl.conf", own):
+        for line in native.read(path).splitlines():
+            name, equals, value = line.strip().partition("=")
+            if equals and NETWORK_VARIABLE.match(name):
+                settings[name] = [value, path]
+    for name in filter(NETWORK_VARIABLE.match, os.environ):
+        settings[name] = [os.environ[name], "the login environment"]
+    return settings
+
+
+def _sleeping_gpus() -> Tuple[str, List[str]]:
+    """On a headless host, NVIDIA's device files exist only once a program has used the driver."""
+    if not which("nvidia-smi"):
+        return "", []
+    from muster.agent.runtime import commands
+
+    ran = commands.run(["nvidia-smi", "-L"], timeout=5)
+    count = len(re.findall(r"^GPU \d+:", ran["out"], re.M))
+    if ran["status"] is None:
+        count = len(glob.glob("/proc/driver/nvidia/gpus/*"))
+    elif not count:
+        return "", []
+    return "nvidia", _visible("nvidia", count)
+
+
+def accelerators(root: str = "") -> Tuple[str, List[str]]:
+    """The vendor, and the devices that a job would see, by the host's own numbers."""
+    counts = {
+        "nvidia": len(glob.glob(root + "/dev/nvidia[0-9]*")),
+        "amd": sum(
+            bool(re.search(r"^simd_count [1-9]", native.read(name), re.M))
+            for name in glob.glob(root + "/sys/class/kfd/kfd/topology/nodes/*/properties")
+        ),
+        "gaudi": sum(
+            native.read(name) == HABANA
+            for name in glob.glob(root + "/sys/class/accel/accel[0-9]*/device/vendor")
+        ),
+    }
+    for vendor, count in counts.items():
+        if count:
+            return vendor, _visible(vendor, count)
+    return "", []
+
+
+def _visible(vendor: str, count: int) -> List[str]:
+    chosen = chosen_devices(vendor, os.environ)
+    return [str(index) for index in range(count)] if chosen is None else chosen
+
+
+def chosen_devices(
+    vendor: str, variables: Mapping[str, Optional[str]], rocr: Optional[str] = None
+) -> Optional[List[str]]:
+    """Those to which `variables` narrow a job; None if they do not. `rocr` is inherited."""
+    name = next((n for n in VISIBLE_DEVICES.get(vendor, ()) if variables.get(n) is not None), None)
+    if name is None:
+        return None
+    devices = listed_devices(variables[name] or "")
+    if vendor != "amd" or name == ROCR:
+        return devices
+    within = listed_devices(variables.get(ROCR, rocr) or "")
+    places = {str(place): device for place, device in enumerate(within)}
+    # Slurm without cgroups gives every variable the same list, which then holds no places.
+    return [places[device] for device in devices] if set(devices) <= set(places) else devices
+
+
+def listed_devices(value: str) -> List[str]:
+    """The devices in a VISIBLE_DEVICES value. The list ends at the first that is not valid."""
+    devices = []
+    for device in value.split(","):
+        if not re.match(r"\d|GPU-|MIG-", device.strip()):
+            break
+        devices.append(device.strip())
+    return devices

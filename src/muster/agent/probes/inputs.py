@@ -1,0 +1,139 @@
+"""What a run reads that the controller cannot see: the node's own files and Python packages."""
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import re
+import time
+from typing import Dict, Iterator, List, Optional, Tuple
+
+from muster.agent.probes import file_types, walk
+from muster.agent.runtime import native
+
+PACKAGE = "package "  # begins the names that are no file's
+_LIMIT = 20_000
+_READ_SOURCE, _READ_ANY = 1 << 20, 1 << 16
+_SITES = ("site-packages", "dist-packages")
+SETTLED_NS = 2 * 10**9  # a younger file can change again and keep its stamp
+
+_digests: Dict[Tuple[str, walk.Stamp], str] = {}
+
+
+def identities(paths: List[str]) -> List[Optional[List[int]]]:
+    """The inode, time of change and device of each."""
+    found: List[Optional[List[int]]] = []
+    for path in paths:
+        try:
+            status = os.stat(native.path(path))
+            found.append([status.st_ino, status.st_ctime_ns, status.st_dev])
+        except (OSError, ValueError):
+            found.append(None)
+    return found
+
+
+def fingerprints(path: str, name: str, skip: str = "", library: bool = False) -> Dict[str, str]:
+    """Of the files at or below `path`, which is called `name`. `skip` is a pattern for the names
+    to leave out, where a folder's ends with a slash."""
+    pattern = re.compile(skip or "(?!)", re.S)
+
+    def left_out(one: str, is_folder: bool) -> bool:
+        prose = not is_folder and file_types.is_for_people(one)
+        return prose or bool(pattern.fullmatch(one + "/" * is_folder))
+
+    files = walk.bounded(path, name, left_out, _LIMIT, library).files
+    return {one: _fingerprint(path + one[len(name) :], files[one]) for one in files}
+
+
+def python(path: List[str], imports: List[str], covered: List[str], skip: str) -> Dict[str, str]:
+    """The packages on the import `path`, and the code that it leads to outside `covered`.
+    Those among the packages that the job `imports` are also searched for edits."""
+    found: Dict[str, str] = {}
+    for folder in path:
+        for name, fingerprint in _packages(folder, imports):
+            found.setdefault(name, fingerprint)
+    for folder, _ in libraries(path):
+        real = native.fsdecode(os.path.realpath(native.fsencode(folder))) + "/"
+        if not real.startswith(tuple(one + "/" for one in covered)):
+            inner = [re.escape(folder + one[len(real) - 1 :] + "/") for one in covered]
+            parts = [skip] + [p for p, one in zip(inner, covered) if one.startswith(real)]
+            found.update(fingerprints(folder, folder, "|".join(filter(None, parts)), True))
+    return found
+
+
+def libraries(path: List[str]) -> List[Tuple[str, str]]:
+    """Code that is imported from where it was written: each folder, and the entry of a PYTHONPATH
+    that would lead there."""
+    found = [(one, one) for one in path if os.path.basename(one) not in _SITES]
+    for site in path:
+        for finder in _matching(site, "__editable__*finder.py"):
+            mapping = re.search(r"(?m)^MAPPING\b.*", native.read(finder))
+            for place in re.findall(r"""['"](/[^'"]*)['"]""", mapping.group() if mapping else ""):
+                place = place if os.path.exists(native.fsencode(place)) else place + ".py"
+                found.append((place, os.path.dirname(place)))
+        for note in _matching(site, "*.dist-info/direct_url.json"):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                origin = json.loads(native.read(note))
+                root = origin["url"].replace("file://", "", 1)
+                if origin["dir_info"]["editable"] and not any(f.startswith(root) for f, _ in found):
+                    found.append((root, root))
+    return found
+
+
+def site_folders(paths: List[str]) -> List[str]:
+    """Those of each Python environment that one of `paths` is, or is a program of."""
+    places = (native.fsdecode(native.path(one)) for one in paths)
+    roots = {re.sub(r"/bin/[^/]+$", "", place) for place in places}
+    marked = (root for root in roots if _matching(root, "pyvenv.cfg", "conda-meta"))
+    return sorted(site for root in marked for site in _matching(root, "lib/python*/site-packages"))
+
+
+def _packages(folder: str, imports: List[str]) -> Iterator[Tuple[str, str]]:
+    installed: Dict[str, int] = {}  # when, by the name that is imported
+    for info in _matching(folder, "*.dist-info", "*.egg-info"):
+        name, _, version = os.path.splitext(os.path.basename(info))[0].partition("-")
+        record = native.read(info + "/RECORD")
+        # Only the code: an installer's notes and scripts differ from one install to the next.
+        code = sorted(re.findall(r"(?m)^[^.,][^,]*\.(?:py|so)[.\d]*,.*$", record))
+        content = hashlib.sha256(native.fsencode("".join(code))).hexdigest()[:12]
+        yield PACKAGE + name.lower(), f"{version.partition('-')[0]} {content}"
+        with contextlib.suppress(OSError):
+            when = os.stat(native.fsencode(info + "/RECORD")).st_mtime_ns
+            installed.update(dict.fromkeys((re.split(r"[/.]", line)[0] for line in code), when))
+    if os.path.basename(folder) in _SITES:
+        for module in imports:
+            for file in _modules(native.fsencode(f"{folder}/{module}")):
+                with contextlib.suppress(OSError):
+                    stamp = walk.stamp_of(os.stat(file))
+                    if stamp.mtime > installed.get(module, 0):
+                        yield native.fsdecode(file), _fingerprint(native.fsdecode(file), stamp)
+
+
+def _modules(package: bytes) -> Iterator[bytes]:
+    yield package + b".py"
+    for folder, below, names in os.walk(package):
+        if b"__init__.py" not in names:
+            below.clear()
+        yield from (os.path.join(folder, name) for name in names if name.endswith(b".py"))
+
+
+def _matching(folder: str, *patterns: str) -> List[str]:
+    lead = glob.escape(native.fsencode(folder)) + b"/"
+    return sorted(native.fsdecode(one) for p in patterns for one in glob.glob(lead + p.encode()))
+
+
+def _fingerprint(path: str, stamp: walk.Stamp) -> str:
+    most = _READ_SOURCE if file_types.is_source(path) else _READ_ANY
+    if stamp.size > most or path.endswith("/"):
+        return stamp.fingerprint
+    if (path, stamp) in _digests:
+        return _digests[path, stamp]
+    try:
+        with open(native.path(path), "rb") as file:
+            digest = hashlib.sha256(file.read()).hexdigest()
+    except OSError:
+        return stamp.fingerprint
+    if time.time() * 1e9 - stamp.ctime > SETTLED_NS:
+        _digests[path, stamp] = digest
+    return digest

@@ -1,0 +1,1 @@
+"""The agent's own processes, and its messages."""

@@ -1,0 +1,83 @@
+"""Reading and writing the node's files."""
+
+import contextlib
+import glob
+import os
+from typing import TYPE_CHECKING, Dict, List, Optional, Sequence
+
+from muster.agent.runtime import native
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+
+def read(path: str, offset: int = 0, size: int = 1 << 20) -> bytes:
+    with open(native.path(path), "rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def write(path: str, data: bytes, keep: bool = False) -> None:
+    """Make the file appear whole. With `keep`, one that is there already stays."""
+    target = native.path(path)
+    if keep and os.path.exists(target):
+        return
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    replace(target, data)
+
+
+def replace(target: bytes, data: bytes, mode: Optional[int] = None) -> None:
+    """With a `mode` it is a file that matters, as authorized_keys does, and is synced first."""
+    # Nodes that share the folder may write the same file at once.
+    scratch = target + native.fsencode(f".{os.urandom(6).hex()}.muster-tmp")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        with open(os.open(scratch, flags, 0o666 if mode is None else 0o600), "wb") as file:
+            file.write(data)
+            if mode is not None:
+                file.flush()
+                os.fchmod(file.fileno(), mode)
+                os.fsync(file.fileno())
+        os.replace(scratch, target)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)
+        raise
+
+
+def sharing(path: str, content: str) -> "Literal['own', 'writable', 'none']":
+    """Whether the controller's file is here too, in a folder that this user can write to:
+    "own" if the file is this user's, "writable" if it is another's, and otherwise "none"."""
+    target = native.path(path)
+    try:
+        if read(path) != native.fsencode(content) or not os.access(
+            os.path.dirname(target), os.W_OK
+        ):
+            return "none"
+        return "own" if os.stat(target).st_uid == os.getuid() else "writable"
+    except OSError:
+        return "none"
+
+
+def can_enter(path: str) -> bool:
+    target = native.path(path)
+    return os.path.isdir(target) and os.access(target, os.X_OK)
+
+
+def matching(folder: str, patterns: Sequence[str]) -> Dict[str, List[int]]:
+    """The files that match, or lie in a folder that does: size, time and inode by relative path."""
+    root = native.path(folder)
+    found = {}
+    for pattern in patterns:
+        for match in glob.glob(glob.escape(root) + b"/" + native.fsencode(pattern), recursive=True):
+            below = [os.path.join(at, name) for at, _, names in os.walk(match) for name in names]
+            for name in filter(os.path.isfile, [match, *below]):
+                status = os.stat(name)
+                identity = [status.st_size, status.st_mtime_ns, status.st_ino]
+                found[native.fsdecode(os.path.relpath(name, root))] = identity
+    return found
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(native.path(path))

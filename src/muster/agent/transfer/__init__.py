@@ -1,0 +1,1 @@
+"""This node's side of a copy."""

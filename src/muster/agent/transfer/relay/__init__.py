@@ -1,0 +1,1 @@
+"""Passing a stream on from node to node."""

@@ -1,0 +1,1 @@
+"""Making a folder a copy of the controller's."""

@@ -1,0 +1,84 @@
+"""--detach: a controller in a session of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from muster.app import archive
+from muster.app.batch.job_folder import refuse_live_jobs
+from muster.app.event_log import LogObserver
+from muster.app.foreground import run_here
+from muster.app.request import (
+    JOBS,
+    LOG,
+    RunRequest,
+    carried_secrets,
+    carry,
+    new_folder,
+    read_request,
+    write_request,
+)
+from muster.core.errors import InputError, MusterError
+from muster.core.record import RunRecord
+from muster.core.text import screen_lines
+from muster.results import verdict
+from muster.store import lock
+from muster.store.files import Store
+
+_READY, _REFUSED = b"ready", b"refused"
+
+
+def start(store: Store, order: RunRequest, secrets: Mapping[str, str]) -> None:
+    """Returns once the controller holds the folder, and has planned its runs."""
+    refuse_live_jobs(store)
+    folder = new_folder(store)
+    with lock.claim(store):
+        write_request(folder, order.with_frozen(order.tracker(store, secrets)))
+        program = archive.place(store.root / JOBS)
+    with (store.root / LOG).open("ab") as log:
+        begins = log.tell()
+        process = subprocess.Popen(
+            [sys.executable, "-E", program, "background", folder],
+            env=os.environ | carry(secrets),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+    word, _, message = process.communicate()[0].partition(b" ")
+    if word == _REFUSED:
+        raise InputError(message.decode(errors="replace").rstrip())
+    if word != _READY:
+        said = screen_lines((store.root / LOG).read_bytes()[begins:])[-20:]
+        raise MusterError("the controller did not start:\n" + "\n".join(said))
+
+
+def main(folder: Path) -> int:
+    # The caller waits for the first process, so the controller is nobody's child to collect.
+    if os.fork():
+        os._exit(0)
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    order, observer = read_request(folder), _Starting()
+    store, secrets = Store(folder.parents[1]), carried_secrets(order.manifest)
+    try:
+        result = run_here(store, order, secrets, observer)
+    except InputError as error:
+        os.write(1, b"%s %s\n" % (_REFUSED, str(error).encode(errors="backslashreplace")))
+        return error.exit_status
+    observer.note(verdict.summary(result.runs, result.checks))
+    return result.exit_status
+
+
+class _Starting(LogObserver):
+    def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have gone already
+            os.write(1, _READY)
+        os.dup2(2, 1)

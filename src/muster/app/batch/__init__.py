@@ -1,0 +1,1 @@
+"""Experiments that a scheduler runs: submitting their jobs, and following them."""

@@ -1,0 +1,297 @@
+"""The controller inside a Slurm job."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import signal
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.app import control
+from muster.app.batch import submission
+from muster.app.batch.finalize import NOTIFIED, finalize_experiment
+from muster.app.batch.job_folder import BEGINS, UNFINISHED, JobFolder, end_record, open_folders
+from muster.app.event_log import EventLogWriter
+from muster.app.request import carried_secrets, write_request
+from muster.app.result import stored_records
+from muster.backends.slurm import client, endings
+from muster.backends.slurm.client import NoAnswer
+from muster.backends.slurm.script import warning_signal
+from muster.core import hostlist
+from muster.core.cluster import Host
+from muster.core.environment import EnvChange
+from muster.core.errors import InputError, MusterError
+from muster.core.manifest import Manifest, Run
+from muster.core.record import Failure, RunRecord, Status
+from muster.engine.context import Context
+from muster.engine.controller import Controller
+from muster.results import verdict
+from muster.store import lock
+from muster.store.files import Store
+
+_ASK_EVERY = 3.0
+_LONGEST_GRACE = 3600
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    failure: Failure | None
+    goes_on: bool  # in this job's next life, or in a new job
+
+
+def main(path: Path) -> int:
+    folder = JobFolder(path)
+    folder.store.claim_file.touch()  # or an earlier job's tables would pass for a stranger's files
+    with lock.claim(folder.store, shared=True, successor=True):
+        control.forget(folder.path)
+        return Batch(folder).run()
+
+
+class Batch:
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._order = folder.order
+        self._slurm = self._order.manifest.clusters[folder.share.cluster].slurm
+        self._job = os.environ["SLURM_JOB_ID"]
+        self._secrets = carried_secrets(self._order.manifest)
+        self._journal = EventLogWriter(folder.journal)
+        self._controller = Controller(folder.store, self._journal, self._review)
+        self._ending: Ending | None = None
+        self._deciding = asyncio.Lock()
+        self._terminated = asyncio.Event()
+        self._warned: asyncio.Future[list[str]] | None = None  # gives the runs that got the signal
+        self._lost: list[str] = []
+        self._idle: dict[str, str] = {}  # a warning, for each run that leaves accelerators unused
+        self._asked = -_ASK_EVERY
+
+    def run(self) -> int:
+        folder, store = self._folder, Store(self._folder.store.root)
+        print(f"{BEGINS} job {self._job}.", flush=True)
+        if not folder.open.exists() and self._job not in folder.jobs():
+            self._open_by_hand(store)
+        folder.note_job(self._job)
+        if not folder.open.exists():  # the results folder may be another command's by now
+            print(f"Job {self._job} was given up, and has nothing to do.", flush=True)
+            return 1
+        if not folder.cancelled.exists():
+            try:
+                asyncio.run(self._work())
+            except (MusterError, OSError) as error:
+                self._journal.note(f"Job {self._job} cannot go on: {error}")
+                failure = Failure("environment", str(error))
+                self._ending = self._ending or Ending("failed", failure, goes_on=False)
+        ending = self._ending or Ending("cancelled", None, goes_on=False)
+        if ending.goes_on:
+            return 1
+        try:
+            folder.close(ending.status, ending.failure)
+        finally:
+            # Whoever follows the job holds the results folder, and sums up there.
+            if not lock.holder(store, beating=True):
+                finalize_experiment(store, folder, self._secrets, self._journal)
+        return self._exit_status(store)
+
+    def _exit_status(self, store: Store) -> int:
+        """For `--dependency=afterok`. `expect` is judged by the job that ends last."""
+        manifest = self._order.manifest
+        records = stored_records(store, manifest)
+        own = (record for record in records if record.id in self._folder.share.runs)
+        if not all(verdict.acceptable(manifest, record) for record in own):
+            return 1
+        if any(record.status in UNFINISHED for record in records):
+            return 0
+        return 0 if all(check.passed for check in verdict.judge(store, manifest, records)) else 3
+
+    def _open_by_hand(self, store: Store) -> None:
+        folder = self._folder
+        for other in open_folders(store):
+            if set(other.share.runs) & set(folder.share.runs):
+                raise InputError(f"the job of {other.path} has these runs. See `muster status`.")
+        # A script that is submitted by hand takes the code as it is when its job starts.
+        tracker = self._order.tracker(store, self._secrets)
+        self._order = dataclasses.replace(self._order, frozen={}).with_frozen(tracker)
+        write_request(folder.path.parent, self._order)
+        planned = submission.plan_runs(store, self._order, tracker, folder.share.runs)
+        for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(NoAnswer):
+            folder.note_site()
+        with submission.enqueued(store, self._order.manifest, planned):
+            folder.open.touch()
+
+    async def _work(self) -> None:
+        loop, controller = asyncio.get_running_loop(), self._controller
+        manifest = self._manifest()
+        if not manifest.runs:
+            return
+        work = asyncio.ensure_future(self._execute(manifest))
+        loop.add_signal_handler(signal.SIGTERM, self._terminated.set)
+        if name := self._slurm and warning_signal(self._slurm):
+            loop.add_signal_handler(signal.Signals[f"SIG{name}"], self._warn)
+        terminated = asyncio.ensure_future(self._terminated.wait())
+        async with controller, control.answering(self._folder.path, controller, work.cancel):
+            await asyncio.wait([work, terminated], return_when=asyncio.FIRST_COMPLETED)
+            if terminated.done():
+                work.cancel()
+                await self._decide()  # at once, since SIGKILL follows
+            with contextlib.suppress(asyncio.CancelledError):
+                await work
+        # Closing the loop would give SIGTERM back its power to cut the last records short.
+        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+            loop.remove_signal_handler(number)
+            signal.signal(number, lambda *_: None)
+
+    async def _execute(self, manifest: Manifest) -> None:
+        """The runs' shapes were settled before the queue, from what the job asks for."""
+        index = self._folder.share.cluster
+        found = (await self._controller.count_accelerators(manifest))[index]
+        if not found:  # Slurm may hand out devices of a kind that the nodes' probe does not know
+            runs = tuple(dataclasses.replace(run, per_accelerator=False) for run in manifest.runs)
+            manifest = dataclasses.replace(manifest, runs=runs)
+        elif idle := [r for r in manifest.runs if r.per_accelerator and r.ranks_per_node < found]:
+            for run in idle:
+                self._idle[run.id] = (
+                    f"The nodes have {found} accelerators each, and ranks_per_node is "
+                    f"{run.ranks_per_node}. Set `ranks_per_node` or `slurm.gpus_per_node`."
+                )
+            self._journal.note(f"Warning: {self._idle[idle[0].id]}")
+        store, order = self._folder.store, self._order
+        tracker = order.tracker(store, self._secrets)
+        context = Context(manifest, self._secrets, store, self._journal, tracker, order.frozen)
+        await self._controller.execute(context, keep=order.keep)
+
+    def _manifest(self) -> Manifest:
+        """The runs that are left, on the nodes that Slurm gave."""
+        hosts = tuple(Host(n, n) for n in hostlist.expand(os.environ["SLURM_JOB_NODELIST"]))
+        records = self._folder.unfinished()
+        for record in records:
+            if record.status == "running":  # the job's last life ended without a word
+                end_record(record, *endings.meaning(self._job, "NODE_FAIL"))
+                record.status, record.failure = "queued", None
+                self._folder.store.save(record)
+        manifest = submission.with_runs(self._order.manifest, (record.id for record in records))
+        clusters = tuple(
+            dataclasses.replace(cluster, hosts=hosts, slurm=None, allocation=self._job)
+            for cluster in manifest.clusters
+        )
+        runs = tuple(map(self._told_of_warning, manifest.runs))
+        return dataclasses.replace(manifest, clusters=clusters, runs=runs)
+
+    def _told_of_warning(self, run: Run) -> Run:
+        if not (self._slurm and self._slurm.signal):
+            return run
+        *layers, last = run.environment
+        env = (EnvChange("MUSTER_WARNING_SIGNAL", "set", self._slurm.signal), *last.env)
+        return dataclasses.replace(run, environment=(*layers, dataclasses.replace(last, env=env)))
+
+    def _warn(self) -> None:
+        assert self._slurm and self._slurm.signal
+        self._journal.note(
+            f"Job {self._job} nears its time limit: SIG{self._slurm.signal} goes out."
+        )
+        self._warned = asyncio.ensure_future(self._controller.signal(self._slurm.signal))
+
+    async def _review(self, record: RunRecord) -> bool:
+        """After each attempt: was it the job's end that ended it?"""
+        attempt = record.attempts[-1]
+        if record.id in self._idle:
+            attempt.warnings.append(self._idle[record.id])
+        # A program that saves and leaves at the warning exits with 0, like a finished one.
+        warned = self._warned is not None and record.id in await self._warned
+        cause = record.failure.cause if record.failure else None
+        if cause == "host-lost" and record.failure and record.failure.host:
+            self._lost.append(record.failure.host)
+        if warned or record.status == "cancelled" or cause in ("killed", "host-lost"):
+            otherwise = "TIMEOUT" if warned else "NODE_FAIL" if self._is_short() else None
+            await _to_its_end(self._decide(otherwise))
+        if self._terminated.is_set():
+            await _to_its_end(self._decide())
+        if self._ending and (warned or record.status != "ok"):
+            record.status, record.failure = self._ending.status, self._ending.failure
+            if warned or not record.trained:
+                attempt.status, attempt.failure, record.after_done = (
+                    record.status,
+                    record.failure,
+                    [],
+                )
+            if self._ending.goes_on:
+                record.status, record.failure = "queued", None
+        return self._ending is not None
+
+    def _is_short(self) -> bool:
+        """Slurm takes minutes to miss a node, and by then all the runs would have failed."""
+        return len(set(self._lost)) > self._order.manifest.spares and self._folder.may_resubmit()
+
+    async def _decide(self, otherwise: str | None = None) -> None:
+        """Set `_ending` if the job is ending, and see that the work goes on if it may.
+        `otherwise` is the state to end with, should Slurm know of no end."""
+        async with self._deciding:
+            if self._ending:
+                return
+            if not self._terminated.is_set():
+                with contextlib.suppress(asyncio.TimeoutError):
+                    pause = self._asked + _ASK_EVERY - time.monotonic()
+                    await asyncio.wait_for(self._terminated.wait(), max(0, pause))
+            details = await asyncio.to_thread(self._details)
+            state = endings.state_in_details(details)
+            if state == "PREEMPTED" and not self._terminated.is_set():
+                # A grace time. A job that leaves before it is over would not be requeued.
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._terminated.wait(), _LONGEST_GRACE)
+                details = await asyncio.to_thread(self._details)
+            if state:  # Slurm signals the ranks first, and writes its notice with our own signal
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._terminated.wait(), 1)
+            if self._terminated.is_set():
+                state = endings.state_in_log(self._folder.log(self._job) or "") or state
+                state = state or "CANCELLED"
+            if state := state or otherwise:
+                restarts = int(details.get("Restarts", 0))
+                requeued = restarts > int(os.environ.get("SLURM_RESTART_COUNT", 0))
+                self._ending = await asyncio.to_thread(self._end, state, requeued)
+
+    def _details(self) -> dict[str, str]:
+        self._asked = time.monotonic()
+        try:
+            return client.details(self._job)
+        except NoAnswer:
+            return {}
+
+    def _end(self, state: str, requeued: bool) -> Ending:
+        down: list[str] = []
+        if state == "NODE_FAIL":
+            with contextlib.suppress(NoAnswer):
+                down = client.down_nodes(os.environ["SLURM_JOB_NODELIST"])
+        status, failure = endings.meaning(
+            self._job, state, host=next(iter(down + self._lost[-1:]), None)
+        )
+        said = failure.message if failure else f"Slurm job {self._job} was cancelled."
+        if requeued or state == endings.REQUEUED:
+            self._journal.note(f"{said} Slurm will start it again.")
+            return Ending(status, failure, goes_on=True)
+        left = self._folder.unfinished()
+        if state in endings.RESUMABLE and left and self._folder.may_resubmit():
+            try:
+                job = self._folder.submit(self._secrets, after=self._job)
+            except (NoAnswer, InputError) as error:
+                said += f" It could not be submitted again: {error}"
+            else:
+                self._journal.note(f"{said} Job {job} goes on from here.")
+                return Ending(status, failure, goes_on=True)
+        self._journal.note(said)
+        return Ending(status, failure, goes_on=False)
+
+
+async def _to_its_end(work: Awaitable[None]) -> None:
+    """SIGTERM cancels the runs, and must not cut a resubmission short, to be made twice."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.shield(task)
+    task.result()

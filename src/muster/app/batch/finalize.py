@@ -1,0 +1,50 @@
+"""Summing up an experiment that several Slurm jobs work on. Any of them may be the last."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from muster.app.batch.job_folder import UNFINISHED, JobFolder
+from muster.app.request import RunRequest
+from muster.app.result import Result, notify, stored_records, write_result
+from muster.core.observer import Observer
+from muster.store.files import Store
+
+NOTIFIED = "notified"
+
+
+def finalize_experiment(
+    store: Store,
+    folder: JobFolder,
+    secrets: Mapping[str, str],
+    observer: Observer,
+    order: RunRequest | None = None,
+    cut: bool = False,
+) -> Result:
+    """Write the tables and the report. The first to find all runs ended also runs `on_finish`.
+    `order` is the command's own, where it has joined jobs that an earlier one submitted."""
+    order = order or folder.order
+    records = stored_records(store, order.manifest)
+    while True:
+        try:
+            result = write_result(store, order, records, cut)
+        except OSError:  # whoever waits for word must hear of a full disk too
+            failed = Result(records, [], 1, store.root, store.results_csv, store.report)
+            if _is_first(folder):
+                notify(order.manifest, failed, secrets, observer)
+            raise
+        # Another job may have ended meanwhile, and its tables must not be lost under ours.
+        written, records = records, stored_records(store, order.manifest)
+        if [r.status for r in written] == [r.status for r in records]:
+            break
+    if not any(record.status in UNFINISHED for record in records) and _is_first(folder):
+        notify(order.manifest, result, secrets, observer)
+    return result
+
+
+def _is_first(folder: JobFolder) -> bool:
+    try:
+        (folder.path.parent / NOTIFIED).touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True

@@ -1,0 +1,277 @@
+"""`muster run` on a Slurm cluster: submit the jobs or find them again, and follow them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import shutil
+from collections.abc import Mapping
+
+from muster.app.batch import submission
+from muster.app.batch.finalize import finalize_experiment
+from muster.app.batch.job_folder import (
+    UNFINISHED,
+    JobFolder,
+    in_use,
+    job_folders,
+    live_jobs,
+    refuse_colleagues_jobs,
+    refuse_unseen_jobs,
+)
+from muster.app.batch.queue import Queue
+from muster.app.event_log import EventLogReader
+from muster.app.hangup import Hangup
+from muster.app.plan import forget_plan
+from muster.app.request import RunRequest, write_request
+from muster.app.result import Result, notify, stored_records, write_result
+from muster.backends.slurm import endings
+from muster.backends.slurm.client import Job
+from muster.core.errors import InputError
+from muster.core.mask import Mask
+from muster.core.observer import Observer
+from muster.core.record import RunRecord
+from muster.core.text import count
+from muster.engine.context import Context
+from muster.engine.recheck import Recheck
+from muster.engine.resume import FINISHED, SETTLED, Plan, announce, look_up, settle
+from muster.engine.steps import login_steps
+from muster.fleet.interrupts import run_interruptibly
+from muster.store import lock
+from muster.store.files import Store
+
+_LOOK_EVERY = 0.1  # at files, which costs Slurm nothing
+
+
+class Follower:
+    def __init__(
+        self,
+        store: Store,
+        order: RunRequest,
+        secrets: Mapping[str, str],
+        observer: Observer,
+        hangup: Hangup,
+    ) -> None:
+        self._store = store
+        self._order = order
+        self._secrets = secrets
+        self._observer = observer
+        self._hangup = hangup
+        self._queue = Queue(observer, hangup.sleep)
+        self._folders: list[JobFolder] = []
+        self._listener = EventLogReader(store, observer, [])
+        self._shown: dict[str, str] = {}
+        self._awaited: dict[JobFolder, list[str]] = {}
+        self._claims = contextlib.ExitStack()
+        self._rival: lock.InUse | None = None  # while another command holds the folder
+
+    def run(self) -> Result:
+        """Ctrl-C cancels the jobs."""
+        with self._claims:
+            try:
+                self._begin()
+                self._follow()
+            except KeyboardInterrupt:
+                self._cancel()
+                return self._sum_up(cut=True)
+            return self._sum_up()
+
+    def submit(self) -> None:
+        """Leave the jobs to themselves."""
+        with self._claims:
+            try:
+                self._begin()
+            except KeyboardInterrupt:
+                self._cancel()
+                raise
+            if not any(folder.open.exists() or folder in self._awaited for folder in self._folders):
+                self._sum_up()
+
+    def _begin(self) -> None:
+        if not shutil.which("sbatch"):
+            raise InputError(
+                "there is no sbatch on this machine's PATH. Work on a login node, or name one with "
+                "`slurm: {login: HOST}`."
+            )
+        self._claim()
+        if not self._join():
+            self._submit()
+
+    def _sum_up(self, cut: bool = False) -> Result:
+        store, order = self._store, self._order
+        if self._folders:
+            first = self._folders[0]
+            return finalize_experiment(store, first, self._secrets, self._observer, order, cut)
+        # Interrupted before it had jobs, it has changed nothing.
+        result = write_result(
+            store, order, [] if cut else stored_records(store, order.manifest), cut
+        )
+        if not cut:
+            notify(order.manifest, result, self._secrets, self._observer)
+        return result
+
+    def _claim(self) -> None:
+        """The command of a lost terminal can live on for hours. A second one then only watches."""
+        try:
+            self._claims.enter_context(lock.claim(self._store, shared=True))
+            self._rival = None
+        except lock.InUse as error:
+            self._rival = error
+
+    def _join(self) -> bool:
+        """Find the jobs that are at work in this folder, and close what dead ones left open."""
+        folders = job_folders(self._store)
+        refuse_colleagues_jobs(folders)
+        queue = self._queue.now() if folders else []
+        refuse_unseen_jobs(folders, queue)
+        live = live_jobs(folders, queue)
+        if not live:
+            if self._rival:
+                raise self._rival
+            for folder in (folder for folder in folders if folder.open.exists()):
+                folder.close(*folder.ending(queue)[1:])
+            self._queue.wait_for_ranks(folders, queue)
+            return False
+        busy = [f for f in folders if f.open.exists() or live_jobs([f], queue)]
+        covered = {run.id for folder in busy for run in folder.order.manifest.runs}
+        if not covered.issuperset(run.id for run in self._order.manifest.runs):
+            raise in_use(self._store, live)
+        self._take(busy)
+        self._observer.note(f"Picking up {count(len(live), 'job')} from the queue.")
+        records = stored_records(self._store, self._order.manifest)
+        self._observer.planned(
+            [record for record in records if record.status in UNFINISHED],
+            [record for record in records if record.status not in UNFINISHED],
+        )
+        self._look_at(queue)
+        self._listener.catch_up(records)
+        return True
+
+    def _submit(self) -> None:
+        store, observer = self._store, self._observer
+        store.remove_scratch()
+        forget_plan(store)
+        manifest = dataclasses.replace(self._order.manifest, login_steps_done=True)
+        tracker = self._order.tracker(store, self._secrets)
+        order = dataclasses.replace(self._order.with_frozen(tracker), manifest=manifest)
+        context = Context(manifest, self._secrets, store, observer, tracker, order.frozen)
+        planned = look_up(manifest, store, tracker, order.frozen, order.fresh)
+        run_interruptibly(Recheck(context).before_the_queue(planned, order.keep))
+        for one in planned:
+            settle(one, manifest.name, order.frozen, order.keep)
+        order = submission.divide(order, planned)
+        self._take(submission.stage(store, order) if order.shares else [])
+        for record in (one.record for one in planned if one.plan is Plan.REUSE):
+            Mask.store(store.folder(record.id), record.run, self._secrets)
+        with submission.enqueued(store, order.manifest, planned):
+            announce(planned, store, observer)
+            for folder in self._folders:
+                folder.open.touch()
+            training = [one.record for one in planned if one.plan not in (*SETTLED, *FINISHED)]
+            if not self._prepare(context, order, training):
+                return
+            try:
+                for folder in self._folders:
+                    if not folder.cancelled.exists():  # by `muster cancel`, during a login step
+                        self._send(folder)
+            except InputError:
+                if any(folder.jobs() for folder in self._folders):
+                    self._queue.cancel(self._folders)
+                shutil.rmtree(self._folders[0].path.parent, ignore_errors=True)
+                raise
+
+    def _prepare(self, context: Context, order: RunRequest, records: list[RunRecord]) -> bool:
+        """Run the steps with `on: login`. If one fails, so do the runs, and none is submitted."""
+        records = [r for r in records if any(step.on == "login" for step in r.run.before)]
+        if not records:
+            return True
+        try:
+            failure = run_interruptibly(login_steps(context, records))
+        finally:
+            tracker, frozen = context.tracker, order.frozen
+            frozen.update({r.id: tracker.after_local_steps(r.run, frozen[r.id]) for r in records})
+        write_request(self._folders[0].path.parent, order)
+        for folder in self._folders if failure else ():
+            folder.close("failed", failure)
+        return not failure
+
+    def _take(self, folders: list[JobFolder]) -> None:
+        self._folders = folders
+        self._listener = EventLogReader(self._store, self._observer, [f.journal for f in folders])
+
+    def _send(self, folder: JobFolder) -> None:
+        job = self._queue.submit(folder, functools.partial(folder.submit, self._secrets))
+        share = folder.share
+        size = f"{count(len(share.runs), 'run')} on {count(share.nodes, 'node')}"
+        self._observer.note(f"Submitted job {job}: {size}.")
+
+    def _follow(self) -> None:
+        waiting = self._folders
+        # One that was submitted by hand opens its folder only when it starts.
+        while waiting := [f for f in waiting if f.open.exists() or self._by_hand(f)]:
+            self._listener.listen()
+            if (queue := self._queue.if_due()) is not None:
+                self._look_at(queue)
+            self._hangup.sleep(_LOOK_EVERY)
+        if cut := [folder for folder in self._folders if folder.was_signalled()]:
+            self._queue.wait_for_ranks(cut, self._queue.now())
+        self._tell_the_rest()
+
+    def _by_hand(self, folder: JobFolder) -> bool:
+        return any(job not in folder.jobs() for job in self._awaited.get(folder, ()))
+
+    def _look_at(self, queue: list[Job]) -> None:
+        for folder in self._folders:
+            live = [job for job in folder.own(queue) if job.live]
+            self._awaited[folder] = [job.id for job in live]
+            for job in live:
+                # Slurm's estimate of the start moves all the time, and is no news by itself.
+                if self._shown.get(job.id) != (news := f"{job.state} {job.reason}"):
+                    self._shown[job.id] = news
+                    self._observer.note(f"{job}.")
+                    self._queue.soon()
+            if where := folder.out_of_sight(queue):
+                if self._shown.get(str(folder.path)) != where:
+                    self._shown[str(folder.path)] = where
+                    self._observer.note(f"{where} Following it through its files.")
+            elif not live and folder.open.exists():
+                self._vanished(folder, queue)
+
+    def _vanished(self, folder: JobFolder, queue: list[Job]) -> None:
+        """Its job has ended, and its controller never had the chance to say so."""
+        if self._rival:
+            self._claim()
+        if self._rival:
+            return None
+        self._listener.listen()
+        if not folder.unfinished():  # NFS may still show an `open` that the job has removed
+            return folder.open.unlink(missing_ok=True)
+        state, status, failure = folder.ending(queue)
+        said = failure.message if failure else "The job was cancelled."
+        unsent = not folder.jobs() and not folder.cancelled.exists()
+        if not unsent:
+            self._observer.note(f"{said} {failure.advice if failure else ''}".rstrip())
+        if unsent or (state in endings.RESUMABLE and folder.may_resubmit()):
+            try:
+                return self._send(folder)
+            except InputError as error:
+                self._observer.note(str(error))
+        return folder.close(status, failure)
+
+    def _cancel(self) -> None:
+        if not self._folders:
+            return
+        self._observer.note("Cancelling.")
+        try:
+            self._queue.cancel(self._folders)
+        except KeyboardInterrupt:
+            self._observer.note(
+                "Not waiting any longer. `muster status` tells if the jobs have gone."
+            )
+        self._tell_the_rest()
+
+    def _tell_the_rest(self) -> None:
+        self._listener.listen()
+        for run in (run for folder in self._folders for run in folder.share.runs):
+            if record := self._store.load(run):
+                self._listener.finished(record)

@@ -1,0 +1,252 @@
+"""The folder of each Slurm job, under jobs/ in the results folder.
+
+It is the job's working folder too, so Slurm's queue itself says which jobs belong to a results
+folder, whoever submitted them. The file `open` stays until its runs have their final status.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import pwd
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from muster.app.batch.visibility import GIVE_UP, out_of_sight
+from muster.app.request import JOBS, SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
+from muster.backends.slurm import client, endings
+from muster.backends.slurm.client import Job, NoAnswer, Site
+from muster.backends.slurm.script import LOG_NAME
+from muster.core.codec import from_plain, to_plain
+from muster.core.errors import InputError
+from muster.core.files import write_text
+from muster.core.record import Failure, RunRecord, Status
+from muster.results.evaluation import evaluate
+from muster.store.files import Store
+
+UNFINISHED = ("pending", "queued", "running")
+BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line parts the lives
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.script = path / "job.sbatch"
+        self.journal = path / "events.jsonl"
+        self.open = path / "open"
+        self.cancelled = path / "cancelled"  # so that no new job takes the last one's place
+        self._site = path / "cluster.json"
+
+    @functools.cached_property
+    def order(self) -> RunRequest:
+        return read_request(self.path.parent)
+
+    @functools.cached_property
+    def share(self) -> BatchPlan:
+        return next(share for share in self.order.shares if share.name == self.path.name)
+
+    @functools.cached_property
+    def store(self) -> Store:
+        """The results folder as this job's controller has it. Other jobs work there too, so what
+        speaks of all of a controller's runs goes to the job's own folder."""
+        store = Store(self.path.parents[2])
+        store.claim_file = self.path / store.claim_file.name
+        store.manifest_file = self.path / store.manifest_file.name
+        store.results_csv = self.path / store.results_csv.name
+        return store
+
+    def jobs(self) -> list[str]:
+        """The first job, and each resubmission."""
+        return sorted((path.name[4:] for path in self.path.glob("job-[0-9]*")), key=int)
+
+    def note_job(self, job: str) -> None:
+        (self.path / f"job-{job}").touch()
+
+    def site(self) -> Site | None:
+        """The cluster that its jobs went to, if that was recorded."""
+        try:
+            return from_plain(Site, json.loads(self._site.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def note_site(self) -> None:
+        """Record the cluster that is reached from here. Raises NoAnswer during an outage."""
+        self._site.unlink(missing_ok=True)
+        try:
+            if here := client.site():
+                self._save_site(here)
+        except NoAnswer as error:
+            if error.may_pass:
+                raise
+
+    def _save_site(self, site: Site) -> None:
+        write_text(self._site, json.dumps(to_plain(site)) + "\n")
+
+    def _sent_to(self, cluster: str) -> None:
+        """A federation, or a site's wrapper of sbatch, may choose another cluster."""
+        if not (site := self.site()) or site.name != cluster:
+            self._save_site(Site(cluster))
+
+    def owner(self) -> int:
+        """The user whose jobs these are."""
+        try:
+            return self.open.stat().st_uid
+        except OSError:
+            return os.getuid()
+
+    def may_resubmit(self) -> bool:
+        return len(self.jobs()) <= self.order.manifest.resubmit and not self.cancelled.exists()
+
+    def own(self, queue: Iterable[Job]) -> list[Job]:
+        """Its jobs in `queue`, oldest first."""
+        return sorted((job for job in queue if self.is_at(job.folder)), key=lambda j: int(j.id))
+
+    def is_at(self, path: str) -> bool:
+        """The folder may have another path elsewhere."""
+        if Path(path).parts[-2:] != self.path.parts[-2:]:
+            return False
+        return not os.path.isdir(path) or self.path.samefile(path)
+
+    def out_of_sight(self, queue: Iterable[Job]) -> str | None:
+        """Where its job may still be, if `queue` shows neither that it lives nor that it ended."""
+        own = self.own(queue)
+        if not self.open.exists() or any(job.live for job in own):
+            return None
+        return out_of_sight(self, listed=any(job.id in self.jobs()[-1:] for job in own))
+
+    def submit(self, secrets: Mapping[str, str], after: str | None = None) -> str:
+        slurm = self.order.manifest.clusters[self.share.cluster].slurm
+        assert slurm
+        export = slurm.option("export") or "ALL"
+        named = [name for name in export.split(",") if name not in ("NONE", "NIL")]
+        flags = ["--export=" + ",".join(named if "ALL" in named else [*named, SECRETS_VARIABLE])]
+        flags += [f"--dependency=afterany:{after}"] if after else []
+        if not self.jobs():
+            self.note_site()  # first, since sbatch's answer may be lost
+        job = client.submit(self.script, carry(secrets), flags, self._sent_to)
+        self.note_job(job)
+        return job
+
+    def log(self, job: str) -> str | None:
+        """The end of what the job wrote since it last started; None if it has no log."""
+        try:
+            with (self.path / LOG_NAME.replace("%j", job)).open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 16)))
+                return file.read().decode(errors="replace").rpartition(BEGINS)[2]
+        except OSError:
+            return None
+
+    def was_signalled(self) -> bool:
+        """Whether Slurm has told its last job to end."""
+        return any(endings.state_in_log(self.log(job) or "") for job in self.jobs()[-1:])
+
+    def unfinished(self) -> list[RunRecord]:
+        records = map(self.store.load, self.share.runs)
+        return [record for record in records if record and record.status in UNFINISHED]
+
+    def ending(self, queue: Iterable[Job]) -> tuple[str | None, Status, Failure | None]:
+        """For when none of its jobs is left: the last one's state, and what that means."""
+        listed = {job.id: job.state for job in self.own(queue)}
+        job = max([*listed, *self.jobs()], key=int, default=None)
+        if job is None:
+            return None, "cancelled", None
+        log = self.log(job)
+        noticed = endings.state_in_log(log or "")
+        state = listed.get(job) or self._accounted(job)
+        if noticed == "OUT_OF_MEMORY" and state in ("CANCELLED", "FAILED"):
+            state = noticed
+        # A job that was cancelled while it waited for its second start has left no notice of that.
+        state = state or ("CANCELLED" if noticed == endings.REQUEUED else noticed)
+        return state, *endings.meaning(job, state, log)
+
+    def _accounted(self, job: str) -> str | None:
+        """On another cluster, another job has the same id."""
+        state, folder = client.accounted([job]).get(job, ("", ""))
+        return state if state in client.ENDED and (not folder or self.is_at(folder)) else None
+
+    def close(self, status: Status, failure: Failure | None) -> None:
+        """Give the unfinished runs their final status."""
+        for record in self.unfinished():
+            end_record(record, status, failure)
+            evaluate(self.store, record, self.order.manifest.expect)
+        self.open.unlink(missing_ok=True)
+
+
+def end_record(record: RunRecord, status: Status, failure: Failure | None) -> None:
+    record.status, record.failure = status, failure
+    if record.attempts and record.attempts[-1].status == "running":
+        record.attempts[-1].status, record.attempts[-1].failure = status, failure
+
+
+def job_folders(store: Store) -> list[JobFolder]:
+    return [JobFolder(script.parent) for script in sorted(store.root.glob(f"{JOBS}/*/*/*.sbatch"))]
+
+
+def open_folders(store: Store) -> list[JobFolder]:
+    return [folder for folder in job_folders(store) if folder.open.exists()]
+
+
+def live_jobs(folders: Iterable[JobFolder], queue: list[Job]) -> list[Job]:
+    """A job whose controller has closed its folder is only winding up."""
+    return [
+        job
+        for folder in folders
+        for job in folder.own(queue)
+        if job.live and (folder.open.exists() or job.id not in folder.jobs())
+    ]
+
+
+def users_of(folders: Iterable[JobFolder]) -> list[int]:
+    """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
+    users = {os.getuid()}
+    for folder in folders:
+        with contextlib.suppress(KeyError):  # squeue refuses a user that it does not know
+            users.add(pwd.getpwuid(folder.owner()).pw_uid)
+    return sorted(users)
+
+
+def refuse_colleagues_jobs(folders: list[JobFolder]) -> None:
+    """They are not in this user's queue, and so would pass for jobs that have ended."""
+    others = [user for user in users_of(folders) if user != os.getuid()]
+    if others and (jobs := live_jobs(folders, client.queue(others))):
+        raise InputError(
+            f"Slurm job {', '.join(job.id for job in jobs)} of another user is working in "
+            f"{folders[0].store.root}. `muster status` and `muster logs` show it, but only that "
+            "user can pick it up or cancel it."
+        )
+
+
+def refuse_unseen_jobs(folders: Iterable[JobFolder], queue: list[Job]) -> None:
+    """A new job would share its run folders with one that may still be alive."""
+    for folder in folders:
+        if where := folder.out_of_sight(queue):
+            raise InputError(
+                f"{where} It may still be working in {folder.store.root}, so nothing is started. "
+                f"Type this command on that cluster, or choose another --out. {GIVE_UP}"
+            )
+
+
+def refuse_live_jobs(store: Store) -> None:
+    folders = open_folders(store)
+    if not folders:
+        return
+    queue = []
+    if shutil.which("squeue"):
+        refuse_colleagues_jobs(folders)
+        queue = client.queue(users_of(folders))
+    if jobs := live_jobs(folders, queue):
+        raise in_use(store, jobs)
+    refuse_unseen_jobs(folders, queue)
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.close(*folder.ending(queue)[1:])
+
+
+def in_use(store: Store, jobs: list[Job]) -> InputError:
+    return InputError(
+        f"Slurm job {', '.join(job.id for job in jobs)} is still working in {store.root}, on other "
+        "runs than these. Wait for it, stop it with `muster cancel`, or choose another --out."
+    )

@@ -1,0 +1,84 @@
+"""Asking something of a live controller. Nothing listens: a request is a file beside its lock, so
+it works from any machine that shares the folder."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from muster.core.errors import MusterError
+from muster.core.files import write_text
+from muster.store import lock
+from muster.store.files import Store
+
+if TYPE_CHECKING:
+    from muster.engine.controller import Controller
+
+_CANCEL, _STACKS, _REPLY = ".muster-cancel", ".muster-stacks", ".muster-reply"
+_INTERVAL = 0.3
+_TIMEOUT = 120  # NFS can take a minute to show a new file
+
+
+@contextlib.asynccontextmanager
+async def answering(
+    folder: Path, controller: Controller, on_cancel: Callable[[], object]
+) -> AsyncIterator[None]:
+    async def serve() -> None:
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            if await asyncio.to_thread(_take, folder / _CANCEL) is not None:
+                on_cancel()
+            if token := await asyncio.to_thread(_take, folder / _STACKS):
+                text = await controller.stacks()
+                with contextlib.suppress(OSError):
+                    write_text(folder / _REPLY, f"{token}\n{text}")
+
+    task = asyncio.ensure_future(serve())
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+def forget(folder: Path) -> None:
+    """Drop what was asked of an earlier controller."""
+    for name in (_CANCEL, _STACKS, _REPLY):
+        (folder / name).unlink(missing_ok=True)
+
+
+def cancel(store: Store) -> None:
+    """Returns once the controller has let go of the folder."""
+    write_text(store.claim_file.parent / _CANCEL, "")
+    deadline = time.monotonic() + _TIMEOUT
+    while holder := lock.holder(store):
+        if time.monotonic() > deadline:
+            raise MusterError(f"the controller ({holder}) does not answer. Is it stopped?")
+        time.sleep(0.1)
+
+
+def ask_for_stacks(store: Store) -> str:
+    folder = store.claim_file.parent
+    token, deadline = os.urandom(8).hex(), time.monotonic() + _TIMEOUT
+    write_text(folder / _STACKS, token)
+    while lock.holder(store):
+        answered, _, text = (_take(folder / _REPLY) or "").partition("\n")
+        if answered == token:
+            return text
+        if time.monotonic() > deadline:
+            raise MusterError(f"the controller of {folder} does not answer. Is it stopped?")
+        time.sleep(0.1)
+    return ""
+
+
+def _take(path: Path) -> str | None:
+    try:
+        text = path.read_text("utf-8")
+        path.unlink()
+    except OSError:
+        return None
+    return text

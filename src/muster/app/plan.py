@@ -1,0 +1,58 @@
+"""A controller's note of the runs that it is to make, which stays until it has summed up."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+
+from muster.app.request import FORMAT
+from muster.app.result import stored_records
+from muster.core.files import write_text
+from muster.core.manifest import Manifest
+from muster.core.observer import Observer
+from muster.core.record import RunRecord
+from muster.store.files import Store
+
+_PLAN = ".muster-plan"
+
+
+def was_cut_off(store: Store) -> bool:
+    """For a folder that nobody holds: whether its last controller ended without summing up."""
+    return (store.root / _PLAN).exists()
+
+
+def forget_plan(store: Store) -> None:
+    (store.root / _PLAN).unlink(missing_ok=True)
+
+
+def current_records(store: Store, manifest: Manifest) -> list[RunRecord]:
+    """A run that is to run again is pending, though its folder still has the earlier result."""
+    try:
+        planned = json.loads((store.root / _PLAN).read_bytes())["runs"]
+    except (OSError, ValueError):
+        planned = {}
+    waiting = {run for run, version in planned.items() if _version(store, run) == version}
+    return [RunRecord(r.run) if r.id in waiting else r for r in stored_records(store, manifest)]
+
+
+class Planning(Observer):
+    """Passes everything on, and leaves a note of the plan for `muster status`."""
+
+    def __init__(self, store: Store, inner: Observer) -> None:
+        self._store, self._inner = store, inner
+        for name in vars(Observer):
+            if not name.startswith("_") and name != "planned":
+                setattr(self, name, getattr(inner, name))
+
+    def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
+        runs = {record.id: _version(self._store, record.id) for record in to_run}
+        write_text(self._store.root / _PLAN, json.dumps({"format": FORMAT, "runs": runs}))
+        self._inner.planned(to_run, reused)
+
+
+def _version(store: Store, run_id: str) -> int | None:
+    try:
+        return os.stat(store.folder(run_id) / "run.json").st_mtime_ns
+    except OSError:
+        return None

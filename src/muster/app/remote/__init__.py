@@ -1,0 +1,1 @@
+"""Experiments whose controller is on another host."""

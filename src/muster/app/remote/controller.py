@@ -1,0 +1,162 @@
+"""An experiment whose controller is on another host: `slurm.login`, and --controller."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import glob
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from muster.agent.runtime import files as agent_files
+from muster.app import archive, commands
+from muster.app.foreground import Resolver
+from muster.app.hangup import on_hangup
+from muster.app.remote import service
+from muster.app.remote.client import Caller, Remote, login_for
+from muster.app.remote.relocation import code_to_send, relocated
+from muster.app.remote.runs import RemoteRun, fetch_results, read_remote_run, write_remote_run
+from muster.app.request import RunRequest
+from muster.app.result import Result
+from muster.app.state import State
+from muster.core.cluster import Cluster
+from muster.core.codec import digest
+from muster.core.errors import HostError, InputError
+from muster.core.nodes import at_home
+from muster.core.observer import Observer
+from muster.core.text import count
+from muster.fleet.node import Node
+from muster.store import lock
+from muster.store.files import Store
+from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.listing import list_code
+from muster.transfer.relay.payload import TransferContext
+
+T = TypeVar("T")
+_READ_ALL = 256 << 20
+
+
+class RemoteController:
+    def __init__(
+        self,
+        name: str,
+        store: Store,
+        order: RunRequest,
+        secrets: Mapping[str, str],
+        observer: Observer,
+    ) -> None:
+        self._store, self._order, self._secrets, self._observer = store, order, secrets, observer
+        manifest = order.manifest
+        cluster = manifest.clusters[0]
+        host, ssh = login_for(name, cluster)
+        if cluster.slurm and not ssh.python:
+            ssh = dataclasses.replace(ssh, python=cluster.slurm.python)
+        pythons = archive.pythons(cluster, manifest.runs[0].environment, here=False)
+        self._remote = Remote(host, "", ssh, tuple(pythons))
+        self._copy = ""  # where the code goes; nowhere if the host sees the folder itself
+        self._has_key = False  # the file that `ssh.key` names is there as well
+        self._in_place = False  # the host sees the results folder
+
+    @property
+    def _remote_run(self) -> RemoteRun:
+        return RemoteRun(self._remote, self._order, self._in_place)
+
+    def attend(self) -> Result:
+        self._set_out(None)
+        status = self._start(service.attend)
+        found = self._remote.call(Caller(self._observer), service.status, stacks=False)
+        return fetch_results(
+            self._store, self._remote_run, found, self._observer, cut=status == 130
+        )
+
+    def detach(self, resolve: Resolver) -> State:
+        self._set_out(resolve)
+        state = self._start(service.detach)
+        return commands.arrived(self._store, self._remote, state, self._observer)
+
+    def _set_out(self, resolve: Resolver | None) -> None:
+        store, observer = self._store, self._observer
+        commands.refuse_other_hosts(store, observer, self._remote.host.name)
+        if not read_remote_run(store) and (holder := lock.holder(store)):
+            raise lock.in_use(store, holder)
+        lock.mark(store)
+        self._remote.on_node(self._find_folders, observer)
+        if resolve and not self._order.on_slurm:
+            self._order = resolve(self._remote.call(Caller(observer), service.count, self._sent()))
+        # The code is not changed under jobs that are only being picked up.
+        if self._copy and not self._remote.call(Caller(observer), service.is_busy):
+            self._remote.on_node(self._send_code, observer)
+
+    def _start(self, function: Callable[[service.Session, RunRequest, dict[str, str]], T]) -> T:
+        store, before = self._store, read_remote_run(self._store)
+        write_remote_run(store, self._remote_run)
+        order, secrets = self._sent(), dict(self._secrets)
+        try:
+            with on_hangup() as hangup:
+                return self._remote.call(
+                    Caller(self._observer, hangup=hangup), function, order, secrets
+                )
+        except InputError:
+            write_remote_run(store, before)
+            raise
+
+    def _sent(self) -> RunRequest:
+        order = self._order
+        if self._copy or not self._in_place:  # these are written when the results come back
+            order = dataclasses.replace(order, junit=None, metrics_file=None)
+        if self._copy:
+            order = relocated(order, self._copy)
+        clusters = tuple(map(self._seen_from_there, order.manifest.clusters))
+        return dataclasses.replace(
+            order, manifest=dataclasses.replace(order.manifest, clusters=clusters)
+        )
+
+    def _seen_from_there(self, cluster: Cluster) -> Cluster:
+        """The host needs no jump through itself, and has only its own keys."""
+        ssh = dataclasses.replace(cluster.ssh, jump=self._remote.ssh.jump and cluster.ssh.jump)
+        key = ssh.key if self._has_key else None
+        return dataclasses.replace(cluster, ssh=dataclasses.replace(ssh, key=key))
+
+    async def _find_folders(self, node: Node) -> None:
+        manifest, root = self._order.manifest, self._store.root
+        cluster, token = manifest.clusters[0], os.urandom(8).hex()
+        storage = at_home(
+            (cluster.storage if cluster.slurm else None) or "~/muster", node.facts.home
+        )
+        base = f"{storage}/{manifest.name}-{digest(str(root))[:8]}"
+        proof = root / f".muster-proof-{token}"
+        proof.write_text(token)
+        try:
+            sharing = await node.call(agent_files.sharing, path=str(proof), content=token)
+        finally:
+            proof.unlink()
+        self._in_place = sharing == "own"
+        self._remote.out = str(root) if self._in_place else f"{base}/results"
+        source = Path(manifest.source)
+        status = source.stat()
+        if await _identity(node, source) != [status.st_size, status.st_mtime_ns, status.st_ino]:
+            self._copy = f"{base}/code"
+        self._has_key = bool(cluster.ssh.key and await _identity(node, Path(cluster.ssh.key)))
+
+    async def _send_code(self, node: Node) -> None:
+        if not (code := code_to_send(self._order.manifest)):
+            return
+        listing = await asyncio.to_thread(list_code, code)
+        # An edit may leave a file's size and time as they were.
+        options = Options(prune=True, checksum=sum(listing.sizes) < _READ_ALL)
+        setting = TransferContext(note=self._observer.note)
+        outcomes = await copy_listing([node], listing, self._copy, options, setting)
+        if isinstance(outcome := outcomes[node.name], HostError):
+            raise outcome
+        files = count(len(listing.paths), "file")
+        self._observer.note(f"The code is in {node.name}:{self._copy} ({files}).")
+
+
+async def _identity(node: Node, path: Path) -> object:
+    """The size, time and inode of the file that has this path on the node."""
+    found = await node.call(
+        agent_files.matching, folder=str(path.parent), patterns=[glob.escape(path.name)]
+    )
+    return found.get(path.name)

@@ -1,0 +1,187 @@
+"""Where an experiment stands, read from its results folder, and stopping it."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from muster.app import control, plan
+from muster.app.batch.finalize import finalize_experiment
+from muster.app.batch.job_folder import (
+    UNFINISHED,
+    end_record,
+    job_folders,
+    live_jobs,
+    open_folders,
+    refuse_colleagues_jobs,
+    users_of,
+)
+from muster.app.batch.queue import Queue, give_up
+from muster.app.batch.visibility import GIVE_UP
+from muster.app.event_log import log_count
+from muster.app.request import RunRequest, carried_secrets
+from muster.app.result import stored_records, write_result
+from muster.backends.slurm import client
+from muster.backends.slurm.client import Job, NoAnswer
+from muster.core.codec import to_plain
+from muster.core.errors import InputError, MusterError
+from muster.core.manifest import Manifest
+from muster.core.observer import Observer
+from muster.core.record import RunRecord
+from muster.results import tables, verdict
+from muster.results.live import Progress, progress
+from muster.store import lock
+from muster.store.files import Store
+
+_LAST_BYTES = 1 << 14
+
+
+@dataclass
+class State:
+    """`dead` is a controller that ended before it had summed up. `unknown` is one in a Slurm job,
+    while Slurm cannot be asked or does not show the job."""
+
+    controller: Literal["running", "queued", "finished", "dead", "unknown"]
+    detail: str  # the same, as a sentence
+    out: str
+    runs: list[RunRecord]
+    exit_status: int = 0  # 0 while it goes on, and then that of `muster run`
+    summary: str = ""
+    jobs: list[Job] = field(default_factory=list)
+    progress: dict[str, Progress] = field(default_factory=dict)  # of the runs in progress
+    stacks: str | None = None
+    remote: str | None = None  # HOST:DIR, if the controller is on another host
+
+    @property
+    def live(self) -> bool:
+        return self.controller not in ("finished", "dead")
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        runs = [
+            tables.run_document(record) | {"progress": to_plain(self.progress.get(record.id))}
+            for record in self.runs
+        ]
+        names = ("controller", "detail", "out", "remote", "exit_status", "jobs", "stacks")
+        return {"runs": runs} | {name: to_plain(getattr(self, name)) for name in names}
+
+
+def look(store: Store, stacks: bool = False) -> State:
+    state = _of_slurm(store) or _of_controller(store)
+    manifest = manifest_of(store)
+    checks = [] if state.live else verdict.judge(store, manifest, state.runs)
+    state.summary = verdict.summary(state.runs, checks)
+    if not state.live:
+        judged = verdict.exit_status(manifest, state.runs, checks)
+        state.exit_status = 1 if state.controller == "dead" else judged
+    for record in state.runs:
+        if record.status == "running" and (latest := _progress(store, record)):
+            state.progress[record.id] = latest
+    if stacks:
+        state.stacks = _stacks(store) or "No run is in progress."
+    return state
+
+
+def cancel(store: Store, observer: Observer, force: bool = False) -> State:
+    """Returns once nothing of the experiment is running or queued. `force` also gives up the Slurm
+    jobs that cannot be seen from here."""
+    manifest = manifest_of(store)
+    folders = job_folders(store)
+    queue, jobs, has_slurm = Queue(observer), [], bool(folders and shutil.which("scancel"))
+    if has_slurm:
+        refuse_colleagues_jobs(folders)
+        jobs = queue.now()
+    for where in filter(None, (folder.out_of_sight(jobs) for folder in folders)):
+        if not force:
+            raise MusterError(f"{where} Nothing was cancelled: cancel it there. {GIVE_UP}")
+        observer.note(f"{where} It is given up, and does nothing if it starts.")
+    if busy := [f for f in folders if f.open.exists() or live_jobs([f], jobs)]:
+        ours = live_jobs(busy, jobs)  # only for those is `on_finish` known to be this user's
+        (queue.cancel if has_slurm else give_up)(busy)
+        if not ours:
+            write_result(store, RunRequest(manifest), stored_records(store, manifest))
+        elif not lock.holder(store, beating=True):
+            finalize_experiment(store, busy[-1], carried_secrets(busy[-1].order.manifest), observer)
+    elif lock.holder(store):
+        control.cancel(store)
+    else:
+        observer.note("Nothing was running.")
+    return look(store)
+
+
+def manifest_of(store: Store) -> Manifest:
+    if manifest := store.load_manifest():
+        return manifest
+    if lock.holder(store):
+        raise MusterError(f"the controller of {store.root} is still connecting. Try again soon.")
+    inner = sorted(path.parent for path in store.root.glob(f"*/{store.manifest_file.name}"))
+    hint = f"Did you mean {inner[0]}?" if inner else "Name the --out of `muster run`."
+    raise InputError(f"no experiment has started in {store.root}. {hint}")
+
+
+def _of_slurm(store: Store) -> State | None:
+    """None if no job is at work. Those that ended without a word get their result here."""
+    if not (folders := open_folders(store)):
+        return None
+    manifest, out = manifest_of(store), str(store.root)
+    try:
+        queue = client.queue(users_of(folders))
+    except NoAnswer as error:
+        detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
+        sites = sorted({f" The job went to {site}." for f in folders if (site := f.site())})
+        detail = detail.rstrip(".") + "." + "".join(sites)
+        return State("unknown", detail, out, stored_records(store, manifest))
+    unlisted = [f for f in folders if not live_jobs([f], queue) and f.open.exists()]
+    seen = {folder: folder.jobs() for folder in unlisted}
+    unseen = {folder: where for folder in unlisted if (where := folder.out_of_sight(queue))}
+    if gone := [folder for folder in unlisted if folder not in unseen]:
+        # A command that holds the folder is about to submit them, or to close them itself.
+        with contextlib.suppress(InputError), lock.claim(store, shared=True):
+            for folder in gone:
+                if folder.jobs() == seen[folder]:  # or one was submitted since the question
+                    folder.close(*folder.ending(queue)[1:])
+            write_result(store, RunRequest(manifest), stored_records(store, manifest))
+    if not open_folders(store):
+        return None
+    jobs = live_jobs(folders, queue)
+    records, said = stored_records(store, manifest), [f"{job}." for job in jobs]
+    if unseen:
+        said += [*unseen.values(), "The runs are as last recorded.", GIVE_UP]
+        return State("unknown", " ".join(said), out, records, jobs=jobs)
+    detail = " ".join(said) or "No job is in the queue at this moment."
+    if any(job.state != "PENDING" for job in jobs):
+        return State("running", detail, out, records, jobs=jobs)
+    return State("queued", detail, out, records, jobs=jobs)
+
+
+def _of_controller(store: Store) -> State:
+    # In this order, so that a controller that ends meanwhile is not taken for a dead one.
+    holder = lock.holder(store)
+    out, records = str(store.root), plan.current_records(store, manifest_of(store))
+    if holder:
+        return State("running", f"The controller is running: {holder}.", out, records)
+    if not plan.was_cut_off(store):
+        return State("finished", "The experiment has ended.", out, records)
+    for record in records:
+        if record.attempts and record.status in UNFINISHED:
+            end_record(record, "cancelled", None)
+    who = f" ({last})" if (last := lock.last_holder(store)) else ""
+    detail = f"The controller{who} is dead. The same `muster run` goes on from here."
+    return State("dead", detail, out, records)
+
+
+def _stacks(store: Store) -> str:
+    stores = [folder.store for folder in open_folders(store)] or [store]
+    return "\n".join(filter(None, map(control.ask_for_stacks, filter(lock.holder, stores))))
+
+
+def _progress(store: Store, record: RunRecord) -> Progress | None:
+    for rank in (0, log_count(record.run) - 1):
+        log = store.log(record.id, record.attempts[-1].number, rank)
+        with contextlib.suppress(OSError), log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LAST_BYTES))
+            if latest := progress(file.read(_LAST_BYTES).decode(errors="replace")):
+                return latest
+    return None

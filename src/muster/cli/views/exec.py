@@ -1,0 +1,135 @@
+"""The three ways in which `muster exec` shows output: as it comes, grouped, or as JSON."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+from collections import defaultdict
+from collections.abc import Sequence
+
+from muster.cli.hosts import note
+from muster.cli.views.output import print_json
+from muster.core.errors import MusterError
+from muster.core.hostlist import fold
+from muster.core.text import screen_lines
+from muster.hosts.shell.session import STDERR, STDOUT, Ending
+
+_LONGEST_LINE = 1 << 20
+_INTERRUPTED = Ending(error="was interrupted")
+
+
+class View:
+    def __init__(self, hosts: Sequence[str]) -> None:
+        self.endings = dict.fromkeys(hosts, _INTERRUPTED)  # in the cluster's order
+        self._unwritable: OSError | None = None
+        self._running = True
+        self._held: dict[tuple[str, int], bytearray] = defaultdict(bytearray)
+        self._terminal = [os.isatty(1), os.isatty(2)]
+
+    def output(self, host: str, stream: int, data: bytes) -> None:
+        self._held[host, stream] += data
+
+    def ended(self, host: str, ending: Ending) -> None:
+        self.endings[host] = ending
+
+    def finalize(self, interrupted: bool) -> int:
+        """Show the rest, and return the exit status. Raises MusterError."""
+        self._running = False
+        self.close()
+        if isinstance(self._unwritable, BrokenPipeError):
+            return 141
+        if self._unwritable:
+            raise MusterError(f"cannot write the output: {self._unwritable.strerror}.")
+        return 130 if interrupted else int(any(one.exit != 0 for one in self.endings.values()))
+
+    def close(self) -> None:
+        """Name the hosts that failed, those with the same trouble together."""
+        troubles = defaultdict(list)
+        for host, ending in self.endings.items():
+            if ending.exit != 0 and not (self._unwritable and ending is _INTERRUPTED):
+                troubles[ending.error or f"exited with status {ending.exit}"].append(host)
+        for trouble, hosts in troubles.items():
+            note(f"muster: {fold(hosts)} {trouble}")
+
+    def _write(self, stream: int, text: bytes, prefix: bytes = b"") -> None:
+        """Whole lines. A pipe gets the bytes as they were; a terminal gets none that it obeys."""
+        if self._terminal[stream]:
+            text = "\n".join(screen_lines(text, _LONGEST_LINE)).encode()
+        else:
+            text = text.removesuffix(b"\n")
+        rest = memoryview(prefix + text.replace(b"\n", b"\n" + prefix) + b"\n")
+        while rest and not self._unwritable:
+            try:
+                rest = rest[os.write(stream + 1, rest) :]
+            except BlockingIOError:
+                select.select([], [stream + 1], [])
+            except OSError as error:
+                self._unwritable = error
+                if self._running:  # as after `| head`: wind down as Ctrl-C would
+                    signal.raise_signal(signal.SIGINT)
+
+
+class Streamed(View):
+    def output(self, host: str, stream: int, data: bytes) -> None:
+        held = self._held[host, stream]
+        held += data
+        if b"\n" in data or len(held) > _LONGEST_LINE:
+            end = held.rfind(b"\n") + 1 or len(held)
+            self._write(stream, bytes(held[:end]), f"{host}: ".encode())
+            del held[:end]
+
+    def ended(self, host: str, ending: Ending) -> None:
+        super().ended(host, ending)
+        self._flush(host)
+
+    def close(self) -> None:
+        for host in self.endings:
+            self._flush(host)
+        super().close()
+
+    def _flush(self, host: str) -> None:
+        for stream in (STDOUT, STDERR):
+            if self._held.get((host, stream)):
+                self.output(host, stream, b"\n")
+
+
+class Grouped(View):
+    def __init__(self, hosts: Sequence[str]) -> None:
+        super().__init__(hosts)
+        self._whole: dict[tuple[str, int], bytes] = {}
+        self._distinct: dict[bytes, bytes] = {}  # so that equal output is kept once
+
+    def ended(self, host: str, ending: Ending) -> None:
+        super().ended(host, ending)
+        for stream in (STDOUT, STDERR):
+            if text := bytes(self._held.pop((host, stream), b"")):
+                self._whole[host, stream] = self._distinct.setdefault(text, text)
+
+    def close(self) -> None:
+        for host, ending in self.endings.items():
+            self.ended(host, ending)
+        for stream in (STDOUT, STDERR):
+            groups = defaultdict(list)
+            for host in self.endings:
+                if text := self._whole.get((host, stream)):
+                    groups[text].append(host)
+            for text, hosts in groups.items():
+                self._write(stream, f"--- {fold(hosts)} ({len(hosts)}) ---\n".encode() + text)
+        super().close()
+
+
+class AsJson(View):
+    def close(self) -> None:
+        hosts = {
+            host: {
+                "exit": ending.exit,
+                "stdout": self._held[host, STDOUT].decode(errors="replace"),
+                "stderr": self._held[host, STDERR].decode(errors="replace"),
+                "error": ending.error and f"{host} {ending.error}",
+                "reached": ending.reached,
+            }
+            for host, ending in self.endings.items()
+        }
+        print_json({"hosts": hosts})
+        super().close()

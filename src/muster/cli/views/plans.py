@@ -1,0 +1,140 @@
+"""What `muster plan` prints."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+from typing import Any
+
+import click
+
+from muster.cli.views.output import one_line, print_table
+from muster.sizing.megatron import megatron_flags, megatron_notes
+from muster.sizing.memory import USABLE
+from muster.sizing.planner import Option, Plan
+
+_SHOWN = 12
+_FITS = {True: "yes", False: "no", None: "?"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    tokens: float
+    mfu: float
+
+
+def document(plan: Plan, budget: Budget | None, step_seconds: float | None) -> dict[str, Any]:
+    model, best = plan.model, plan.best.layout
+    seconds = budget and plan.seconds_for(budget.tokens, budget.mfu)
+    remedy = plan.remedy() if plan.best.fits is False else None
+    return {
+        "parameters": model.parameters,
+        "active_parameters": model.active_parameters,
+        "flops_per_token": plan.flops_per_token,
+        "model": dataclasses.asdict(model) | {"seq": plan.seq},
+        "device": dataclasses.asdict(plan.device),
+        "layouts": [_described(option) for option in plan.options],
+        "savings": [_described(option) for option in plan.savings()],
+        "remedy": remedy and _described(remedy),
+        "budget": budget and dataclasses.asdict(budget) | {"seconds": seconds},
+        "measured": step_seconds and plan.rates(step_seconds),
+        "megatron_flags": " ".join(megatron_flags(model, best)).split(),
+        "megatron_notes": megatron_notes(model, best),
+    }
+
+
+def show(plan: Plan, budget: Budget | None, step_seconds: float | None, everything: bool) -> None:
+    _heading(plan)
+    if step_seconds:
+        rates = plan.rates(step_seconds)
+        shares = f", MFU {rates['mfu']:.1f}%, HFU {rates['hfu']:.1f}%" if "mfu" in rates else ""
+        speed = f"{rates['tokens_per_s']:,.0f} tokens/s, {rates['tflops_per_gpu']:.1f} TFLOP/s"
+        click.echo(f"Step:    {step_seconds:g} s is {speed} per device{shares}")
+    if budget and (seconds := plan.seconds_for(budget.tokens, budget.mfu)):
+        time = f"{seconds / 86400:,.1f} days" if seconds > 172800 else f"{seconds / 3600:.3g} hours"
+        click.echo(
+            f"Time:    {budget.tokens:,.0f} tokens at {budget.mfu:.3g}% MFU take {time} "
+            f"({seconds * plan.gpus / 3600:,.0f} device-hours)"
+        )
+    _layouts(plan, everything)
+    _savings(plan)
+    click.echo(f"\nMegatron flags for {_name(plan.best)}:")
+    # A line breaks only between flags.
+    flags = (flag.replace(" ", "\0") for flag in megatron_flags(plan.model, plan.best.layout))
+    lines = textwrap.wrap(" ".join(flags), 94, break_on_hyphens=False)
+    click.echo("  " + " \\\n  ".join(lines).replace("\0", " "))
+    for note in megatron_notes(plan.model, plan.best.layout):
+        click.echo(note)
+
+
+def _heading(plan: Plan) -> None:
+    model, device, layout = plan.model, plan.device, plan.best.layout
+    active = f", of which a token uses {model.active_parameters:,}" if model.experts else ""
+    facts = [f"{device.memory_gib:g} GiB"] if device.memory_gib else []
+    facts += [f"{device.peak_tflops:g} TFLOP/s"] if device.peak_tflops else []
+    click.echo(f"Model:   {model.parameters:,} parameters ({_short(model.parameters)}){active}")
+    click.echo(f"Devices: {plan.gpus} x {one_line(device.name)} ({', '.join(facts)})")
+    click.echo(
+        f"Batch:   {layout.global_batch} x {plan.seq} tokens, micro-batch {layout.micro_batch}, "
+        f"{layout.precision}, ZeRO {layout.zero}, recompute {layout.recompute}"
+    )
+
+
+def _layouts(plan: Plan, everything: bool) -> None:
+    shown = plan.options if everything else plan.options[:_SHOWN]
+    degrees = ["tp", "pp", "cp", *["ep"] * bool(plan.model.experts), "dp"]
+    rows = [
+        [
+            *(str(getattr(option.layout, name)) for name in degrees),
+            f"{option.memory.total:,.1f}",
+            _FITS[option.fits],
+            f"{option.efficiency:.0%}",
+        ]
+        for option in shown
+    ]
+    click.echo()
+    print_table([*degrees, "memory_gib", "fits", "efficiency"], rows)
+    count, fitting = len(plan.options), sum(bool(option.fits) for option in plan.options)
+    if plan.best.fits is not None:
+        click.echo(f"Fitting in {USABLE:.0%} of a device's memory: {fitting} of {count}.")
+    if len(shown) < count:
+        click.echo(f"--all lists the other {count - len(shown)}.")
+    if plan.best.fits is False:
+        if remedy := plan.remedy():
+            settings = f"--zero {remedy.layout.zero} --recompute {remedy.layout.recompute}"
+            click.echo(f"With {settings}, {_name(remedy)} fits in {remedy.memory.total:.1f} GiB.")
+        else:
+            click.echo("No ZeRO stage or recomputation is enough. Try more devices.")
+
+
+def _savings(plan: Plan) -> None:
+    click.echo(f"\nGiB on the fullest device for {_name(plan.best)}:")
+    rows = [
+        [
+            str(option.layout.zero),
+            option.layout.recompute,
+            *(f"{size:,.1f}" for size in dataclasses.astuple(option.memory)),
+            f"{option.memory.total:,.1f}",
+            _FITS[option.fits],
+        ]
+        for option in plan.savings()
+    ]
+    parts = [part.name for part in dataclasses.fields(plan.best.memory)]
+    print_table(["zero", "recompute", *parts, "total", "fits"], rows)
+
+
+def _described(option: Option) -> dict[str, Any]:
+    parts = {f"{name}_gib": size for name, size in dataclasses.asdict(option.memory).items()}
+    verdict = {"fits": option.fits, "efficiency": round(option.efficiency, 4)}
+    layout = dataclasses.asdict(option.layout) | {"dp": option.layout.dp}
+    return layout | {"memory_gib": option.memory.total} | parts | verdict
+
+
+def _name(option: Option) -> str:
+    layout = option.layout
+    experts = f", ep {layout.ep}" if layout.ep > 1 else ""
+    return f"tp {layout.tp}, pp {layout.pp}, cp {layout.cp}{experts}, dp {layout.dp}"
+
+
+def _short(count: int) -> str:
+    return f"{count / 1e9:,.1f}B" if count >= 1e9 else f"{count / 1e6:.4g}M"

@@ -1,0 +1,114 @@
+"""What --dry-run prints."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from muster.api import DryRun
+from muster.cli.views.output import print_json
+from muster.core.codec import to_plain
+from muster.core.job import NodeJob, Process
+from muster.core.mask import HIDDEN
+from muster.core.shell import show_slots
+from muster.core.steps import Step
+from muster.core.text import count, printable
+from muster.engine.inputs.changes import listed
+from muster.engine.preview import Preview
+from muster.launch.build import PRELUDE, RUN_PRELUDE
+from muster.results.tables import run_document
+
+_MOST_WITH_FILES = 1000
+
+
+def show(planned: DryRun, as_json: bool) -> None:
+    """With Slurm, standard output has the batch script alone, so that sbatch can take it."""
+    scripts = planned.scripts()
+    if as_json:
+        print_json({"runs": [_document(one) for one in planned], "scripts": to_plain(scripts)})
+        return
+    for one in planned:
+        run = one.record.run
+        shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
+        lines = [f"run {run.label}: {shape}, launcher {run.launcher}; {one.plan.value}"]
+        lines += _indented([f"changed: {listed(one.changes)}"] if one.changes else [])
+        lines += _indented([run.remark] if run.remark else [])
+        if one.job:
+            lines += _indented(_step_lines(run.before))
+            for node in one.job.nodes:
+                lines += [f"  {node.host}:", *_indented(_node_lines(node), 4)]
+            lines += _indented(_step_lines(run.after))
+        click.echo(printable("\n".join(lines)) + "\n", err=bool(scripts))
+    for number, script in enumerate(scripts, start=1):
+        heading = f"Job {number} of {len(scripts)} takes {count(len(script.runs), 'run')}."
+        by_hand = f" By hand: sbatch {shlex.quote(script.path)}" if script.path else ""
+        click.echo(printable(heading + by_hand), err=True)
+        click.echo(script.text)
+
+
+def _document(one: Preview) -> dict[str, Any]:
+    hosts = [node.host for node in one.job.nodes] if one.job else []
+    more: dict[str, Any] = {
+        "hosts": hosts,
+        "remark": one.record.run.remark,
+        "job": to_plain(one.job),
+    }
+    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
+        for node in more["job"]["nodes"][1:]:
+            node["files"] = {}
+    for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
+        more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
+    return run_document(one.record) | more
+
+
+def _step_lines(steps: Iterable[Step]) -> Iterator[str]:
+    for step in steps:
+        yield f"{step}, on {step.on}{', once' * step.once}:"
+        yield from _indented([show_slots(step.command).rstrip("\n")])
+
+
+def _node_lines(node: NodeJob) -> Iterator[str]:
+    """What all of the node's processes share is said once."""
+    if not node.processes:
+        yield "nothing is started here"
+        return
+    first, last = node.processes[0], node.processes[-1]
+    variables = [_variables(process) for process in node.processes]
+    common = [word for word in variables[0] if all(word in others for others in variables)]
+    for title, starter in (("started by:", node.launcher), ("through:", node.inner)):
+        if starter:
+            yield title
+            yield from _indented([starter.argv[-1].removeprefix(RUN_PRELUDE)])
+    yield f"folder: {first.cwd}"
+    yield "environment:"
+    yield from _indented(common)
+    for process, words in zip(node.processes, variables, strict=True):
+        own = [word for word in words if word not in common]
+        yield f"rank {process.rank}: " + " ".join([*own, f"> {process.log}"])
+    yield f"first, as ${PRELUDE}:"
+    shared = last.env[PRELUDE]
+    yield from _indented([shared])
+    if extra := first.env[PRELUDE].removeprefix(shared).strip():
+        yield from _indented([f"{extra}  # rank {first.rank} only"])
+    *shell, script = first.argv
+    yield f"then, under {shlex.join(shell)}:"
+    yield from _indented([script.removeprefix(RUN_PRELUDE).rstrip("\n")])
+
+
+def _variables(process: Process) -> list[str]:
+    words = [
+        f"{name}={shlex.quote(value)}" for name, value in process.env.items() if name != PRELUDE
+    ]
+    words += [f"{name}={HIDDEN}" for name in process.secrets]
+    defaults = process.defaults.items()
+    return words + [
+        f"{name}={shlex.quote(value)}  # unless the node sets it" for name, value in defaults
+    ]
+
+
+def _indented(texts: Iterable[str], depth: int = 2) -> list[str]:
+    return [textwrap.indent(text, " " * depth) for text in texts]

@@ -1,0 +1,56 @@
+"""What `muster setup` did, with the hosts that fared alike on one row."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import click
+
+from muster.cli.views.output import print_json, print_table
+from muster.core.codec import to_plain
+from muster.core.hostlist import by_value, fold
+from muster.hosts.setup.outcome import Outcome
+
+
+def show(
+    outcomes: Mapping[str, Mapping[str, Outcome]],
+    hosts: Sequence[str],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    results = [
+        (step, host, by_host[host])
+        for step, by_host in outcomes.items()
+        for host in hosts
+        if host in by_host
+    ]
+    if as_json:
+        steps = [{"host": host, "step": step, **to_plain(end)} for step, host, end in results]
+        print_json({"steps": steps, "dry_run": dry_run})
+        return
+    if not results:
+        return
+    alike = by_value((host, (step, outcome)) for step, host, outcome in results)
+    left: dict[str, list[str]] = defaultdict(list)
+    for _, host, outcome in results:
+        left[host] += outcome.commands
+    rows = []
+    for (step, outcome), names in alike.items():
+        first, *more = [*outcome.changes, *filter(None, [outcome.message])] or [""]
+        status = "would change" if dry_run and outcome.status == "changed" else outcome.status
+        rows += [[step, fold(names), status, first], *(["", "", "", m] for m in more)]
+    print_table(["step", "hosts", "status", "detail"], rows)
+    _show_what_is_left(left)
+    tally = Counter(outcome.status for _, _, outcome in results)
+    if dry_run:
+        click.echo(f"\nDry run: nothing was touched. Steps that would change: {tally['changed']}.")
+    elif undone := dict.fromkeys(host for _, host, outcome in results if outcome.needs_root):
+        click.echo(f"\nNot ready: {fold(undone)}. Steps that need root were not done.")
+
+
+def _show_what_is_left(commands: Mapping[str, list[str]]) -> None:
+    scripts = by_value((host, tuple(lines)) for host, lines in commands.items() if lines)
+    for lines, names in scripts.items():
+        script = "".join(f"\n  {line}" for line in lines)
+        click.echo(f"\nLeft for root to run on {fold(names)}:{script}")

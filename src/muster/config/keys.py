@@ -1,0 +1,81 @@
+"""The keys of experiment.yaml."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+from muster.config.container import ContainerKey
+from muster.config.environment import EnvironmentKeys
+from muster.config.fields import Count, Line, Many, parsed_by, whole_number
+from muster.config.inputs import InputsSection
+from muster.config.measures import ExpectSection, Metrics, RunFile
+from muster.config.model import ModelSection
+from muster.config.slurm import SlurmKeys
+from muster.config.steps import Steps
+from muster.config.sweep import check_name
+from muster.config.sync import SyncKey
+from muster.config.values import Text
+from muster.core.durations import parse_duration
+from muster.core.errors import suggest
+from muster.core.manifest import Launcher
+from muster.core.record import CAUSES
+
+
+def _folder_name(text: Text) -> str:
+    if re.search(r"[/\x00-\x1f]", text) or text.strip() in ("", ".", "..") or len(text) > 100:
+        raise ValueError(f'"{text}" cannot name a folder. Keep it short, and leave out any "/".')
+    return str(text)
+
+
+def _cause(text: Text) -> str:
+    if text not in CAUSES:
+        raise ValueError(f'"{text}" is not a cause. {suggest(text, CAUSES)}')
+    return str(text)
+
+
+def _host_timeout(text: Text) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise ValueError("no network is that steady. Give 1s or more.")
+    return seconds
+
+
+MAX_NODES = 20_000  # of one run
+Name = Annotated[Text, parsed_by(check_name)]
+Spares = Annotated[int, parsed_by(lambda text: whole_number(text, 0, MAX_NODES))]
+Tries = Annotated[int, parsed_by(lambda text: whole_number(text, 0, 100_000))]
+
+
+class ExperimentKeys(EnvironmentKeys):
+    name: Annotated[str, parsed_by(_folder_name)] | None = None
+    cluster: Any = None
+    slurm: SlurmKeys | None = None
+    nodes: Line | None = None
+    ranks_per_node: Line | None = None
+    launcher: Launcher | None = None
+    workdir: Line | None = None
+    sync: SyncKey = []
+    inputs: InputsSection | None = None
+    container: ContainerKey | None = None
+    before: Steps = []
+    run: Line
+    after: Steps = []
+    model: ModelSection | None = None
+    params: dict[Name, Any] = {}
+    sweep: dict[Name, Any] = {}
+    variants: Any = None  # applied before these keys are checked
+    exclude: Many[Line] = []
+    repeat: Count = 1
+    metrics: Metrics = {}
+    collect: Many[RunFile] = []
+    expect: ExpectSection | None = None
+    allow_failure: Many[Annotated[str, parsed_by(_cause)]] = []
+    timeout: Line | None = None
+    hang_timeout: Line | None = None
+    host_timeout: Annotated[float, parsed_by(_host_timeout)] = 60.0
+    reuse: bool = True
+    retries: Tries | None = None
+    spares: Spares = 0
+    parallel: bool = False
+    resubmit: Tries = 0
+    on_finish: Line | None = None

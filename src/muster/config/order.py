@@ -1,0 +1,36 @@
+"""`network.order`: the ring that an experiment's hosts are put in."""
+
+from __future__ import annotations
+
+from muster.config.hosts import read_hostfile
+from muster.config.values import Text
+from muster.core.cluster import Cluster
+from muster.core.codec import digest
+from muster.core.errors import InputError
+from muster.core.order import HostOrder
+from muster.core.text import read_text
+from muster.network.pathfinder import saved
+from muster.network.pathfinder.order import difference
+
+
+def read_order(name: Text, cluster: Cluster) -> HostOrder:
+    """A file of `muster net path`, or a hostfile. It must know every host of the cluster."""
+    path = name.local_path()
+    text = read_text(path, "order file", name.where, limit=512 << 20)
+    if text.lstrip().startswith(("{", "[")) or path.suffix == ".json":
+        order = saved.host_order(saved.parse(text, path, name.where), path, name.where)
+    else:
+        order = HostOrder(str(path), tuple(host.name for host in read_hostfile(path, name.where)))
+    known, wanted = [*order.ring, *order.left_out], [host.name for host in cluster.hosts]
+    if not set(wanted) <= set(known):
+        raise InputError(
+            f"{path} is for other hosts. {difference(known, wanted)} Measure these with "
+            f"`muster net path --fresh --out {name}`, or take `order` out.",
+            name.where,
+        )
+    return order
+
+
+def ordered_identity(cluster: Cluster, order: HostOrder) -> str:
+    """A result from before the hosts were reordered must not pass for one from after."""
+    return digest([cluster.identity, order.ring])

@@ -1,0 +1,172 @@
+"""Whether a node may serve a run: it is healthy, and its accelerators are free and now ours."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+
+from muster.agent.job import claims as agent_claims
+from muster.core.cluster import Cluster
+from muster.core.errors import HostError
+from muster.core.hostlist import by_value, fold
+from muster.core.manifest import Run
+from muster.core.text import count
+from muster.fleet.fleet import fan_out
+from muster.fleet.node import Node
+from muster.health import quick
+from muster.health.gpu_rules import describe_claims, occupation
+from muster.health.probe import HostProbe
+from muster.health.verdicts import folded
+from muster.network.plan import NetworkPlanner
+from muster.network.rendezvous import CannotConnect, same_machine
+
+_LONGEST_PAUSE = 15.0
+_SETTLING_LOOKS = 5
+
+
+class Busy(HostError):
+    """Nothing is wrong with the host, but another job has its accelerators."""
+
+    def __init__(self, host: str, use: str, advice: str) -> None:
+        super().__init__(host, f"is busy: {use}", advice, "environment")
+
+
+class Unhealthy(HostError):
+    """The host fails a check."""
+
+
+async def find_cut_off(
+    nodes: Sequence[Node], run: Run, network: NetworkPlanner, cut_off: dict[str, HostError]
+) -> bool:
+    """Whether one of `nodes` keeps them from meeting. It is then added to `cut_off`."""
+    try:
+        await network.meet(nodes, required=run.launcher not in ("node", "none"))
+    except HostError as error:
+        first = nodes[0].name
+        before = [e for e in cut_off.values() if isinstance(e, CannotConnect) and e.to == first]
+        if isinstance(error, CannotConnect) and before:
+            # Between two hosts nobody can tell whose fault it is. With a third, it is plain.
+            del cut_off[before[0].host]
+            problem = f"takes no connection from {before[0].host} or {error.host}"
+            cut_off[first] = HostError(first, problem, error.advice, "network")
+        else:
+            cut_off[error.host] = error
+        return True
+    return False
+
+
+class Admission:
+    def __init__(
+        self, cluster: Cluster, note: Callable[[str], None], name: str = "", wait: bool = False
+    ) -> None:
+        """`name` is the experiment's, which others see on its claims."""
+        self._cluster = cluster
+        self._note = note
+        self._label = f"{name}, from {os.uname().nodename.partition('.')[0]} pid {os.getpid()}"
+        self._wait = wait
+        self._held: set[Node] = set()
+        self._warnings: dict[Node, list[str]] = {}
+        self._tries = 0
+
+    async def admit(self, node: Node, run: Run) -> None:
+        """Claims the node's accelerators until `release`. Raises HostError, which says why not."""
+        survey = HostProbe(node, self._cluster, run)
+        await survey.look_around()
+        if survey.workdir and survey.look.workdir and not survey.look.workdir.usable:
+            problem = f"has no working folder {run.workdir} that this user can enter"
+            advice = "Put the code there, or set `workdir` to a folder that the nodes have."
+            raise HostError(node.name, problem, advice, "environment")
+        ours = node in self._held
+        try:
+            await self._claim(node, claimed := survey.devices)
+            await quick.probe(survey)
+            if survey.devices != claimed:  # only the vendor's tool knew of them
+                await self._claim(node, survey.devices)
+            await self._require_health(survey)
+            await self._require_idle(survey, _SETTLING_LOOKS if ours else 0)
+        except HostError:
+            await self.release([node])
+            raise
+
+    async def release(self, nodes: Sequence[Node]) -> None:
+        """Give up the claims on these nodes. Raises nothing."""
+        held = self._held.intersection(nodes)
+        self._held -= held
+        await fan_out(node.call(agent_claims.release) for node in held)
+
+    async def wait(self, run: Run, found: int, errors: Sequence[HostError]) -> bool:
+        """After a try that found too few nodes: pause, and say whether to try again."""
+        passing = [e for e in errors if isinstance(e, Busy | Unhealthy) or e.cause == "host-lost"]
+        busy = sum(isinstance(error, Busy) for error in errors)
+        # Two experiments that start together may each have taken a part of the hosts, and have
+        # now both let go. Pauses of random length let one of them win.
+        collided = found > 0 and found + busy >= run.nodes and self._tries < 2
+        if not collided and not (self._wait and found + len(passing) >= run.nodes):
+            self._tries = 0
+            return False
+        if self._wait:
+            self._note(f"Waiting for {count(run.nodes, 'host')}; {found} can be had now.")
+            for error in passing:
+                self._note(f"Waiting for {error.host}, which {error.problem}.")
+        self._tries += 1
+        pause = min(_LONGEST_PAUSE, 0.5 * 1.5 ** min(self._tries, 20))
+        await asyncio.sleep(pause * (0.25 + 0.75 * os.urandom(1)[0] / 255))
+        return True
+
+    async def _claim(self, node: Node, devices: Sequence[str]) -> None:
+        # Several nodes of one machine, as with `local: 2`, have one claim between them.
+        if devices and any(n is not node and same_machine(n.facts, node.facts) for n in self._held):
+            return
+        if devices or node in self._held:
+            self._held.add(node)
+            if claims := await node.call(agent_claims.take, devices=devices, label=self._label):
+                advice = "" if self._wait else "Use --wait to wait for it."
+                raise Busy(node.name, describe_claims(claims), advice)
+
+    async def _require_health(self, survey: HostProbe) -> None:
+        node, run = survey.node, survey.run
+        findings = await quick.judge(survey)
+        for finding in findings:
+            if cause := quick.rules_out(finding):
+                problem = f"fails the check {finding.check}: {finding.message}"
+                raise Unhealthy(node.name, problem, finding.fix, cause)
+        have = node.facts.accelerators
+        if survey.inventory and all(device.isdigit() for device in survey.look.devices):
+            # The device file of a GPU that has fallen off the bus stays.
+            have = min(have, len(survey.inventory.gpus))
+        if run.per_accelerator and run.ranks_per_node > max(have, 1):
+            problem = f"has {count(have, 'accelerator')} where others have {run.ranks_per_node}"
+            raise HostError(node.name, problem, "Check it, or set `ranks_per_node`.", "environment")
+        self._warnings[node] = [
+            f"{finding.message}. {finding.fix}"
+            for finding in findings
+            # Short space, and a tool with nothing to look at, are left to `muster check`.
+            if finding.status == "fail"
+            or not (finding.check in ("disk", "shm") or (survey.trouble and not survey.vendor))
+        ]
+
+    async def _require_idle(self, survey: HostProbe, looks: int) -> None:
+        """A device gives back the memory of our own last run only a moment after it has ended."""
+        while self._cluster.checks.enabled("gpu-busy") and (use := occupation(survey)):
+            if not looks:
+                advice = "Use --wait to wait for it, or `checks: {disable: gpu-busy}` to share it."
+                raise Busy(survey.node.name, use, "" if self._wait else advice)
+            looks -= 1
+            await asyncio.sleep(1)
+            await survey.ask_tool()
+
+    def chosen(self, nodes: Sequence[Node], run: Run) -> None:
+        self._tries = 0
+        hosts = by_value((n.name, text) for n in nodes for text in self._warnings.get(n, ()))
+        for warning, names in hosts.items():
+            self._note(f"Warning: {fold(names)}: {warning}")
+        drivers = {node.name: node.facts.driver for node in nodes if node.facts.driver}
+        if len({*drivers.values()}) > 1 and self._cluster.checks.enabled("odd-one-out"):
+            self._note(f"Warning: hosts differ in the driver: {folded(drivers)}.")
+        slots = {node.host.slots for node in nodes} - {None, run.ranks_per_node}
+        if slots and run.per_accelerator:
+            self._note(
+                f"Each node runs {count(run.ranks_per_node, 'rank')}, whatever the hostfile's "
+                "slots say: the default is one per accelerator, else 1. Set `ranks_per_node`."
+            )

@@ -1,0 +1,304 @@
+"""One attempt at one run: place it, supervise it, and bring back what it left."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import platform
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from muster.agent.runtime import files
+from muster.core.durations import format_duration
+from muster.core.errors import HostError
+from muster.core.job import Job, attempt_name
+from muster.core.mask import Mask
+from muster.core.record import Attempt, Failure, RunRecord, Status
+from muster.core.steps import Step, around_nodes
+from muster.core.version import VERSION
+from muster.diagnosis import host_failure
+from muster.diagnosis.outcome import Outcome
+from muster.engine.context import Context
+from muster.engine.failure_analysis import FailureAnalysis
+from muster.engine.placement import place
+from muster.engine.pool import Pool, Shortage
+from muster.engine.provenance import Provenance
+from muster.engine.stage import Stage
+from muster.engine.steps import StepFailed, Steps, awkward_path
+from muster.engine.storage import Layout
+from muster.engine.watchdog import Watchdog
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
+from muster.health.usage import Sampler
+from muster.launch.build import PACKAGES_FILE, Placement, build_job
+from muster.launch.fetch import LogFetcher, collect
+from muster.launch.supervisor import Supervisor
+from muster.network.plan import NetworkPlan
+from muster.results.evaluation import wanted_files
+from muster.store.files import WORK
+
+_FETCH_AFTER_CANCEL = 2.0
+
+
+class AttemptRunner:
+    """For a run whose job has finished, it only does the `after` steps that are still to do."""
+
+    def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
+        self.nodes: list[Node] = []
+        self.running = False  # its ranks are
+        self.signalled = False  # they were told to save and leave, and so may exit 0 unfinished
+        self.found_no_hosts = False
+        self.training = not record.trained
+        self._context = context
+        self._pool = pool
+        self._record = record
+        self._run = record.run
+        self._before = record.hosts
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._attempt = Attempt(len(record.attempts), now) if self.training else record.attempts[-1]
+        self._folder = context.store.folder(record.id) / attempt_name(self._attempt.number)
+        self._steps = Steps(context, record, self._folder)
+        before = self._run.before if self.training else ()
+        if context.manifest.login_steps_done:
+            before = tuple(step for step in before if step.on != "login")
+        self._early, self._ahead, self._behind, _ = around_nodes(before, self._run.after)
+
+    async def run(self) -> None:
+        """Leaves the result in the record. Being cancelled gives the status `cancelled`."""
+        record, attempt = self._record, self._attempt
+        if self.training:
+            record.attempts.append(attempt)
+        began, failure = time.monotonic(), None
+        status: Status = "failed"
+        try:
+            self.nodes = await self._pool.take(self._run, self._before)
+            began = time.monotonic()
+            status, failure = await self._watched()
+        except Shortage as shortage:
+            self.found_no_hosts = True
+            failure = _shortage_failure(shortage)
+        except HostError as error:
+            failure = host_failure(error)
+        except StepFailed as step:
+            failure = step.failure
+        except asyncio.CancelledError:
+            status = "cancelled"
+        finally:
+            self._pool.give_back(self.nodes)
+        if self.training:
+            attempt.seconds = round(time.monotonic() - began, 3)
+        if attempt.status != "ok":  # what goes wrong after the job does not undo its work
+            attempt.status, attempt.failure = status, failure
+        record.status, record.failure = status, failure
+
+    async def _watched(self) -> tuple[Status, Failure | None]:
+        provenance = Provenance(self._context, self._record, self._attempt, self.nodes)
+        cancelled = False
+        try:
+            status, failure = await self._try(provenance)
+            cancelled = status == "cancelled"
+        except asyncio.CancelledError:
+            cancelled = True
+            raise
+        finally:
+            await provenance.end(_FETCH_AFTER_CANCEL if cancelled else None)
+        if failure and (hint := provenance.copy.hint("\n".join([failure.message, *failure.lines]))):
+            failure = dataclasses.replace(failure, advice=f"{hint} {failure.advice}".rstrip())
+        return status, failure
+
+    async def _try(self, provenance: Provenance) -> tuple[Status, Failure | None]:
+        context, record, attempt = self._context, self._record, self._attempt
+        if self.training:
+            attempt.hosts = [node.host for node in self.nodes]
+        Mask.store(self._folder.parent, self._run, context.secrets)
+        await provenance.look()
+        if self._early:  # which may make what is sent to the nodes
+            await self._steps.run(self._early, None)
+            await provenance.after_local_steps()
+        network = await self._pool.network.plan(self.nodes, self._run)
+        stage, layout = await self._place(network, provenance)
+        record.status, record.failure = "running", None
+        if self.training:
+            record.run_dir, record.sharing = stage.placement.sites[0].run_dir, layout.sharing
+            record.versions = self._versions()
+            attempt.master = f"{stage.placement.address}:{stage.placement.port}"
+        analysis = FailureAnalysis(self.nodes, network)
+        await asyncio.gather(asyncio.to_thread(context.store.save, record), analysis.begin())
+        context.observer.started(record)
+
+        await self._steps.run(self._in_place_of(self._ahead, stage), stage)
+        if self._ahead and await provenance.must_move(self._steps.once_ran):
+            # Nobody can tell a person's edit from a step's, so the steps are done in the copy too.
+            stage, layout = await self._place(network, provenance)
+            await self._steps.run(self._in_place_of(self._ahead, stage), stage)
+        run_dirs = [site.run_dir for site in stage.placement.sites]
+        stage = dataclasses.replace(
+            stage, run=await provenance.begin(stage.run, run_dirs, self.training)
+        )
+        status: Status = "ok"
+        failure = None
+        if self.training:
+            await asyncio.to_thread(context.store.save, record)
+            outcome = await self._supervise(self._job(stage), layout, stage.placement, analysis)
+            attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
+            if outcome.cancelled:
+                return "cancelled", None
+            status, failure = await self._judge(outcome, analysis)
+            if status == "ok" and self._run.after and not self.signalled:
+                await provenance.job_ended()
+                attempt.status = "ok"
+                await asyncio.to_thread(context.store.save, record)
+        await self._after(stage, layout, status)
+        return status, failure
+
+    async def _place(self, network: NetworkPlan, provenance: Provenance) -> tuple[Stage, Layout]:
+        run, layout, placement = await place(
+            self._context, self._record, self.nodes, network, provenance
+        )
+        copy = provenance.copy.dest if provenance.copy.is_own else ""
+        stage = Stage(
+            run, self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost, copy
+        )
+        self._job(stage)  # an awkward path is told before any step runs
+        return stage, layout
+
+    @staticmethod
+    def _in_place_of(steps: Sequence[Step], stage: Stage) -> list[Step]:
+        names = {step.name for step in steps}
+        return [step for step in stage.run.before if step.name in names]
+
+    def _job(self, stage: Stage) -> Job:
+        try:
+            return build_job(stage.run, stage.placement, self._context.manifest.active)
+        except ValueError as error:
+            raise awkward_path(self.nodes[0], error) from None
+
+    async def _after(self, stage: Stage, layout: Layout, status: Status) -> None:
+        """The steps from the first that has not passed as it stands."""
+        record, context = self._record, self._context
+        keys = context.tracker.after_steps(self._run, context.frozen[record.id])
+        same = [done == key for done, key in zip(record.after_done, keys, strict=False)]
+        first = [*same, False].index(False)
+        del record.after_done[first:]
+        uncollected = bool(self._behind)  # these steps may make what is to be collected
+        try:
+            for number, step in list(enumerate(stage.run.after))[first:]:
+                if uncollected and number >= len(self._behind):
+                    uncollected = False
+                    await self._collect(layout, stage.placement)
+                await self._steps.run([step], stage, status)
+                record.after_done += [keys[number]] * (status == "ok")
+        except (StepFailed, HostError) as error:
+            if status == "ok":
+                if uncollected and isinstance(error, StepFailed):
+                    await self._collect(layout, stage.placement)
+                raise
+            # A step that fails after the job did must not hide why the job failed.
+            context.observer.note(f"Warning: {error}")
+        if uncollected:
+            await self._collect(layout, stage.placement)
+
+    async def _judge(
+        self, outcome: Outcome, analysis: FailureAnalysis
+    ) -> tuple[Status, Failure | None]:
+        context, record = self._context, self._record
+        if outcome.timed_out and not analysis.hang:
+            limit = format_duration(self._run.timeout or 0)
+            message = f"the run was ended at its timeout of {limit}."
+            advice = "Raise `timeout`, if it only needs longer."
+            return "timeout", Failure("timeout", message, advice)
+        failure = await analysis.verdict(outcome)
+        if failure and failure.cause == "network" and failure.host is None:
+            self._pool.clear_down([node.name for node in self.nodes if node.lost])
+        if failure and failure.rank is not None:
+            log = context.store.log(record.id, self._attempt.number, failure.rank)
+            if log.exists():
+                failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
+        return "failed" if failure else "ok", failure
+
+    async def _supervise(
+        self, job: Job, layout: Layout, placement: Placement, analysis: FailureAnalysis
+    ) -> Outcome:
+        context, note, folder = self._context, self._context.observer.note, self._folder
+        folder.mkdir(exist_ok=True)
+        logs = None if layout.logs_in_place else LogFetcher(job, folder)
+        watchdog = Watchdog(
+            self._run.hang_timeout, lambda text: note(f"Warning: {self._run.label}: {text}")
+        )
+
+        def on_output(rank: int, lines: list[str]) -> None:
+            watchdog.output(rank, lines)
+            context.observer.output(self._record, rank, lines)
+
+        def on_sizes(node: Node, sizes: dict[int, int]) -> None:
+            watchdog.sizes(sizes)
+            if logs:
+                logs.grew(node, sizes)
+
+        async def watch() -> None:
+            analysis.examine_hang(await watchdog.watch(self.nodes), job, supervisor)
+
+        supervisor = Supervisor(
+            job, self.nodes, context.secrets, on_output, on_sizes, self._pool.lost
+        )
+        async with Sampler(self.nodes, self._run, folder) as usage:
+            watching, self.running = asyncio.create_task(watch()), True
+            try:
+                outcome = await supervisor.run(self._run.timeout)
+            finally:
+                watching.cancel()
+                self.running = False
+        self._attempt.gpu = usage.summary
+        for error in outcome.unkillable:
+            self._pool.mark_down(error)
+            note(f"Warning: {error}")
+        try:
+            timeout = _FETCH_AFTER_CANCEL if outcome.cancelled else None
+            collecting = outcome.cancelled or not self._behind
+            await asyncio.wait_for(
+                self._fetch_results(logs, layout, placement, collecting), timeout
+            )
+        except HostError as error:
+            outcome.host_errors.append(error)
+        except asyncio.TimeoutError:
+            note(f"The rest of the logs is on the nodes, in {layout.attempt_dir}.")
+        return outcome
+
+    async def _fetch_results(
+        self, logs: LogFetcher | None, layout: Layout, placement: Placement, collecting: bool
+    ) -> None:
+        await self._pool.fence.visited()
+        with contextlib.suppress(HostError, ValueError):  # the job may have no Python
+            path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
+            self._record.versions["job"] = json.loads(
+                await self.nodes[0].call(files.read, path=path)
+            )
+        work = [logs.finish()] if logs else []
+        if collecting:
+            work.append(self._collect(layout, placement))
+        await on_all(work)
+
+    async def _collect(self, layout: Layout, placement: Placement) -> None:
+        sites = zip(self.nodes, placement.sites, strict=True)
+        folders = {node: site.run_dir for node, site in sites if not node.lost}
+        if (patterns := wanted_files(self._run)) and not layout.files_in_place:
+            await collect(folders, patterns, self._context.store.folder(self._record.id) / WORK)
+
+    def _versions(self) -> dict[str, Any]:
+        names = ("system", "kernel", "python", "vendor", "accelerators", "driver")
+        nodes = {n.name: {name: getattr(n.facts, name) for name in names} for n in self.nodes}
+        return {"muster": VERSION, "python": platform.python_version(), "nodes": nodes}
+
+
+def _shortage_failure(shortage: Shortage) -> Failure:
+    if not shortage.errors:
+        return Failure("environment", str(shortage), "Ask for fewer nodes, or name more hosts.")
+    first, *others = shortage.errors
+    lines = [f"Also: {error}" for error in others[:20]]
+    if len(others) > len(lines):
+        lines.append(f"And {len(others) - len(lines):,} more hosts.")
+    return dataclasses.replace(host_failure(first), lines=tuple(lines))

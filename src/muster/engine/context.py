@@ -1,0 +1,47 @@
+"""What all of an experiment's attempts share."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from muster.core.inputs import Inputs
+from muster.core.manifest import Manifest
+from muster.core.observer import Observer
+from muster.engine.code_sync import CodeSync
+from muster.engine.images import OwnImages
+from muster.engine.inputs.nodes import NodeInputs
+from muster.engine.inputs.tracker import Tracker
+from muster.engine.storage import Storage
+from muster.store.files import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    manifest: Manifest
+    secrets: Mapping[str, str]
+    store: Store
+    observer: Observer
+    tracker: Tracker
+    frozen: Mapping[str, Inputs]  # by the run's id
+    step_turns: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps on this machine
+    watching: set[object] = field(default_factory=set)  # one for each attempt that may write files
+    own_images: OwnImages = field(default_factory=OwnImages)
+
+    @functools.cached_property
+    def storage(self) -> Storage:
+        return Storage(self.store)
+
+    @functools.cached_property
+    def code_sync(self) -> CodeSync:
+        return CodeSync(self.tracker)
+
+    @functools.cached_property
+    def node_inputs(self) -> NodeInputs:
+        return NodeInputs(self.tracker, self.manifest, self.secrets)
+
+    @functools.cached_property
+    def note_once(self) -> Callable[[str], None]:
+        return functools.cache(self.observer.note)

@@ -1,0 +1,157 @@
+"""Making sure that a run's nodes have one and the same image, and noticing when it has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from muster.core.container import ENGINES, Container
+from muster.core.errors import HostError, InputError
+from muster.core.hostlist import fold
+from muster.core.manifest import Run
+from muster.core.record import RunRecord
+from muster.fleet.fleet import fan_out, on_all
+from muster.fleet.node import Node
+from muster.launch.containers.probe import runtime_of
+from muster.launch.prelude import host_prelude
+from muster.transfer.images.engine import (
+    Engine,
+    Image,
+    describe_groups,
+    full_id,
+    full_tag,
+    group_by_image,
+)
+from muster.transfer.images.files import copy_file, file_images, own_file_image
+from muster.transfer.images.spread import Outcomes, Spread, differing, own_engine
+from muster.transfer.relay.payload import TransferContext
+
+
+class OwnImages:
+    """The images of the controller's machine, where people build them."""
+
+    def __init__(self) -> None:
+        self._images: dict[str, Image | None] = {}
+        self._rebuilt: set[str] = set()
+
+    def id_of(self, container: Container) -> str | None:
+        """If it has been looked for."""
+        with contextlib.suppress(InputError):
+            image = self._images.get(full_tag(container.image))
+            return image.id if image else None
+        return None
+
+    async def is_newer(self, tag: str, engines: Sequence[Engine], was: str | None = None) -> bool:
+        """Whether it has an image under this tag that should take the place of the nodes'. Some
+        builders give all images one date, so it is also newer if its id `was` another."""
+        if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
+            return False
+        if not (mine := await self._image(tag)):
+            return False
+        self._rebuilt.update([tag] * (was not in (None, mine.id)))
+        theirs = await on_all(engine.image(tag) for engine in engines)
+        dates = [image.created for image in theirs if image and not image.same_as(mine)]
+        return bool(dates) and (max(dates) < mine.created or tag in self._rebuilt)
+
+    async def _image(self, tag: str) -> Image | None:
+        if tag not in self._images and any(map(shutil.which, ENGINES)):
+            async with own_engine() as here:
+                (found,) = await fan_out([here.image(tag)]) if isinstance(here, Engine) else [None]
+            self._images[tag] = found if isinstance(found, Image) else None
+        return self._images.get(tag)
+
+
+async def settle_image(
+    run: Run, nodes: Sequence[Node], setting: TransferContext, own: OwnImages
+) -> list[str]:
+    """The id on each node, or none where the runtime gives none. Raises HostError."""
+    container = run.container or Container()
+    if container.is_file:
+        return await _settle_file(container.image, nodes, setting)
+    engines = await on_all(_engine(node, run) for node in nodes)
+    found = [engine for engine in engines if engine]
+    if len(found) < len(nodes):
+        return []
+    if container.name:
+        images = await on_all(_current(engine, container) for engine in found)
+        groups = group_by_image(dict(zip((node.name for node in nodes), images, strict=True)))
+        if len(groups) > 1:
+            # Compose builds on each host, and so gives each an id of its own.
+            where = describe_groups(groups)
+            setting.note(
+                f"Warning: the containers named {container.name} differ in image: {where}."
+            )
+        return [image.id for image in images if image]
+    try:
+        tag = full_tag(container.image)
+    except InputError as error:
+        raise HostError(nodes[0].name, "cannot get the image", str(error), "environment") from None
+    spread = Spread(found, setting)
+    if await own.is_newer(tag, found):
+        await spread.copy_from_any(tag)
+    else:
+        await spread.ensure(tag)
+    return _ids(spread.outcomes, nodes)
+
+
+async def has_changed(record: RunRecord, node: Node, own: OwnImages) -> bool:
+    """Whether a finished run would get another image now. One that is no longer anywhere is no
+    change. Raises HostError."""
+    container = record.run.container or Container()
+    if container.is_file:
+        image = _checked(await file_images([node], container.image))[node.name]
+        if image is None and os.access(os.path.expanduser(container.image), os.R_OK):
+            image = await own_file_image(Path(container.image))  # which a run would send there
+    elif engine := await _engine(node, record.run):
+        if container.image and await own.is_newer(
+            full_tag(container.image), [engine], record.own_image_id
+        ):
+            return True
+        image = await _current(engine, container)
+    else:
+        return False
+    return image is not None and image.id != record.image_id
+
+
+async def _engine(node: Node, run: Run) -> Engine | None:
+    runtime = await runtime_of(node, run)
+    return Engine(node, runtime, host_prelude(run.environment)) if runtime in ENGINES else None
+
+
+async def _current(engine: Engine, container: Container) -> Image | None:
+    if not container.name:
+        return await engine.image(container.image)
+    question = engine.ask("container", "inspect", "--format", "{{.Image}}", container.name)
+    (answer,) = await fan_out([question])  # the launch explains a container that is not there
+    return Image(full_id(answer)) if isinstance(answer, str) else None
+
+
+async def _settle_file(path: str, nodes: Sequence[Node], setting: TransferContext) -> list[str]:
+    images = _checked(await file_images(nodes, path))
+    source = Path(os.path.expanduser(path))
+    if (lacking := [node for node in nodes if not images[node.name]]) and source.is_file():
+        setting.note(f"Copying {path} to {fold(node.name for node in lacking)}.")
+        _ids(await copy_file(lacking, source, path, setting), lacking)
+        images = _checked(await file_images(nodes, path))
+    if len(groups := group_by_image(images)) > 1:
+        raise differing(groups[1][1][0], path, groups, f"muster image copy FILE {path}")
+    return [image.id for image in images.values() if image and image.id]
+
+
+def _checked(found: Mapping[str, Image | HostError | None]) -> dict[str, Image | None]:
+    for answer in found.values():
+        if isinstance(answer, HostError):
+            raise answer
+    return {name: answer for name, answer in found.items() if not isinstance(answer, HostError)}
+
+
+def _ids(outcomes: Outcomes, nodes: Sequence[Node]) -> list[str]:
+    ids = []
+    for outcome in (outcomes[node.name] for node in nodes):
+        if isinstance(outcome, HostError):
+            raise outcome
+        ids.append(outcome.image.id)
+    return ids

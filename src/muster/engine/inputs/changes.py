@@ -1,0 +1,91 @@
+"""Which differences between two lists of inputs can change a result. Pure."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from muster.agent.probes import file_types
+from muster.agent.probes.inputs import PACKAGE
+from muster.engine.inputs.archive import Tree
+from muster.engine.inputs.mentions import LISTS_FOLDERS
+from muster.engine.inputs.sources import Reads, is_ignored
+
+_IMPORTED_UNASKED = frozenset({"sitecustomize", "usercustomize", "conftest", "__init__", "setup"})
+_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    how: Literal["changed", "new", "gone"] = "changed"
+    detail: str = ""
+
+    def __str__(self) -> str:
+        detail = ", ".join(filter(None, [self.how * (self.how != "changed"), self.detail]))
+        return f"{self.name} ({detail})" if detail else self.name
+
+
+def listed(changes: Sequence[Change]) -> str:
+    """Code comes first."""
+    ordered = sorted(dict.fromkeys(changes), key=lambda c: not file_types.is_code(c.name))
+    more = f", and {len(ordered) - _SHOWN:,} more" if len(ordered) > _SHOWN else ""
+    return ", ".join(map(str, ordered[:_SHOWN])) + more
+
+
+def between(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:
+    changes = []
+    for name in sorted({name for name, _ in old.items() ^ new.items()}):
+        if name not in old or name not in new:
+            changes.append(Change(name, "new" if name in new else "gone"))
+        elif name.startswith(PACKAGE):
+            was, now = old[name].split(" ")[0], new[name].split(" ")[0]
+            changes.append(Change(name, detail=f"{was} to {now}" if was != now else "rebuilt"))
+        else:
+            changes.append(Change(name))
+    return changes
+
+
+def differences(old: Tree, new: Tree, reads: Reads, written: Collection[str]) -> list[Change]:
+    """Of the files that the job or its steps may read. `written` are those that jobs once wrote."""
+    quiet, made = {*old.quiet, *new.quiet}, set(new.made)
+    named = reads.named | reads.named_later
+
+    def counts(change: Change) -> bool:
+        name = change.name
+        if (change.how == "gone" and name in written) or is_ignored(reads.ignore, name):
+            return False
+        if name in named:
+            return True
+        if name in quiet or (change.how == "new" and name in made):
+            return False
+        is_output = file_types.looks_like_output(name) and not file_types.is_code(name)
+        return not (is_output and (change.how == "new" or name in made))
+
+    changes = between(old.files, new.files) + between(old.links, new.links)
+    return list(filter(counts, dict.fromkeys(changes)))
+
+
+def for_training(changes: Sequence[Change], old: Tree, new: Tree, reads: Reads) -> list[Change]:
+    """Without the scripts that the job itself cannot have run."""
+    words = {*old.mentions, *new.mentions}
+    typed = {part for word in reads.text.words for part in word.split(".")}
+    lists = LISTS_FOLDERS in words or any(
+        "*" in word or word in ("find", "ls") for word in reads.text.words
+    )
+
+    def idle(change: Change) -> bool:
+        name, (stem, suffix) = change.name, os.path.splitext(os.path.basename(change.name))
+        if name in reads.named or suffix not in file_types.SCRIPTS:
+            return False
+        if words & {stem + suffix, f"import {stem}"} or stem in typed | _IMPORTED_UNASKED:
+            return False
+        if name in reads.named_later:
+            return True
+        alone = change.how == "new" and "/" not in name and stem not in sys.stdlib_module_names
+        return alone and not lists and suffix not in words
+
+    return [change for change in changes if not idle(change)]

@@ -1,0 +1,270 @@
+"""Where a run's inputs are: the folders and files that it starts in, or names."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from muster.agent.probes import file_types
+from muster.agent.probes.walk import is_catch_all
+from muster.core.git import repository_of
+from muster.core.manifest import Run
+from muster.core.steps import Step
+from muster.core.sync import Sync
+from muster.engine.inputs.commands import VARIABLE, Named, named_in
+from muster.transfer.files import gitignore
+
+Kind = Literal["folder", "sync", "tracked", "library", "named", "added", "after"]
+_SYSTEM = re.compile(r"/(dev(?!/shm/)|proc|sys|run|(usr/)?(s?bin|lib|lib64))/")
+_MOST_MATCHES = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    """A name is a path from the experiment's folder, which itself has the empty name, or one that
+    starts with `/` or `~`."""
+
+    kind: Kind
+    name: str
+    ignore: tuple[str, ...] = ()
+    sync: Sync | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.name or '.'}"
+
+
+@dataclass(frozen=True)
+class Reads:
+    """What the text of one run says that it reads and writes."""
+
+    sources: tuple[Source, ...]
+    later: tuple[Source, ...]  # for the `after` steps alone
+    named: frozenset[str]
+    named_later: frozenset[str]
+    targets: frozenset[str]
+    appended: frozenset[str]
+    text: Named  # with that of the shell scripts that it names
+    ignore: tuple[str, ...]
+
+    @property
+    def home(self) -> Source | None:
+        """The source in which the job starts."""
+        return next((s for s in reversed(self.sources) if s.kind in ("folder", "sync")), None)
+
+
+class Locator:
+    """Turns paths into names and back, for one experiment."""
+
+    def __init__(self, folder: str, results: Path, on_finish: str = "") -> None:
+        self.folder = os.path.realpath(folder)
+        self._typed, self._on_finish = folder, named_in(on_finish)
+        self._results = os.path.realpath(results)
+        self._known: dict[str, Reads] = {}
+        self._is_file = functools.cache(os.path.isfile)
+        self._is_folder = functools.cache(os.path.isdir)
+        self._catch_all = functools.cache(is_catch_all)
+        self._repository = repository_of(Path(folder))
+
+    def path(self, name: str) -> str:
+        """On this machine."""
+        return os.path.normpath(os.path.join(self.folder, os.path.expanduser(name)))
+
+    def on_nodes(self, name: str) -> str:
+        return name if is_absolute(name) else os.path.join(self._typed, name).rstrip("/") or "/"
+
+    def name(self, path: str) -> str:
+        """For an absolute path, or one with `~`."""
+        full = os.path.normpath(os.path.expanduser(path))
+        for folder in (self._typed, self.folder):
+            if folder != "/" and (full + "/").startswith(folder + "/"):
+                return full[len(folder) + 1 :]
+        return os.path.normpath(path)
+
+    def reads(self, run: Run) -> Reads:
+        if run.id not in self._known:
+            self._known[run.id] = self._reads(run)
+        return self._known[run.id]
+
+    def named_by(self, step: Step, run: Run) -> list[str]:
+        starts = [self._start(run) if step.on_nodes else ""]
+        text = self._with_scripts(step.command, starts, run)
+        return [*self._names(text, starts, run), *self.listed_by(step, run)]
+
+    def listed_by(self, step: Step, run: Run) -> list[str]:
+        """Its `inputs`."""
+        start = self._start(run) if step.on_nodes else ""
+        return [match for one in step.inputs for match in self._matches(self._joined(start, one))]
+
+    def relative(self, path: str) -> str:
+        """The name of a path that a job reaches from the experiment's folder."""
+        name = os.path.relpath(path, self._typed)
+        return "" if name == "." else name
+
+    def inside(self, name: str, root: str) -> str:
+        """The path from the folder that is called `root` to the file `name`."""
+        return os.path.relpath(self.path(name), self.path(root)) if root else name
+
+    def _reads(self, run: Run) -> Reads:
+        start, ignore = self._start(run), run.inputs.ignore
+        roots = list(self._roots(run, start))
+        starts = list(dict.fromkeys([start, *("" for s in run.before if not s.on_nodes)]))
+        text = self._with_scripts(_shell_text(run), starts, run)
+        named = self._names(text, starts, run)
+        added = [name for one in run.inputs.add for name in self._matches(self._joined("", one))]
+        added += (name for step in run.before for name in self.listed_by(step, run))
+        later = [name for step in run.after for name in self.named_by(step, run)]
+        after = named_in("\n".join(step.command for step in run.after))
+        sources = [*roots, *self._outside(named, roots, run)]
+        sources += [Source("added", name, ignore) for name in added]
+        kept = tuple(s for s in dict.fromkeys(sources) if not is_ignored(ignore, s.name))
+        return Reads(
+            sources=kept,
+            later=tuple(Source("after", s.name, ignore) for s in self._outside(later, kept, run)),
+            named=frozenset([*named, *added]),
+            named_later=frozenset([*later, *self._names(self._on_finish, [""], run)]),
+            targets=frozenset(
+                self._resolved(text.targets | after.targets | self._on_finish.targets, starts, run)
+            )
+            - {""},
+            appended=frozenset(self._resolved(text.appended, starts, run)),
+            text=text,
+            ignore=ignore,
+        )
+
+    def _start(self, run: Run) -> str:
+        """Where relative paths start."""
+        if run.sync:
+            return self.relative(os.path.join(run.sync.root, run.sync.inside))
+        return "" if "\0" in run.workdir else self.name(run.workdir)
+
+    def _roots(self, run: Run, start: str) -> Iterator[Source]:
+        ignore = run.inputs.ignore
+        if run.sync:
+            yield Source("sync", self.relative(run.sync.root), ignore, run.sync)
+            return
+        yield Source("folder", "", ignore)
+        if is_absolute(start):
+            yield Source("folder", start, ignore)
+        if self._repository and str(self._repository) != self.folder:
+            yield Source("tracked", os.path.relpath(self._repository, self.folder), ignore)
+
+    def _outside(self, names: Iterable[str], roots: Sequence[Source], run: Run) -> Iterator[Source]:
+        """A source for each of `names` that no folder among `roots` holds."""
+        ignore = run.inputs.ignore
+        layers = (layer.env for layer in run.environment)
+        imported = {self.name(c.value) for env in layers for c in env if c.name == "PYTHONPATH"}
+        for name in names:
+            path = self.path(name)
+            is_folder = self._is_folder(path)
+            if name.endswith(".py") and os.path.islink(path):  # Python imports beside its target
+                target = os.path.relpath(os.path.realpath(path), self.folder)
+                yield from self._outside([target], roots, run)
+            if any(self._holds(root, name) for root in roots) or name in imported:
+                continue
+            if _SYSTEM.match(path + "/") or is_within(path, self._results) or self._catch_all(path):
+                continue
+            if is_folder and (self.folder + "/").startswith(path + "/"):
+                continue
+            if is_folder or self._is_file(path) or is_absolute(name) or name.startswith("../"):
+                yield Source("named", name, ignore)
+            if name.endswith(".py") and self._is_file(path):  # which imports its neighbours
+                yield Source("library", os.path.dirname(name), ignore)
+
+    def _holds(self, root: Source, name: str) -> bool:
+        if root.kind not in ("folder", "sync") or not is_within(name, root.name):
+            return False
+        inner = name[len(root.name) :].lstrip("/")
+        # The walk passes over most hidden folders, and over most of what a home folder holds.
+        hidden = inner.startswith(".") and "/" in inner
+        return root.kind == "sync" or not (hidden or self._catch_all(self.path(root.name)))
+
+    def _with_scripts(self, text: str, starts: Sequence[str], run: Run) -> Named:
+        """A shell script that the text names is part of the command."""
+        seen: set[str] = set()
+        for _ in range(3):
+            names = self._names(named_in(text), starts, run)
+            scripts = {name for name in names if name.endswith((".sh", ".bash"))} - seen
+            for name in sorted(scripts):
+                with contextlib.suppress(OSError), open(self.path(name), errors="replace") as file:
+                    text += "\n" + file.read(1 << 20).replace("\0", "")
+            seen |= scripts
+        return named_in(text)
+
+    def _names(self, text: Named, starts: Sequence[str], run: Run) -> list[str]:
+        starts = [*starts, *self._resolved(text.folders, starts, run)]
+        words = (word for word in text.words if word not in text.targets)
+        names = self._resolved(words, starts, run)
+        return list(dict.fromkeys(match for name in names for match in self._matches(name)))
+
+    def _resolved(self, words: Iterable[str], starts: Sequence[str], run: Run) -> Iterator[str]:
+        for word in words:
+            word = _expanded(word, run) if "$" in word else word
+            if word and len(word) < 1024 and not set(word) & set("\0$\n"):
+                yield from (self._joined(start, word) for start in starts)
+
+    def _joined(self, start: str, word: str) -> str:
+        path = word if is_absolute(word) else os.path.normpath(os.path.join(start, word))
+        return self.name(path) if is_absolute(path) else "" if path == "." else path
+
+    def _matches(self, name: str) -> list[str]:
+        if not glob.has_magic(name) or not os.path.basename(name).strip("*?"):
+            return [name.rstrip("*?/") if glob.has_magic(name) else name]
+        found = sorted(glob.glob(os.path.expanduser(name), root_dir=self.folder))
+        few = 0 < len(found) <= _MOST_MATCHES
+        return found if few else [name.partition("*")[0].rpartition("/")[0]]
+
+
+def is_absolute(name: str) -> bool:
+    return name.startswith(("/", "~/")) or name == "~"
+
+
+def is_within(name: str, folder: str) -> bool:
+    if not folder or set(folder.split("/")) == {".."}:  # the experiment's, or one above it
+        ups = name.split("/").count("..")
+        return not is_absolute(name) and ups <= (folder.count("..") if folder else 0)
+    return (name + "/").startswith(folder + "/")
+
+
+@functools.cache
+def ignore_rules(patterns: tuple[str, ...]) -> list[gitignore.Rule]:
+    return gitignore.parse("\n".join(p.removeprefix("./") for p in patterns))
+
+
+def is_ignored(patterns: tuple[str, ...], name: str) -> bool:
+    """Also if a folder above it is."""
+    parts = name.strip("/").split("/") if patterns and name else []
+    return any(
+        gitignore.ignores(
+            ignore_rules(patterns),
+            "/".join(parts[:end]),
+            parts[end - 1],
+            end < len(parts) or not file_types.is_source(name),
+        )
+        for end in range(1, len(parts) + 1)
+    )
+
+
+def _shell_text(run: Run) -> str:
+    """All that decides the result, and may name a file."""
+    lines = [run.command, *(step.command for step in run.before)]
+    for layer in run.environment:
+        values = (c for c in layer.env if not c.secret and "/" in c.value)
+        lines += [layer.pre_setup, layer.setup, *(f"{c.name}={c.value}" for c in values)]
+    if run.container:
+        lines += (mount.source for mount in run.container.mounts)
+    return "\n".join(lines)
+
+
+def _expanded(word: str, run: Run) -> str:
+    changes = (change for layer in run.environment for change in layer.env)
+    values = {c.name: c.value for c in changes if c.action == "set" and not c.secret}
+    values = {"HOME": "~", "PWD": ".", "USER": os.environ.get("USER", "$")} | values
+    return VARIABLE.sub(lambda match: values.get(match[1], match[0]), word)

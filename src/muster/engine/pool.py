@@ -1,0 +1,181 @@
+"""Choosing a run's hosts from a cluster, and passing over those that cannot serve."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from muster.core.cluster import Host
+from muster.core.errors import HostError
+from muster.core.manifest import Manifest, Run
+from muster.core.text import count
+from muster.engine.admission import Admission, find_cut_off
+from muster.engine.fence import Fence
+from muster.fleet.fleet import Fleet, fan_out, sort_out
+from muster.fleet.node import Node
+from muster.network.pathfinder.order import arrange
+from muster.network.plan import NetworkPlanner
+
+# A sweep should not wait for a dead host at every run, nor give up on one that has rebooted.
+_RETRY_AFTER = 30.0
+
+
+class Shortage(Exception):
+    """Too few hosts can serve."""
+
+    def __init__(self, errors: Sequence[HostError], wanted: int, found: int) -> None:
+        super().__init__(f"the run needs {count(wanted, 'node')}, and only {found:,} can be had.")
+        self.errors = errors
+
+
+class Pool:
+    def __init__(self, fleet: Fleet, manifest: Manifest, note: Callable[[str], None]) -> None:
+        self.fleet = fleet
+        self._once = functools.cache(note)  # which says each thing once
+        self.network = NetworkPlanner(fleet.cluster.network, self._once)
+        self.fence = Fence(self._connect)
+        self._admission = Admission(fleet.cluster, self._once, manifest.name, manifest.wait)
+        self._note = note
+        self._down: dict[str, tuple[float, HostError]] = {}  # and until when
+        self._aside: set[str] = set()
+        self._busy: set[str] = set()
+        self._claimed: dict[str, Node] = {}
+        self._room = len(fleet.cluster.hosts) - manifest.spares
+        self._reserved = 0
+        self._choosing = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    async def accelerators(self, nodes: int) -> int | None:
+        """The most that any of the first `nodes` usable hosts has; None if none can be reached."""
+        found, _ = await self._gather(self._lineup(nodes, ()), nodes, self._connect)
+        return max((node.facts.accelerators for node in found), default=None)
+
+    async def reserve(self, run: Run) -> None:
+        """Wait until `run` fits beside the runs in progress, with the spares still held back."""
+        while self._reserved and self._reserved + run.nodes > self._room:
+            await self._next_change()
+        self._reserved += run.nodes
+
+    def unreserve(self, run: Run) -> None:
+        self._reserved -= run.nodes
+        self._freed.set()
+
+    async def take(self, run: Run, before: Sequence[str] = ()) -> list[Node]:
+        """Checked nodes for `run`, in rank order, until `give_back`. `before` are the hosts of its
+        last attempt, which keep their places. Raises Shortage."""
+
+        async def suitable(host: Host) -> Node:
+            node = self._claimed[host.name] = await self._connect(host)
+            await self._admission.admit(node, run)
+            return node
+
+        cut_off: dict[str, HostError] = {}
+        async with self._choosing:
+            while True:
+                lineup = [h for h in self._lineup(run.nodes, before) if h.name not in cut_off]
+                nodes, errors = await self._gather(lineup, run.nodes, suitable)
+                others = len(lineup) - len(nodes) - len(errors)
+                errors += cut_off.values()
+                if len(nodes) == run.nodes:
+                    nodes = self._in_rank_order(nodes, before)
+                    choice = others or cut_off
+                    if choice and await find_cut_off(nodes, run, self.network, cut_off):
+                        continue
+                    break
+                cut_off.clear()
+                self._freed.clear()
+                # Two experiments that wait must not each hold half of the hosts.
+                await self._release_idle()
+                if self._busy:
+                    await self._freed.wait()
+                elif not await self._admission.wait(run, len(nodes), errors):
+                    raise Shortage(errors, run.nodes, len(nodes))
+            for error in cut_off.values():
+                self.mark_down(error)
+            self._busy.update(node.name for node in nodes)
+            await self._release_idle()
+        for error in errors:
+            if error.host not in self._aside:
+                self._once(f"Passed over: {error}")
+        for name in self._aside.intersection(node.name for node in nodes):
+            self._once(f"{name} is used again: it passes the checks, and no other host is free.")
+        self._admission.chosen(nodes, run)
+        return nodes
+
+    def give_back(self, nodes: Sequence[Node]) -> None:
+        self._busy.difference_update(node.name for node in nodes)
+        self._freed.set()
+
+    def lost(self, node: Node) -> None:
+        if node.silent and node.lost:
+            self.mark_down(node.lost)
+        self.fence.lost(node)
+
+    def mark_down(self, error: HostError, for_good: bool = False) -> None:
+        self._down[error.host] = math.inf if for_good else time.monotonic() + _RETRY_AFTER, error
+
+    def clear_down(self, names: Sequence[str]) -> None:
+        """These hosts were lost through no fault of theirs, so try them again at once."""
+        for name in names:
+            self._down.pop(name, None)
+
+    def set_aside(self, name: str) -> None:
+        """For the rest of the experiment, this host is the last choice."""
+        if name not in self._aside and len(self.fleet.cluster.hosts) > 1:
+            self._aside.add(name)
+            self._note(f"{name} is set aside for the rest of the experiment.")
+
+    def _lineup(self, wanted: int, before: Sequence[str]) -> list[Host]:
+        cluster, kept = self.fleet.cluster, set(before)
+        free = {host.name: host for host in cluster.hosts if host.name not in self._busy}
+        doubtful = [name for name in free if name in self._aside or name in self._down]
+        sound = [name for name in free if name not in self._aside and name not in self._down]
+        names = sorted(arrange(cluster.network.order, sound, wanted), key=lambda n: n not in kept)
+        return [free[name] for name in names + sorted(doubtful, key=self._aside.__contains__)]
+
+    def _in_rank_order(self, nodes: list[Node], before: Sequence[str]) -> list[Node]:
+        by_name = {node.name: node for node in nodes}
+        names = [host.name for host in self.fleet.cluster.hosts if host.name in by_name]
+        if order := self.fleet.cluster.network.order:
+            names = arrange(order, names)
+        elif len(before) == len(names):
+            kept = set(before)
+            new = (name for name in names if name not in kept)
+            names = [name if name in by_name else next(new) for name in before]
+        return [by_name[name] for name in names]
+
+    async def _gather(
+        self, waiting: list[Host], wanted: int, attempt: Callable[[Host], Awaitable[Node]]
+    ) -> tuple[list[Node], list[HostError]]:
+        nodes: list[Node] = []
+        errors: list[HostError] = []
+        while waiting and (missing := wanted - len(nodes)):
+            batch, waiting = waiting[:missing], waiting[missing:]
+            found, refused = sort_out(await fan_out(map(attempt, batch)))
+            nodes += found
+            errors += refused.values()
+        errors += [self._down[host.name][1] for host in waiting if host.name in self._down]
+        return nodes, errors
+
+    async def _connect(self, host: Host) -> Node:
+        if host.name in self._down:
+            until, error = self._down[host.name]
+            if time.monotonic() < until:
+                raise error
+            del self._down[host.name]
+        try:
+            return await self.fleet.connect(host)
+        except HostError as error:
+            self.mark_down(error)
+            raise
+
+    async def _release_idle(self) -> None:
+        idle = [name for name in self._claimed if name not in self._busy]
+        await self._admission.release([self._claimed.pop(name) for name in idle])
+
+    async def _next_change(self) -> None:
+        self._freed.clear()
+        await self._freed.wait()

@@ -1,0 +1,98 @@
+"""The Jobs that an experiment would start, worked out without touching a host."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from muster.core.cluster import Cluster, Host
+from muster.core.errors import InputError
+from muster.core.job import Job
+from muster.core.manifest import Manifest, Run
+from muster.core.record import RunRecord
+from muster.engine.code_sync import code_folder, named_copy
+from muster.engine.inputs.changes import Change
+from muster.engine.redirect import in_synced_copy
+from muster.engine.resume import Plan, Planned
+from muster.engine.storage import Layout, plan_layout
+from muster.fleet.local import local_accelerators
+from muster.fleet.node import Facts
+from muster.launch.build import NodeContext, Placement, build_job
+from muster.network.pathfinder.order import arrange
+from muster.network.variables import network_variables
+from muster.store.files import Store
+from muster.transfer.files.listing import list_code
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What is settled only at the start stands in angle brackets, as in `<free port>`."""
+
+    record: RunRecord
+    plan: Plan
+    job: Job | None  # a skipped run has none
+    changes: Sequence[Change] = ()  # of a finished run's inputs, as far as this machine can tell
+
+
+def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
+    """The true number for local nodes, what a Slurm job asks for, and else the assumption."""
+
+    def known(cluster: Cluster, assumed: int) -> int:
+        if cluster.slurm:
+            return cluster.slurm.gpus
+        return local_accelerators(cluster.hosts) if cluster.hosts[0].local else assumed
+
+    return tuple(map(known, manifest.clusters, manifest.accelerators))
+
+
+def preview(manifest: Manifest, store: Store, planned: Iterable[Planned]) -> Iterator[Preview]:
+    """It takes the nodes to share the results folder, unless the cluster has `storage`."""
+    for one in planned:
+        record, plan = one.record, one.plan
+        run, attempt = record.run, len(record.attempts)
+        if plan is Plan.SKIP:
+            yield Preview(record, plan, None)
+            continue
+        cluster = manifest.clusters[run.cluster]
+        hosts, network = _likely_hosts(cluster, run.nodes), cluster.network
+        alone = (hosts[0].local or len(hosts) == 1) and not (network.interface or hosts[0].address)
+        if not record.attempts:
+            record.folder = f"{manifest.name}/{run.id}-XXXXXX"
+        layout = plan_layout(record, attempt, cluster, store, "own")
+        variables = network_variables(
+            network.interface or ("lo" if alone else "<interface>"), Facts(), network
+        )
+        sites = tuple(
+            NodeContext(host, layout.run_dir, layout.attempt_dir, layout.workloads, variables)
+            for host in hosts
+        )
+        address = "127.0.0.1" if alone else hosts[0].address or "<first node's address>"
+        on_slurm = bool(cluster.slurm or cluster.allocation)
+        placement = Placement(sites, address, "<free port>", attempt, network.declared, on_slurm)
+        try:
+            yield Preview(
+                record,
+                plan,
+                build_job(_as_placed(run, layout), placement, manifest.active),
+                one.changes,
+            )
+        except ValueError as error:
+            raise InputError(str(error), manifest.source) from None
+
+
+def _as_placed(run: Run, layout: Layout) -> Run:
+    if not (sync := run.sync):
+        return run
+    dest = named_copy(run, layout) or f"{code_folder(run, layout)}/{run.id}-XXXXXX"
+    listing = functools.cache(lambda: list_code(sync))
+    return in_synced_copy(run, dest, lambda p: p in (".", *listing().paths, *listing().folders))
+
+
+def _likely_hosts(cluster: Cluster, nodes: int) -> list[Host]:
+    """The ones that a run gets if all are well and free, in the order of their ranks."""
+    if cluster.slurm:
+        return [Host(f"<node {number}>", f"<node {number}>") for number in range(nodes)]
+    by_name, order = {host.name: host for host in cluster.hosts}, cluster.network.order
+    chosen = arrange(order, list(by_name), nodes)[:nodes]
+    return [by_name[name] for name in arrange(order, chosen)]

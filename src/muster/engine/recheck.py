@@ -1,0 +1,153 @@
+"""Asking the nodes whether a finished run's inputs there are still the same."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from muster.agent.transfer import digests
+from muster.core.codec import digest
+from muster.core.errors import HostError
+from muster.core.hostlist import fold
+from muster.core.inputs import Inputs
+from muster.core.manifest import Run
+from muster.core.record import RunRecord
+from muster.engine.context import Context
+from muster.engine.images import has_changed
+from muster.engine.inputs.changes import Change
+from muster.engine.inputs.nodes import PYTHON, NodeStates
+from muster.engine.resume import FINISHED, Plan, Planned
+from muster.fleet.fleet import Fleet, fan_out
+from muster.fleet.node import Node
+from muster.transfer.this_machine import this_machine
+
+
+class Recheck:
+    def __init__(self, context: Context) -> None:
+        self._node_inputs, self._frozen = context.node_inputs, context.frozen
+        self._own_images = context.own_images
+        self._surveys: dict[str, NodeStates] = {}
+        self._images: dict[str, bool | None] = {}
+        self._nodes: dict[tuple[int, str], Node | HostError] = {}
+
+    async def on_hosts(
+        self, planned: Sequence[Planned], fleet_of: Callable[[Run], Awaitable[Fleet]]
+    ) -> None:
+        """Each run's own hosts are asked, as far as the cluster still has them."""
+        for one in _to_check(planned):
+            record = one.record
+            nodes, silent = await self._connect(await fleet_of(record.run), record)
+            own_files = record.inputs and any(_own_files(record.inputs, name) for name in silent)
+            try:
+                if nodes:
+                    await self._check(one, nodes)
+            except HostError as error:
+                nodes, silent = [], [error.host]
+            if own_files or not nodes:
+                one.unchecked = f"its inputs could not be checked on {fold(silent)}"
+
+    async def before_the_queue(self, planned: Sequence[Planned], keep: bool) -> None:
+        """A login node answers for what it shares with the nodes. A job must ask for the rest."""
+        async with contextlib.AsyncExitStack() as stack:
+            here: Node | None = None
+            for one in _to_check(planned):
+                certain = False
+                with contextlib.suppress(HostError):
+                    here = here or await stack.enter_async_context(this_machine())
+                    certain = await self._check_here(one, here)
+                if not certain and keep:
+                    one.unchecked = "its inputs on the nodes were not checked"
+                elif not certain and one.plan is Plan.REUSE:
+                    one.plan = Plan.ASK
+
+    async def _check(self, one: Planned, nodes: list[Node]) -> None:
+        record, box = one.record, one.record.run.container
+        if box and record.image_id:
+            key = digest([record.run.cluster, box, nodes[0].name, record.image_id])
+            if key not in self._images:
+                self._images[key] = await has_changed(record, nodes[0], self._own_images)
+            one.changes += [Change(f"the image {box.image or box.name}")] * bool(self._images[key])
+        _doubt_image(one)
+        if record.inputs and record.inputs.nodes:
+            survey = await self._survey(record, nodes)
+            found = await asyncio.to_thread(
+                self._node_inputs.changes, record.run, record.inputs, survey
+            )
+            one.changes += found
+
+    async def _check_here(self, one: Planned, here: Node) -> bool:
+        """Whether this machine can tell."""
+        record, box, inputs = one.record, one.record.run.container, one.record.inputs
+        _doubt_image(one)
+        if box and box.is_file and record.image_id:
+            try:
+                now = await asyncio.to_thread(digests.of, box.image)
+            except OSError:
+                return False
+            one.changes += [Change(f"the image {box.image}")] * (record.image_id != f"sha256:{now}")
+        elif box and record.image_id and "@" not in box.image:
+            return False
+        if not (inputs and inputs.nodes):
+            return True
+        if any(_own_files(inputs, host) for host in inputs.nodes):
+            return False
+        python = await self._node_inputs.python(record.run, here)
+        if inputs.python and not (python and python.inodes):
+            return False
+        survey = await self._survey(record, [here])
+        found = await asyncio.to_thread(self._node_inputs.changes, record.run, inputs, survey)
+        # The same folders, and not only the same content, which an upgrade of the nodes would end.
+        shared = (python and python.inodes) == (inputs.python and inputs.python.inodes)
+        if shared and all(
+            ids == next(iter(inputs.nodes.values())) for ids in inputs.nodes.values()
+        ):
+            one.changes += [change for change in found if change.name != "Python"]
+            return bool(one.changes) or not found
+        return False
+
+    async def _survey(self, record: RunRecord, nodes: list[Node]) -> NodeStates:
+        run, frozen = record.run, self._frozen[record.id]
+        assert record.inputs
+        # Where the environment cannot be built without the run's steps, its folders still tell.
+        python = await self._node_inputs.python(run, nodes[0]) or record.inputs.python
+        if record.inputs.python and "/.muster/" in record.inputs.python.executable:
+            python = record.inputs.python
+        key = digest(
+            [run.cluster, frozen.trees, run.container, run.sync, python, [n.name for n in nodes]]
+        )
+        if key not in self._surveys:
+            self._surveys[key] = await self._node_inputs.survey(run, nodes, frozen, python)
+        return self._surveys[key]
+
+    async def _connect(self, fleet: Fleet, record: RunRecord) -> tuple[list[Node], list[str]]:
+        """The nodes that answer, and the names of the hosts that do not."""
+        index, every = record.run.cluster, fleet.cluster.hosts
+        hosts = [host for host in every if host.name in record.hosts] or list(every[:1])
+        new = [host for host in hosts if (index, host.name) not in self._nodes]
+        answers = await fan_out(map(fleet.connect, new))
+        self._nodes.update(zip(((index, host.name) for host in new), answers, strict=True))
+        found = [self._nodes[index, host.name] for host in hosts]
+        nodes = [node for node in found if isinstance(node, Node)]
+        return nodes, [error.host for error in found if isinstance(error, HostError)]
+
+
+def _to_check(planned: Sequence[Planned]) -> list[Planned]:
+    finished = (one for one in planned if one.plan in FINISHED and not one.changes)
+    # A run of format 1 has nothing of the nodes but its image's id.
+    return [
+        o for o in finished if o.record.run.container or (o.record.inputs and o.record.inputs.nodes)
+    ]
+
+
+def _own_files(inputs: Inputs, host: str) -> bool:
+    return any(part != PYTHON for part in inputs.nodes.get(host, ()))
+
+
+def _doubt_image(one: Planned) -> None:
+    box = one.record.run.container
+    if box and not one.record.image_id and "@" not in box.image:
+        one.unchecked = (
+            f"the runtime cannot tell if {box.image} is still the same image. Name it by its "
+            "digest, or use an image file"
+        )

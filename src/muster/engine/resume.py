@@ -1,0 +1,179 @@
+"""What to do with a run, given what the results folder already holds of it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from muster.core.inputs import Inputs
+from muster.core.manifest import Manifest, Run
+from muster.core.observer import Observer
+from muster.core.record import Failure, RunRecord
+from muster.core.text import count
+from muster.engine.inputs import checkpoints
+from muster.engine.inputs.changes import Change, listed
+from muster.engine.inputs.format1 import CodeReader
+from muster.engine.inputs.tracker import Tracker
+from muster.results.evaluation import is_rejected, passes_now
+from muster.store.files import Store
+
+
+class Plan(Enum):
+    NEW = "it has not run yet"
+    REUSE = "it has finished, and is reused"
+    GO_ON = "it is unfinished, and goes on in its folder"
+    AFTER = "it has finished, and only its `after` steps run"
+    ASK = "it has finished, and a job checks its inputs on the nodes"
+    CHANGED = "its inputs have changed"
+    FRESH = "--fresh or `reuse: false` says so"
+    REJECTED = "the output was not sound"
+    SKIP = "it is impossible, and is skipped"
+
+
+SETTLED = (Plan.REUSE, Plan.SKIP)  # nothing is started for these
+FINISHED = (Plan.REUSE, Plan.AFTER, Plan.ASK)
+ANEW = (Plan.CHANGED, Plan.REJECTED, Plan.FRESH)  # these start in an empty folder
+
+
+@dataclass
+class Planned:
+    record: RunRecord
+    plan: Plan
+    changes: list[Change] = field(default_factory=list)  # of a finished run's inputs
+    unchecked: str = ""  # why not all of them could be compared
+
+
+def look_up(
+    manifest: Manifest, store: Store, tracker: Tracker, frozen: Mapping[str, Inputs], fresh: bool
+) -> list[Planned]:
+    """From the controller's files alone. `settle` makes the plans final. Writes nothing."""
+    old_code = CodeReader(manifest)
+
+    def planned(run: Run) -> Planned:
+        if run.skip:
+            skipped = RunRecord(run, "skipped", failure=Failure("environment", run.skip))
+            return Planned(skipped, Plan.SKIP)
+        if (stored := store.load(run.id)) is None:
+            return Planned(RunRecord(run), Plan.NEW)
+        was, stored.run = stored.run, run  # its metrics, limits and `after` steps may have changed
+        if fresh or (stored.trained and not manifest.reuse):
+            return Planned(stored, Plan.FRESH)
+        if not stored.trained:
+            return Planned(stored, Plan.GO_ON)
+        keys = tracker.after_steps(run, frozen[run.id])
+        if stored.inputs:
+            changes = tracker.changes(run, stored.inputs, frozen[run.id])
+        else:  # from format 1, where a finished run has done all of its steps
+            changes = [] if old_code.is_unchanged(stored) else [Change("the code")]
+            same = [a.command == b.command for a, b in zip(was.after, run.after, strict=False)]
+            stored.after_done = keys[: [*same, False].index(False)]
+        if stored.after_done[: len(keys)] != keys:
+            return Planned(stored, Plan.AFTER, changes)
+        if is_rejected(stored) and not passes_now(store, stored, run, manifest.expect):
+            return Planned(stored, Plan.REJECTED)  # going on would find its last checkpoint
+        return Planned(stored, Plan.REUSE, changes)
+
+    return list(map(planned, manifest.runs))
+
+
+def plans_from_files(
+    manifest: Manifest,
+    store: Store,
+    tracker: Tracker,
+    frozen: Mapping[str, Inputs],
+    fresh: bool,
+    keep: bool,
+) -> list[Planned]:
+    """Final plans, for where no node can be asked."""
+    planned = look_up(manifest, store, tracker, frozen, fresh)
+    for one in planned:
+        settle(one, manifest.name, frozen, keep)
+    return planned
+
+
+def settle(planned: Planned, name: str, frozen: Mapping[str, Inputs], keep: bool) -> None:
+    """Give the record the state that it has before its run starts. `name` is the experiment's."""
+    record = planned.record
+    if planned.changes and not keep:
+        planned.plan = Plan.CHANGED
+    if planned.plan in (Plan.NEW, *ANEW):
+        planned.record = RunRecord(record.run, folder=f"{name}/{record.id}-{os.urandom(3).hex()}")
+        planned.record.old_checkpoints = checkpoints.among(
+            {*record.checkpoints, *record.old_checkpoints}
+        )
+    elif planned.plan is Plan.GO_ON:
+        record.status, record.failure, record.metrics = "pending", None, {}
+        record.reused, record.input_warnings = False, []
+        for attempt in record.attempts:
+            if attempt.status == "running":  # its controller was killed
+                attempt.status = "cancelled"
+    elif planned.plan in FINISHED:
+        record.reused, record.input_warnings = True, list(_doubts(planned))
+        if planned.plan is not Plan.REUSE:
+            record.status, record.failure = "pending", None
+        elif not is_rejected(record):
+            record.status, record.failure = "ok", None
+        if record.inputs is None and not planned.changes:  # from now on, changes are noticed
+            record.attempts[-1].inputs = frozen[record.id]
+
+
+def announce(planned: Sequence[Planned], store: Store, observer: Observer) -> None:
+    """Tell the user, before anything starts."""
+    for line in _announcements(planned, store):
+        observer.note(line)
+    observer.planned(
+        [one.record for one in planned if one.plan not in SETTLED],
+        [one.record for one in planned if one.plan is Plan.REUSE],
+    )
+
+
+def _announcements(planned: Sequence[Planned], store: Store) -> Iterator[str]:
+    tally = Counter(one.plan for one in planned)
+    if tally[Plan.REUSE]:
+        reused = count(tally[Plan.REUSE], "finished run")
+        yield f"{reused} reused. Use --fresh to run everything again."
+    if tally[Plan.AFTER]:
+        yield f"Running only the `after` steps of {count(tally[Plan.AFTER], 'finished run')}."
+    if tally[Plan.ASK]:
+        yield (
+            f"Only the nodes can tell if the inputs of {count(tally[Plan.ASK], 'finished run')} "
+            "are the same, so a job checks them. --keep takes the results without that."
+        )
+    if begun := sum(one.plan is Plan.GO_ON and bool(one.record.attempts) for one in planned):
+        yield f"Going on with {count(begun, 'unfinished run')}."
+    for plan in (plan for plan in ANEW if tally[plan]):
+        why, advice = plan.value, ""
+        if plan is Plan.CHANGED:
+            changes = [change for one in planned if one.plan is plan for change in one.changes]
+            why = f"the inputs have changed: {listed(changes)}"
+            advice = " --keep takes them as they are, and `inputs.ignore` leaves a file out."
+        yield (
+            f"Running {count(tally[plan], 'run')} again: {why}. "
+            f"The old results move to {store.root / 'superseded'}.{advice}"
+        )
+    yield from _twins(planned, store)
+    yield from filter(None, (one.record.run.remark for one in planned))
+
+
+def _doubts(planned: Planned) -> Iterator[str]:
+    if planned.changes:
+        yield f"Kept by --keep, although its inputs have changed: {listed(planned.changes)}."
+    if planned.unchecked:
+        yield f"Reused, although {planned.unchecked}."
+
+
+def _twins(planned: Sequence[Planned], store: Store) -> Iterator[str]:
+    """Another setting makes another run, which does not find the first one's checkpoints."""
+    new = [one.record.run for one in planned if one.plan is Plan.NEW]
+    others = store.load_others({one.record.id for one in planned}) if new else ()
+    for twin in (other for other in others if other.run_dir and not other.trained):
+        for run in new:
+            if (run.params, run.repeat) == (twin.params, twin.run.repeat):
+                yield (
+                    f"Warning: {run.label} starts from the beginning. The unfinished run {twin.id} "
+                    "has the same parameters, but another command, environment or size. Any "
+                    f"checkpoint of it stays in {twin.run_dir}. Undo the change to go on with it."
+                )

@@ -1,0 +1,1 @@
+"""Working on hosts: exec, setup, Compose, drivers and ports."""

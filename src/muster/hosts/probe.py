@@ -1,0 +1,51 @@
+"""What `muster init` wants to know of a host."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from muster.fleet.node import Facts, Node
+from muster.fleet.pipes import capture
+from muster.hosts import ports
+
+_TIMEOUT = 20
+# It is looked for and not imported, which would take seconds.
+_FIND_TORCH = """
+PATH=${1:+$1/bin:}$PATH
+for python in python python3; do
+  command -v $python >/dev/null && break
+done
+$python -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))' && echo $python
+"""
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    facts: Facts
+    python: str  # the command that has PyTorch, if one has
+    has_folder: bool
+    adapters: tuple[str, ...]  # those with a port that is up
+
+
+async def survey(node: Node, folder: str, environment: str) -> HostFacts:
+    """`environment` is the active venv or conda folder, which a run uses where it exists."""
+    torch, inside, fabric = await asyncio.gather(
+        node.run(["sh", "-c", _FIND_TORCH, "sh", environment], _TIMEOUT),
+        node.run(["test", "-d", folder], _TIMEOUT),
+        ports.status(node),
+    )
+    adapters = (port.device for port in fabric.ports if port.up and port.kind != "gaudi")
+    return HostFacts(
+        node.facts, torch.out.strip(), inside.status == 0, tuple(dict.fromkeys(adapters))
+    )
+
+
+async def default_partition() -> str | None:
+    """Slurm's, if this machine can submit to one."""
+    try:
+        status, out, _ = await capture(["sinfo", "--noheader", "--format=%P"], 5)
+    except OSError:
+        return None
+    names = out.split() if status == 0 else []
+    return next((name[:-1] for name in names if name.endswith("*")), names[0] if names else None)

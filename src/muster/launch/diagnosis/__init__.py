@@ -1,5 +1,0 @@
-"""Which rank failed first, and why. No clock of any node is trusted."""
-
-from muster.launch.diagnosis.ranks import diagnose, host_failure, is_echo
-
-__all__ = ["diagnose", "host_failure", "is_echo"]

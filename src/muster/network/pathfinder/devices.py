@@ -1,0 +1,115 @@
+"""`muster net path --devices`: the best ring inside one host."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from muster.core.errors import InputError, MusterError
+from muster.core.text import count
+from muster.fleet.fleet import Fleet, fan_out, on_all
+from muster.fleet.node import Address
+from muster.network.pathfinder import saved
+from muster.network.pathfinder.bestfirst import best_first
+from muster.network.pathfinder.contest import contest
+from muster.network.pathfinder.endpoints import Endpoint
+from muster.network.pathfinder.hosts import Request
+from muster.network.pathfinder.journal import Document
+from muster.network.pathfinder.matrix import rounded
+from muster.network.pathfinder.ranks import Group, Rank
+from muster.network.pathfinder.search import hops
+
+Transfers = Sequence[tuple[int, int]]
+
+
+async def find_device_ring(
+    fleet: Fleet, request: Request, ranks: int | None, check: Callable[[list[int | None]], None]
+) -> Document:
+    """`check` sees the devices' numbers before anything is measured, and may refuse them."""
+    node = await fleet.connect(fleet.cluster.hosts[0])
+    environment = request.environment()
+    ranks = ranks or environment.accelerators(node)
+    if not ranks:
+        raise InputError(f"{node.name} has no accelerator. To search CPU ranks, give --ranks N.")
+    loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
+    endpoint = Endpoint(node, Address("lo", "127.0.0.1"), loopback, "127.0.0.1")
+    members = [Rank(endpoint, local, environment) for local in range(ranks)]
+    try:
+        await on_all(rank.start() for rank in members)
+        check([rank.facts["number"] for rank in members])
+        return await _Search(members, request).run()
+    finally:
+        await fan_out(rank.stop() for rank in members)
+
+
+class _Search:
+    def __init__(self, ranks: Sequence[Rank], request: Request) -> None:
+        self._ranks, self._request = ranks, request
+        self._cache: dict[frozenset[tuple[int, int]], float] = {}
+        numbers = [rank.facts["number"] for rank in ranks]
+        self._about = {
+            "hosts": [ranks[0].endpoint.node.name],
+            "transport": f"torch.distributed ({ranks[0].facts['backend']})",
+            "device_type": ranks[0].facts["device"],
+            "devices": numbers,  # each rank's NVML index
+        }
+
+    async def run(self) -> Document:
+        request, began = self._request, time.monotonic()
+        self._resume()
+        size, host = len(self._ranks), self._about["hosts"][0]
+        request.note(f"Measuring {count(size, 'rank')} of {host} over {self._about['transport']}.")
+        given = list(range(size))
+        try:
+            ring, complete = await best_first(
+                size, self._cached, lambda: time.monotonic() - began < request.settings.budget
+            )
+            before = after = await self._cached(hops(given)) if size > 1 else None
+            if ring != given:
+                outcome = await contest(
+                    lambda: self._measure(hops(given)), lambda: self._measure(hops(ring))
+                )
+                before = outcome.before
+                ring, after = (ring, outcome.after) if outcome.beyond_noise else (given, before)
+        except BaseException:
+            request.journal.save_progress(self._content, now=True)
+            raise
+        findings = {
+            "ring": ring,
+            "kept_given_order": ring == given,
+            "before_gb_s": rounded(before),
+            "after_gb_s": rounded(after),
+            "search_complete": complete,
+        }
+        return request.journal.finish(findings | self._content())
+
+    def _resume(self) -> None:
+        journal = self._request.journal
+        earlier = journal.earlier(self._request.reuse)
+        if earlier and any(earlier.get(key) != value for key, value in self._about.items()):
+            self._request.note(f"{journal.path} is for other devices, so this starts afresh.")
+        elif earlier:
+            with saved.checked(journal.path):
+                for entry in earlier["transfers"]:
+                    key = frozenset((sender, receiver) for sender, receiver in entry["hops"])
+                    self._cache[key] = saved.figure(entry["gb_s"])
+            self._request.note(f"Going on from {count(len(self._cache), 'saved measurement')}.")
+
+    def _content(self) -> Document:
+        entries = [{"hops": sorted(key), "gb_s": rate} for key, rate in self._cache.items()]
+        return {**self._about, "transfers": entries}
+
+    async def _cached(self, transfers: Transfers) -> float:
+        key = frozenset(transfers)
+        if key not in self._cache:
+            self._cache[key] = rounded(await self._measure(transfers))
+            self._request.journal.save_progress(self._content)
+        return self._cache[key]
+
+    async def _measure(self, transfers: Transfers) -> float:
+        group = Group(self._ranks, transfers)
+        await group.prepare()
+        slowest = min(await group.transfer(self._request.settings.seconds), key=lambda r: r.gb_s)
+        if slowest.error:
+            raise MusterError(f"{slowest.error}. The same command goes on from here.")
+        return slowest.gb_s

@@ -1,0 +1,177 @@
+"""Ranks of `muster_workloads.links` on the nodes, started in the environment that a job gets."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from muster.agent.probes import net
+from muster.agent.probes.facts import chosen_devices
+from muster.core.environment import Environment
+from muster.core.errors import HostError
+from muster.core.nodes import JOB_PYTHON, shell_argv
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
+from muster.fleet.program import Program
+from muster.launch import workloads
+from muster.launch.prelude import build_prelude, secret_carriers, without_a_run
+from muster.network.pathfinder.endpoints import Endpoint
+from muster.network.pathfinder.matrix import Reading
+from muster.network.settings import declared_variables
+
+_MARK = b"muster-reply "
+_START_TIMEOUT = 300.0  # importing torch from a cold shared file system
+_GROUP_TIMEOUT = 60.0
+# The prelude travels in a variable and not in argv, which every user of the node can read.
+_COMMAND = (
+    'cd "$MUSTER_FOLDER" 2>/dev/null || true; '
+    'eval "$MUSTER_PRELUDE"; export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$MUSTER_PACKAGE"; '
+    f"exec {JOB_PYTHON} -m muster_workloads.links"
+)
+
+
+@dataclass(frozen=True)
+class JobEnvironment:
+    declared: Environment = field(default_factory=Environment)  # the cluster file's
+    active: Environment | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    folder: str = "."  # where `setup` runs, on the hosts that have it
+
+    def accelerators(self, node: Node) -> int:
+        """How many a job would see there."""
+        variables = declared_variables([self.declared], node.host)
+        listed = chosen_devices(node.facts.vendor, variables)
+        return node.facts.accelerators if listed is None else len(listed)
+
+
+class RankError(HostError):
+    """The host is well, but its rank ended or hung."""
+
+
+class Rank:
+    def __init__(self, endpoint: Endpoint, local: int, environment: JobEnvironment) -> None:
+        self.endpoint = endpoint
+        self.facts: dict[str, Any] = {}  # empty while it is not running
+        self.group: tuple[Rank, ...] = ()
+        self._node = endpoint.node
+        self._program: Program | None = None
+        declared, secrets = environment.declared, environment.secrets
+        layers = [dataclasses.replace(declared, env=declared.env + self._node.host.env)]
+        prelude = "\n".join(build_prelude(layers, environment.active))
+        self._env = {
+            **endpoint.variables,
+            **{name: secrets[k] for name, k in secret_carriers(layers).items() if k in secrets},
+            "LOCAL_RANK": str(local),
+            "OMP_NUM_THREADS": "1",
+            "TORCH_GLOO_LAZY_INIT": "1",  # or a ring needs every pair of its hosts to connect
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML numbers them
+            "MUSTER_HOST": self._node.name,
+            "MUSTER_FOLDER": environment.folder,
+            "MUSTER_PRELUDE": without_a_run(prelude),
+        }
+
+    async def start(self) -> None:
+        if self.facts:
+            return
+        await self.stop()
+        self._replies = replies = asyncio.Queue[bytes | None]()
+        self._other_lines = other_lines = deque[str](maxlen=20)
+        rest = b""
+
+        def hear(data: bytes) -> None:
+            nonlocal rest
+            *lines, rest = (rest + (data or b"\n")).split(b"\n")
+            for line in filter(None, map(bytes.strip, lines)):
+                if line.startswith(_MARK):
+                    replies.put_nowait(line.removeprefix(_MARK))
+                else:
+                    other_lines.append(line.decode(errors="replace")[:500])
+            if not data:
+                replies.put_nowait(None)
+
+        argv = [*shell_argv(self._node.facts.bash), _COMMAND]
+        self._program = Program(self._node, argv, hear, env=self._env, package=workloads.archive())
+        self.facts = await self.ask("hello", _START_TIMEOUT)
+
+    async def stop(self) -> None:
+        self.facts, self.group = {}, ()
+        if self._program and not self._node.lost:
+            await self._program.kill()
+
+    async def ask(self, do: str, timeout: float, **arguments: Any) -> Any:
+        assert self._program
+        self._program.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+        last = "it gave no answer"
+        try:
+            if reply := await asyncio.wait_for(self._replies.get(), timeout):
+                return json.loads(reply)["result"]
+            await self._program.status  # which raises if the host is what has gone
+            lines = self._other_lines
+            last = [last, *lines, *(line for line in lines if "Error" in line)][-1]
+        except asyncio.TimeoutError:
+            await self._program.kill()  # likewise
+        raise RankError(
+            self._node.name, f"cannot run torch.distributed ({last})", "", "environment"
+        )
+
+
+class Group:
+    """Ranks that measure together. `hops` are pairs of places in `ranks`."""
+
+    def __init__(self, ranks: Sequence[Rank], hops: Sequence[tuple[int, int]]) -> None:
+        self._ranks = tuple(ranks)
+        self._hops = hops
+        self._latencies: list[float] = []
+        self._error = ""
+
+    async def prepare(self) -> None:
+        """Join and connect. It is a step of its own, so that many groups can then start as one."""
+        ranks, first = self._ranks, self._ranks[0].endpoint
+        if any(rank.group != ranks for rank in ranks):
+            await on_all(rank.start() for rank in ranks)
+            place = {"address": first.address, "port": await first.node.call(net.free_port)}
+            joins = [{"rank": at, "size": len(ranks), **place} for at in range(len(ranks))]
+            await self._ask_all("join", [join | {"timeout": _GROUP_TIMEOUT} for join in joins])
+            for rank in ranks:
+                rank.group = () if self._error else ranks
+        self._latencies = await self._ask_all("ping", self._parts())
+
+    async def transfer(self, seconds: float) -> list[Reading]:
+        """One for each hop."""
+        parts = [part | {"seconds": seconds} for part in self._parts()]
+        rates = await self._ask_all("transfer", parts, 4 * seconds)
+        if self._error:
+            return [Reading(error=self._error)] * len(self._hops)
+        # A device's rate is that of the slower of its two hops, so a hop is as fast as either end.
+        on_devices = self._ranks[0].facts["device"] != "cpu" and len(self._hops) > 1
+        return [
+            Reading(max(rates[to], on_devices * rates[sender]), self._latencies[to])
+            for sender, to in self._hops
+        ]
+
+    def _parts(self) -> list[dict[str, Any]]:
+        to, source = dict(self._hops), {receiver: sender for sender, receiver in self._hops}
+        return [{"to": to.get(at), "source": source.get(at)} for at in range(len(self._ranks))]
+
+    async def _ask_all(self, do: str, parts: list[dict[str, Any]], longer: float = 0) -> list[Any]:
+        """When one rank fails, its peers would wait for it, so all are ended and start afresh."""
+        if self._error:
+            return []
+        asks = [
+            asyncio.ensure_future(rank.ask(do, _GROUP_TIMEOUT + longer, **part))
+            for rank, part in zip(self._ranks, parts, strict=True)
+        ]
+        try:
+            return await asyncio.gather(*asks)
+        except HostError as error:
+            await asyncio.gather(*(rank.stop() for rank in self._ranks), return_exceptions=True)
+            await asyncio.gather(*asks, return_exceptions=True)
+            if not isinstance(error, RankError):
+                raise
+            self._error = f"{error.host} {error.problem}"
+            return []

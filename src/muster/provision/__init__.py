@@ -1,1 +1,0 @@
-"""Bringing hosts to a wanted state: settings, files, images and containers."""

@@ -1,0 +1,1 @@
+"""Sending files and images to nodes."""

@@ -1,0 +1,251 @@
+"""Giving every node one and the same image: by a copy, a pull, or whichever will do."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from muster.agent.transfer.relay.packets import Source
+from muster.core.errors import HostError, InputError
+from muster.core.hostlist import fold
+from muster.fleet.fleet import fan_out, sort_out
+from muster.fleet.tasks import ready_batches
+from muster.transfer.images.archive import Archive
+from muster.transfer.images.engine import (
+    Engine,
+    Image,
+    describe_groups,
+    find_engine,
+    group_by_image,
+)
+from muster.transfer.images.payload import Images, saved_by
+from muster.transfer.programs import follow
+from muster.transfer.relay.broadcast import broadcast
+from muster.transfer.relay.payload import Remote, TransferContext
+from muster.transfer.this_machine import this_machine
+
+UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class Placed:
+    image: Image
+    how: str = UNCHANGED
+
+    @property
+    def changed(self) -> bool:
+        return self.how != UNCHANGED
+
+
+Outcomes = dict[str, Placed | HostError]
+
+
+@contextlib.asynccontextmanager
+async def own_engine() -> AsyncIterator[Engine | HostError]:
+    """The engine of the controller's machine, or why there is none."""
+    async with contextlib.AsyncExitStack() as stack:
+        found: Engine | HostError
+        try:
+            found = await find_engine(await stack.enter_async_context(this_machine()))
+        except HostError as error:
+            found = error
+        yield found
+
+
+class Spread:
+    """Each way of spreading leaves an entry for every engine in `outcomes`. After `add`, the same
+    call gives the newcomers the image that the others have."""
+
+    def __init__(self, engines: Sequence[Engine], setting: TransferContext) -> None:
+        self.outcomes: Outcomes = {}
+        self._engines = {engine.name: engine for engine in engines}
+        self._setting = setting
+        self._pulling: set[str] = set()
+
+    @property
+    def holder(self) -> Engine | None:
+        """An engine that has the image by now."""
+        placed = (name for name, one in self.outcomes.items() if isinstance(one, Placed))
+        return next((self._engines[name] for name in placed if self._image_of(name).id), None)
+
+    def add(self, engines: Sequence[Engine]) -> None:
+        new = {engine.name: engine for engine in engines if engine.name not in self._engines}
+        if new and not self.holder:  # they may have what the others could not get
+            self.outcomes.clear()
+        self._engines.update(new)
+
+    async def copy(self, tag: str, origin: Engine) -> None:
+        """Raises HostError if `origin` lacks the image."""
+        if not (image := await origin.image(tag)):
+            raise _unknown(origin.name, tag)
+        if "@" in tag:
+            advice = "An engine forgets the digest in a copy. Pull it, or give it a tag first."
+            raise HostError(origin.name, f"cannot pass on {tag}", advice, "environment")
+        if origin.name in self._engines:
+            self.outcomes.setdefault(origin.name, Placed(image))
+        await self._deliver({tag: image}, saved_by(origin, tag), origin.name)
+
+    async def load(self, archive: Archive) -> None:
+        await self._deliver(archive.images, archive, archive.path.name)
+
+    async def copy_from_any(self, tag: str) -> None:
+        """From this machine, or else from the hosts if they agree. Raises MusterError."""
+        if await self._copy_from_here(tag):
+            return
+        if self.holder:
+            await self.ensure(tag)
+            return
+        groups = group_by_image(await self._look(tag))
+        if len(groups) > 1:
+            raise InputError(f"{tag} differs: {describe_groups(groups)}. Choose one with --from.")
+        if groups:
+            await self.copy(tag, self._engines[groups[0][1][0]])
+        self._fail_the_rest(tag)
+
+    async def pull(self, tag: str, once: bool = False) -> None:
+        """Those that cannot pull get a copy from one that can, be it this machine."""
+        if await self.pass_on(tag):
+            return
+        before = await self._look(tag)
+        engines = self._waiting()[:1] if once else self._waiting()
+        if not engines:
+            return
+        self._setting.note(f"Pulling {tag} on {fold(engine.name for engine in engines)}.")
+        self._pulling = {engine.name for engine in engines}
+        refusals: dict[str, HostError] = {}
+
+        async def pull(engine: Engine) -> tuple[str, Image]:
+            return engine.name, await _pull(engine, tag)
+
+        async for wave in ready_batches(map(pull, engines)):
+            found, errors = sort_out(wave)
+            pulled = dict(found)
+            refusals.update(errors)
+            self._pulling -= {*refusals, *pulled}
+            if not (self.holder or pulled):
+                continue
+            image = (
+                self._image_of(self.holder.name) if self.holder else group_by_image(pulled)[0][0]
+            )
+            for name in (name for name in pulled if image.same_as(pulled[name])):
+                how = UNCHANGED if image.same_as(before[name]) else "pulled"
+                self.outcomes[name] = Placed(pulled[name], how)
+            if self._waiting() and "@" not in tag:
+                self._tell_of(refusals)
+                await self.pass_on(tag)
+        if not self.holder and "@" not in tag and not engines[0].node.host.local:
+            async with own_engine() as here:
+                if isinstance(here, Engine):
+                    with contextlib.suppress(HostError):  # the hosts' own reasons say more
+                        await self.pull_on(tag, here)
+        self.outcomes = refusals | self.outcomes
+        self._fail_the_rest(tag)
+
+    async def pull_on(self, tag: str, engine: Engine) -> None:
+        """Raises HostError if that engine cannot pull."""
+        if await self.pass_on(tag):
+            return
+        self._setting.note(f"Pulling {tag} on {engine.name}.")
+        before, image = await engine.image(tag), await _pull(engine, tag)
+        if engine.name in self._engines and not image.same_as(before):
+            self.outcomes[engine.name] = Placed(image, "pulled")
+        await self.copy(tag, engine)
+
+    async def pass_on(self, tag: str) -> bool:
+        """To those that came late. False if no engine has an image yet that it could pass on."""
+        if not (holder := self.holder) or "@" in tag:
+            return False
+        await self.copy(tag, holder)
+        return True
+
+    async def ensure(self, tag: str, dry_run: bool = False) -> None:
+        """An image that is there is never replaced, so a tag that differs is an error."""
+        holder = self.holder
+        settled = {holder.name: self._image_of(holder.name)} if holder else {}
+        images = await self._look(tag)
+        groups = group_by_image({**settled, **images})
+        groups.sort(key=lambda group: not settled.keys() & set(group[1]))
+        for rank, (_, hosts) in enumerate(groups):
+            for name in hosts:
+                if image := images.get(name):
+                    self.outcomes[name] = differing(name, tag, groups) if rank else Placed(image)
+        if not self._waiting():
+            return
+        if len(groups) > 1:
+            self.outcomes.update({e.name: differing(e.name, tag, groups) for e in self._waiting()})
+        elif dry_run:
+            how = f"copied from {groups[0][1][0]}" if groups else "pulled or copied"
+            self.outcomes.update({e.name: Placed(Image(""), how) for e in self._waiting()})
+        elif groups and "@" not in tag:
+            await self.copy(tag, self._engines[groups[0][1][0]])
+        elif "@" in tag or not await self._copy_from_here(tag):
+            await self.pull(tag)
+
+    def _image_of(self, name: str) -> Image:
+        outcome = self.outcomes[name]
+        return outcome.image if isinstance(outcome, Placed) else Image("")
+
+    def _waiting(self) -> list[Engine]:
+        taken = self.outcomes.keys() | self._pulling
+        return [engine for name, engine in self._engines.items() if name not in taken]
+
+    async def _look(self, tag: str) -> dict[str, Image | None]:
+        engines, images = self._waiting(), {}
+        for engine, found in zip(
+            engines, await fan_out(e.image(tag) for e in engines), strict=True
+        ):
+            if isinstance(found, HostError):
+                self.outcomes[engine.name] = found
+            else:
+                images[engine.name] = found
+        return images
+
+    async def _copy_from_here(self, tag: str) -> bool:
+        async with own_engine() as here:
+            if isinstance(here, HostError) or not await here.image(tag):
+                return False
+            await self.copy(tag, here)
+        return True
+
+    def _tell_of(self, refusals: Mapping[str, HostError]) -> None:
+        if names := [name for name in refusals if name not in self.outcomes]:
+            problem = refusals[names[0]].problem
+            self._setting.note(f"{names[0]} {problem}. Passing it on to {fold(names)}.")
+
+    async def _deliver(self, wanted: Mapping[str, Image], source: Source | Remote, of: str) -> None:
+        engines = self._waiting()
+        setting, news = self._setting, f"Copying {', '.join(wanted)} from {of}."
+        payload = Images(engines, wanted, source, lambda: setting.note(news))
+        from_node = isinstance(source, Remote) and not source.node.host.local
+        errors = await broadcast([engine.node for engine in engines], payload, setting, from_node)
+        for node in (engine.node for engine in engines):
+            how = "tagged" if node in payload.tagged else UNCHANGED
+            how = f"copied from {of}" if node in payload.loaded else how
+            self.outcomes[node.name] = errors.get(node) or Placed(next(iter(wanted.values())), how)
+
+    def _fail_the_rest(self, tag: str) -> None:
+        self.outcomes.update({e.name: _unknown(e.name, tag) for e in self._waiting()})
+
+
+async def _pull(engine: Engine, tag: str) -> Image:
+    done = await follow(engine.node, engine.argv("pull", "-q", tag))
+    if not done.status and (image := await engine.image(tag)):
+        return image
+    said = " / ".join(done.tail[-1:]).rstrip(".") or f"exit status {done.status}"
+    advice = "Check its name, or use `muster image build` or `muster image copy`."
+    raise HostError(engine.name, f"cannot pull the image {tag}: {said}", advice, "environment")
+
+
+def differing(
+    host: str, tag: str, groups: Sequence[tuple[Image, list[str]]], cure: str = ""
+) -> HostError:
+    cure = cure or f"muster image copy {tag} --from {groups[0][1][0]}"
+    problem = f"does not agree with the others on the image {tag}: it is {describe_groups(groups)}"
+    advice = f"Make them the same, as with `{cure}`."
+    return HostError(host, problem, advice, "environment")
+
+
+def _unknown(host: str, tag: str) -> HostError:
+    advice = "Check its name with `muster image list`, or use `muster image build` or `pull`."
+    return HostError(host, f"has no image {tag}", advice, "environment")
