@@ -22,7 +22,8 @@ PAGES = {
         "preparing": "prepare",
         "checks": "checks",
         "environment": "pre_setup modules conda venv env pass_env secrets setup before after",
-        "experiments": "name nodes ranks_per_node run params sweep variants exclude repeat parallel",
+        "experiments": "name nodes ranks_per_node run params sweep variants exclude repeat "
+        "parallel",
         "launchers": "launcher",
         "sync": "sync",
         "inputs": "inputs reuse",

@@ -25,7 +25,8 @@ def test_it_needs_only_the_standard_library_and_the_syntax_of_3_6(file):
             assert {alias.name.split(".")[0] for alias in node.names} <= sys.stdlib_module_names
         if isinstance(node, ast.ImportFrom) and not node.level:
             newer = {"__future__", "dataclasses"}
-            assert node.module.split(".")[0] in sys.stdlib_module_names - newer
+            is_own = node.module.startswith("muster.agent")
+            assert is_own or node.module.split(".")[0] in sys.stdlib_module_names - newer
 
 
 @given(

@@ -43,7 +43,7 @@ class LeftRunning(MusterError):
 def on_hangup() -> Iterator[Hangup]:
     """SIGHUP and SIGTERM, which a logout or a reboot sends, leave the jobs running."""
     hangup = Hangup()
-    with handling(signal.SIGHUP, hangup.set), handling(signal.SIGTERM, hangup.wish):
+    with handling(signal.SIGHUP, hangup.set), handling(signal.SIGTERM, hangup.set):
         try:
             yield hangup
         except Left:
