@@ -13,8 +13,8 @@ from muster.store.files import Store
 
 ELSEWHERE = """
 import fcntl, pathlib, socket, sys
-from muster.results import lock
-from muster.results.store import Store
+from muster.store import lock
+from muster.store.files import Store
 socket.gethostname, fcntl.flock = lambda: sys.argv[2], lambda *_: None
 if sys.argv[3] == "local":
     lock._take = lambda *_: "that machine"
