@@ -1,5 +1,6 @@
 import compileall
 import gc
+import os
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from lab import Lab, why_no_lab
 from lab.machine import REPOSITORY
 from lab.software import lacking
+from muster.core import lifecycle
 from muster.core.collector import collect_less
 from project import Project
 from workloads import ranks
@@ -29,6 +31,7 @@ Lab.sshd_settings = "KexAlgorithms curve25519-sha256"
 # Each host would take all the machine's cores for its own, and their idle threads would spin.
 Lab.login_environment = {"OMP_NUM_THREADS": "1"}
 Project.forks = True
+os.environ[lifecycle.STRICT] = "1"
 
 
 def pytest_sessionstart():

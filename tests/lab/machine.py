@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from muster.core.lifecycle import STRICT
+
 USER, UID, HOME = "lab", 23456, "/home/lab"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -26,7 +28,8 @@ def wait_for(condition, seconds=30, what="the condition"):
 def environment(user):
     """What a process starts with on any machine, as the ordinary user or as root."""
     login = {"HOME": HOME, "USER": USER, "LOGNAME": USER} if user else {"HOME": "/tmp"}
-    return {"PATH": PATH, "LANG": "C.UTF-8", **login}
+    strict = {STRICT: "1"} if STRICT in os.environ else {}
+    return {"PATH": PATH, "LANG": "C.UTF-8", **login, **strict}
 
 
 def children(pid):

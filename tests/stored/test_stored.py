@@ -1,5 +1,6 @@
 """Results folders as released versions wrote them. Add one for each format, and change none."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -31,13 +32,32 @@ def test_it_opens_whole(old):
 def test_its_finished_runs_are_reused(old):
     old.out = old.folder / "results/stored"
     *finished, failed = old.rows()
-    assert "2 finished runs reused" in old.run().err
+    # From format 2 on, a run knows its Python's packages, and this machine has others.
+    known = json.loads((old.out / "manifest.json").read_text())["format"] > 1
+    assert "2 finished runs reused" in old.run(*["--keep"] * known).err
     assert list(old.rows()[0]) == list(dict.fromkeys([*failed, "warnings"]))
     *reused, again = ({name: row[name] for name in failed} for row in old.rows())
+    if known:
+        assert all("Kept by --keep" in row.pop("warnings") for row in reused)
+        assert all(row.pop("warnings", "") == "" for row in finished)
     assert reused == finished
     # It runs again, and its other rank may or may not print some figures before it is ended.
     figures = dict.fromkeys(("step", "loss", "step_time_ms", "score"))
     assert list(again) == list(failed) and again | figures == failed | figures
+
+
+def test_format_2_gives_back_its_code(tmp_path):
+    old = Project(shutil.copytree(FOLDERS[1], tmp_path / "old"))
+    old.write("job.sh", "exit 1")
+    old.muster("restore", "results/stored", "--run", "method=flaky", "code")
+    for name in ("job.sh", "experiment.yaml"):
+        assert (old.folder / "code" / name).read_bytes() == (FOLDERS[1] / name).read_bytes()
+
+
+def test_format_2_knows_that_its_code_is_the_same_and_its_python_is_not(tmp_path):
+    old = Project(shutil.copytree(FOLDERS[1], tmp_path / "old"))
+    assert old.run("--dry-run").text.count("it has finished, and is reused") == 2  # asks no node
+    assert "Running 2 runs again: the inputs have changed" in old.run().err
 
 
 def test_format_1_says_that_its_inputs_were_not_recorded(tmp_path):

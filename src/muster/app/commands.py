@@ -52,7 +52,7 @@ def refuse_other_hosts(store: Store, observer: Observer, host: str | None = None
     if not remote_run or remote_run.remote.host.name == host:
         return
     try:
-        live = not remote_run.back and status(str(store.root), observer).live
+        live = not remote_run.fetched and status(str(store.root), observer).live
     except HostError as error:
         raise InputError(
             f"the controller of {store.root} may still be at work, but {error} "
@@ -83,7 +83,7 @@ def _find(place: str) -> tuple[Store, Remote | None]:
     store = Store(Path(os.path.abspath(os.path.expanduser(folder))))
     remote_run = read_remote_run(store)
     if name is None:
-        return store, remote_run.remote if remote_run and not remote_run.back else None
+        return store, remote_run.remote if remote_run and not remote_run.fetched else None
     if remote_run and remote_run.remote.host.name == name:
         return store, remote_run.remote
     host, ssh = login_for(name)

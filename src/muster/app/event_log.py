@@ -10,8 +10,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.app.batch.job_folder import UNFINISHED
 from muster.app.messages import Event, EventWriter, replay
+from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Run
 from muster.core.mask import Mask
 from muster.core.observer import Observer

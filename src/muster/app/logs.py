@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from muster.app.batch.job_folder import UNFINISHED, live_jobs, open_folders
+from muster.app.batch.job_folder import live_jobs, open_folders
 from muster.app.batch.queue import Queue
 from muster.app.event_log import Tail, log_count
 from muster.app.plan import current_records
 from muster.app.state import manifest_of
 from muster.core.errors import InputError, MusterError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.core.text import count

@@ -6,13 +6,13 @@ import json
 import os
 from collections.abc import Sequence
 
-from muster.app.request import FORMAT
 from muster.app.result import stored_records
 from muster.core.files import write_text
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.store.files import Store
+from muster.store.schema import REQUEST_FORMAT
 
 _PLAN = ".muster-plan"
 
@@ -47,7 +47,7 @@ class Planning(Observer):
 
     def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
         runs = {record.id: _version(self._store, record.id) for record in to_run}
-        write_text(self._store.root / _PLAN, json.dumps({"format": FORMAT, "runs": runs}))
+        write_text(self._store.root / _PLAN, json.dumps({"format": REQUEST_FORMAT, "runs": runs}))
         self._inner.planned(to_run, reused)
 
 

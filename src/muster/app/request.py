@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.inputs import Inputs
@@ -17,9 +16,9 @@ from muster.core.manifest import Manifest
 from muster.core.record import Code
 from muster.core.secrets import SURE_SUFFIX, secrets_of
 from muster.engine.inputs.tracker import Tracker
+from muster.store import schema
 from muster.store.files import Store
 
-FORMAT = 1
 JOBS, LOG = "jobs", "controller.log"  # in the results folder
 # Secrets reach a controller in its environment, and so are in no file and no command line.
 SECRETS_VARIABLE = "MUSTER_SECRETS"
@@ -73,14 +72,17 @@ def new_folder(store: Store) -> Path:
 
 def write_request(folder: Path, order: RunRequest) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / "order.json", json.dumps({"format": FORMAT, **to_plain(order)}) + "\n")
+    write_text(
+        folder / "order.json",
+        json.dumps({"format": schema.REQUEST_FORMAT, **schema.dump(order)}) + "\n",
+    )
 
 
 def read_request(folder: Path) -> RunRequest:
     document = json.loads((folder / "order.json").read_bytes())
-    if document["format"] > FORMAT:
+    if document["format"] > schema.REQUEST_FORMAT:
         raise InputError("a newer Muster wrote this. Upgrade Muster.", str(folder))
-    return from_plain(RunRequest, document)
+    return schema.load(RunRequest, document)
 
 
 def carry(secrets: Mapping[str, str]) -> dict[str, str]:

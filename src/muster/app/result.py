@@ -13,11 +13,12 @@ from typing import Any
 
 from muster.app.request import RunRequest
 from muster.core.codec import to_plain
-from muster.core.manifest import Manifest, Run
+from muster.core.lifecycle import new_record
+from muster.core.manifest import Manifest
 from muster.core.mask import Mask
 from muster.core.nodes import shell_argv
 from muster.core.observer import Observer
-from muster.core.record import Failure, RunRecord
+from muster.core.record import RunRecord
 from muster.core.text import screen_lines
 from muster.engine.inputs.tracker import Tracker
 from muster.launch.prelude import secret_carriers, unmarked
@@ -57,11 +58,7 @@ class Result:
 
 def stored_records(store: Store, manifest: Manifest) -> list[RunRecord]:
     found = zip(manifest.runs, store.load_current(run.id for run in manifest.runs), strict=True)
-    return [skipped(run) if run.skip else record or RunRecord(run) for run, record in found]
-
-
-def skipped(run: Run) -> RunRecord:
-    return RunRecord(run, "skipped", failure=Failure("environment", run.skip or ""))
+    return [record if record and not run.skip else new_record(run) for run, record in found]
 
 
 def write_result(

@@ -10,8 +10,6 @@ from typing import Any, Literal
 from muster.app import control, plan
 from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import (
-    UNFINISHED,
-    end_record,
     job_folders,
     live_jobs,
     open_folders,
@@ -25,8 +23,10 @@ from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import stored_records, write_result
 from muster.backends.slurm import client
 from muster.backends.slurm.client import Job, NoAnswer
+from muster.core import lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
@@ -166,7 +166,7 @@ def _of_controller(store: Store) -> State:
         return State("finished", "The experiment has ended.", out, records)
     for record in records:
         if record.attempts and record.status in UNFINISHED:
-            end_record(record, "cancelled", None)
+            lifecycle.abandon(record, "cancelled", None)
     who = f" ({last})" if (last := lock.last_holder(store)) else ""
     detail = f"The controller{who} is dead. The same `muster run` goes on from here."
     return State("dead", detail, out, records)

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from muster.config.fields import Line, Many, Section, short_for
 from muster.config.templates import Scope, render_text
 from muster.config.values import Text
-from muster.core.codec import to_plain
 from muster.core.container import ENGINES, IMAGE_FILES, Container, Mount, Runtime
 from muster.core.errors import InputError
+from muster.store import schema
 
 
 class ContainerSection(Section):
@@ -57,7 +57,9 @@ def build_container(
 
 def container_identity(container: Container | None) -> dict[str, Any]:
     """What a run's id knows of it."""
-    return {key: value for key, value in to_plain(container).items() if value} if container else {}
+    return (
+        {key: value for key, value in schema.dump(container).items() if value} if container else {}
+    )
 
 
 def _conflict(container: Container, on_slurm: bool) -> str | None:

@@ -9,27 +9,34 @@ import json
 import math
 import types
 import typing
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Keys = Callable[[type], Mapping[str, str]]  # for a dataclass, the key of each field
 
 
-def to_plain(value: Any) -> Any:
+def _own_names(kind: type) -> Mapping[str, str]:
+    return {}
+
+
+def to_plain(value: Any, keys: Keys = _own_names) -> Any:
     """`value` as strict JSON data. NaN and infinity, which JSON lacks, become text."""
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
+        return {key: to_plain(item, keys) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
-    return {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return [to_plain(item, keys) for item in value]
+    kind: type = type(value)
+    return {key: to_plain(getattr(value, name), keys) for key, name in _fields(kind, keys).items()}
 
 
-def from_plain(kind: type[T], data: Any) -> T:
+def from_plain(kind: type[T], data: Any, keys: Keys = _own_names) -> T:
     """The reverse of `to_plain`. Missing fields take their defaults; unknown ones are left out."""
-    return typing.cast(T, _build(kind, data))
+    return typing.cast(T, _build(kind, data, keys))
 
 
 def digest(value: Any) -> str:
@@ -40,17 +47,24 @@ def digest(value: Any) -> str:
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _build(kind: Any, data: Any) -> Any:
+@functools.cache
+def _fields(kind: Any, keys: Keys) -> dict[str, str]:
+    """The names of the fields, by key."""
+    return {keys(kind).get(f.name, f.name): f.name for f in dataclasses.fields(kind)}
+
+
+def _build(kind: Any, data: Any, keys: Keys) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if data is None:
         return None
     if origin in (typing.Union, types.UnionType):
-        return _build(arguments[0], data)  # the only unions here are `X | None`
+        return _build(arguments[0], data, keys)  # the only unions here are `X | None`
     if origin in (list, tuple):
-        return origin(_build(arguments[0], item) for item in data)
+        return origin(_build(arguments[0], item, keys) for item in data)
     if origin is dict:
-        return {key: _build(arguments[1], item) for key, item in data.items()}
+        return {key: _build(arguments[1], item, keys) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = _hints(kind)
-        return kind(**{key: _build(hints[key], data[key]) for key in data if key in hints})
+        hints, names = _hints(kind), _fields(kind, keys)
+        given = {names[key]: data[key] for key in data if key in names}
+        return kind(**{name: _build(hints[name], item, keys) for name, item in given.items()})
     return float(data) if kind is float and isinstance(data, str) else data

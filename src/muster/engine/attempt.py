@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any
 
 from muster.agent.runtime import files
+from muster.core import lifecycle
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
@@ -91,9 +92,7 @@ class AttemptRunner:
             self._pool.give_back(self.nodes)
         if self.training:
             attempt.seconds = round(time.monotonic() - began, 3)
-        if attempt.status != "ok":  # what goes wrong after the job does not undo its work
-            attempt.status, attempt.failure = status, failure
-        record.status, record.failure = status, failure
+        lifecycle.end_attempt(record, status, failure)
 
     async def _watched(self) -> tuple[Status, Failure | None]:
         provenance = Provenance(self._context, self._record, self._attempt, self.nodes)
@@ -121,7 +120,7 @@ class AttemptRunner:
             await provenance.after_local_steps()
         network = await self._pool.network.plan(self.nodes, self._run)
         stage, layout = await self._place(network, provenance)
-        record.status, record.failure = "running", None
+        lifecycle.start(record)
         if self.training:
             record.run_dir, record.sharing = stage.placement.sites[0].run_dir, layout.sharing
             record.versions = self._versions()
@@ -150,7 +149,7 @@ class AttemptRunner:
             status, failure = await self._judge(outcome, analysis)
             if status == "ok" and self._run.after and not self.signalled:
                 await provenance.job_ended()
-                attempt.status = "ok"
+                lifecycle.finish_job(record)
                 await asyncio.to_thread(context.store.save, record)
         await self._after(stage, layout, status)
         return status, failure

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from muster.core import lifecycle
 from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest, Run
 from muster.core.observer import Observer
-from muster.core.record import Failure, RunRecord
+from muster.core.record import RunRecord
 from muster.core.text import count
 from muster.engine.inputs import checkpoints
 from muster.engine.inputs.changes import Change, listed
@@ -54,8 +55,7 @@ def look_up(
 
     def planned(run: Run) -> Planned:
         if run.skip:
-            skipped = RunRecord(run, "skipped", failure=Failure("environment", run.skip))
-            return Planned(skipped, Plan.SKIP)
+            return Planned(lifecycle.new_record(run), Plan.SKIP)
         if (stored := store.load(run.id)) is None:
             return Planned(RunRecord(run), Plan.NEW)
         was, stored.run = stored.run, run  # its metrics, limits and `after` steps may have changed
@@ -105,17 +105,14 @@ def settle(planned: Planned, name: str, frozen: Mapping[str, Inputs], keep: bool
             {*record.checkpoints, *record.old_checkpoints}
         )
     elif planned.plan is Plan.GO_ON:
-        record.status, record.failure, record.metrics = "pending", None, {}
-        record.reused, record.input_warnings = False, []
-        for attempt in record.attempts:
-            if attempt.status == "running":  # its controller was killed
-                attempt.status = "cancelled"
+        lifecycle.resume(record)
+        record.metrics, record.reused, record.input_warnings = {}, False, []
     elif planned.plan in FINISHED:
         record.reused, record.input_warnings = True, list(_doubts(planned))
         if planned.plan is not Plan.REUSE:
-            record.status, record.failure = "pending", None
+            lifecycle.reopen(record)
         elif not is_rejected(record):
-            record.status, record.failure = "ok", None
+            lifecycle.reuse(record)
         if record.inputs is None and not planned.changes:  # from now on, changes are noticed
             record.attempts[-1].inputs = frozen[record.id]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from muster.core import lifecycle
 from muster.core.durations import format_duration
 from muster.core.record import RunRecord
 from muster.engine.attempt import AttemptRunner
@@ -41,8 +42,7 @@ class RetryLoop:
                 and len(record.attempts) > first + 1
             ):
                 note(f"{record.run.label} cannot be tried again: {record.failure}")
-                del record.attempts[-1]
-                record.status, record.failure = "failed", record.attempts[-1].failure
+                lifecycle.drop_retry(record)
                 return
             if self._review and await self._review(record):
                 self.hosts_are_ending = True
@@ -59,14 +59,14 @@ class RetryLoop:
             try:
                 await self._wait_for_fence()
             except asyncio.CancelledError:
-                record.status = "cancelled"
+                lifecycle.cancel_retry(record)
                 return
             self.attempt = AttemptRunner(self._context, self._pool, record)
 
     async def _wait_for_fence(self) -> None:
         await self._pool.fence.visited()
         if seconds := self._pool.fence.seconds_left(self.record.hosts):
-            self.record.status = "pending"
+            lifecycle.delay_retry(self.record)
             await asyncio.to_thread(self._context.store.save, self.record)
             wait = format_duration(seconds)
             self._context.observer.note(f"Waiting {wait}, until the lost ranks must have ended.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
+from muster.core import lifecycle
 from muster.core.codec import digest
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
@@ -51,8 +52,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
         _take_figures(record, findings, expect)
         if record.attempts[-1].status == "ok" and (record.status == "ok" or is_rejected(record)):
             log = str(logs[min(logs)].relative_to(store.root))
-            record.failure = _objection(record.run, findings, expect, log)
-            record.status = "failed" if record.failure else "ok"
+            lifecycle.judge_output(record, _objection(record.run, findings, expect, log))
     store.save(record)
 
 

@@ -9,14 +9,15 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
-from muster.core.codec import from_plain, to_plain
+from muster.core import lifecycle
 from muster.core.errors import InputError
 from muster.core.files import SCRATCH_SUFFIX, write_text
 from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Manifest
 from muster.core.record import RunRecord
+from muster.store import schema
+from muster.store.schema import FORMAT
 
-FORMAT = 2
 _UNRECORDED = "Its inputs were not all recorded, since an older Muster ran it."
 LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 WORK = "work"  # the run folder that a job sees, inside runs/ID
@@ -44,17 +45,17 @@ class Store:
         """`outdated` are the ids of the runs whose stored results no longer count. Those stay in
         place until their runs start again, so that a command typed in error costs little."""
         old = {record.id: record.folder for record in map(self.load, outdated) if record}
-        document = {"format": FORMAT, **to_plain(manifest), "outdated": old}
+        document = {"format": FORMAT, **schema.dump(manifest), "outdated": old}
         write_text(self.manifest_file, json.dumps(document) + "\n")
 
     def load_manifest(self) -> Manifest | None:
         document = _read(self.manifest_file)
-        return None if document is None else from_plain(Manifest, document)
+        return None if document is None else schema.load(Manifest, document)
 
     def save(self, record: RunRecord) -> None:
         self.folder(record.id).mkdir(parents=True, exist_ok=True)
         first = {"format": FORMAT, "id": record.id, "params": record.params, "hosts": record.hosts}
-        text = json.dumps(first | to_plain(record), indent=2, ensure_ascii=False)
+        text = json.dumps(first | schema.dump(record), indent=2, ensure_ascii=False)
         write_text(self.folder(record.id) / "run.json", text + "\n")
 
     def load(self, run_id: str) -> RunRecord | None:
@@ -93,7 +94,8 @@ def read_record(folder: Path) -> RunRecord | None:
     if (document := _read(folder / "run.json")) is None:
         return None
     try:
-        record = from_plain(RunRecord, document)
+        record = schema.load(RunRecord, document)
+        lifecycle.repair(record)
     except (TypeError, AttributeError, ValueError):
         return None
     if document["format"] == 1:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.core.errors import InputError
+from muster.core.lifecycle import new_record
 from muster.core.manifest import Manifest
-from muster.core.record import Failure, RunRecord
+from muster.core.record import RunRecord
 from muster.store.files import Store
 
 
@@ -31,9 +32,7 @@ def read_folder(path: Path) -> Folder:
         raise InputError(_why_not(path))
     found = []
     for run, record in zip(manifest.runs, records, strict=True):
-        if run.skip:
-            record = RunRecord(run, "skipped", failure=Failure("environment", run.skip))
-        found.append(record or RunRecord(run))
+        found.append(record if record and not run.skip else new_record(run))
         found[-1].run = run
     return Folder(store, manifest, found)
 

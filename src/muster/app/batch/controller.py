@@ -15,17 +15,18 @@ from pathlib import Path
 from muster.app import control
 from muster.app.batch import submission
 from muster.app.batch.finalize import NOTIFIED, finalize_experiment
-from muster.app.batch.job_folder import BEGINS, UNFINISHED, JobFolder, end_record, open_folders
+from muster.app.batch.job_folder import BEGINS, JobFolder, open_folders
 from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
 from muster.app.result import stored_records
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import NoAnswer
 from muster.backends.slurm.script import warning_signal
-from muster.core import hostlist
+from muster.core import hostlist, lifecycle
 from muster.core.cluster import Host
 from muster.core.environment import EnvChange
 from muster.core.errors import InputError, MusterError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Failure, RunRecord, Status
 from muster.engine.context import Context
@@ -172,8 +173,8 @@ class Batch:
         records = self._folder.unfinished()
         for record in records:
             if record.status == "running":  # the job's last life ended without a word
-                end_record(record, *endings.meaning(self._job, "NODE_FAIL"))
-                record.status, record.failure = "queued", None
+                lifecycle.abandon(record, *endings.meaning(self._job, "NODE_FAIL"))
+                lifecycle.queue(record)
                 self._folder.store.save(record)
         manifest = submission.with_runs(self._order.manifest, (record.id for record in records))
         clusters = tuple(
@@ -213,15 +214,9 @@ class Batch:
         if self._terminated.is_set():
             await _to_its_end(self._decide())
         if self._ending and (warned or record.status != "ok"):
-            record.status, record.failure = self._ending.status, self._ending.failure
-            if warned or not record.trained:
-                attempt.status, attempt.failure, record.after_done = (
-                    record.status,
-                    record.failure,
-                    [],
-                )
+            lifecycle.overrule(record, self._ending.status, self._ending.failure, warned)
             if self._ending.goes_on:
-                record.status, record.failure = "queued", None
+                lifecycle.queue(record)
         return self._ending is not None
 
     def _is_short(self) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.app.batch.job_folder import UNFINISHED, JobFolder
+from muster.app.batch.job_folder import JobFolder
 from muster.app.request import RunRequest
 from muster.app.result import Result, notify, stored_records, write_result
+from muster.core.lifecycle import UNFINISHED
 from muster.core.observer import Observer
 from muster.store.files import Store
 

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from muster.app.batch import submission
 from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import (
-    UNFINISHED,
     JobFolder,
     in_use,
     job_folders,
@@ -28,6 +27,7 @@ from muster.app.result import Result, notify, stored_records, write_result
 from muster.backends.slurm import endings
 from muster.backends.slurm.client import Job
 from muster.core.errors import InputError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.mask import Mask
 from muster.core.observer import Observer
 from muster.core.record import RunRecord

@@ -20,14 +20,15 @@ from muster.app.request import JOBS, SECRETS_VARIABLE, BatchPlan, RunRequest, ca
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import Job, NoAnswer, Site
 from muster.backends.slurm.script import LOG_NAME
+from muster.core import lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
+from muster.core.lifecycle import UNFINISHED
 from muster.core.record import Failure, RunRecord, Status
 from muster.results.evaluation import evaluate
 from muster.store.files import Store
 
-UNFINISHED = ("pending", "queued", "running")
 BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line parts the lives
 
 
@@ -170,15 +171,9 @@ class JobFolder:
     def close(self, status: Status, failure: Failure | None) -> None:
         """Give the unfinished runs their final status."""
         for record in self.unfinished():
-            end_record(record, status, failure)
+            lifecycle.abandon(record, status, failure)
             evaluate(self.store, record, self.order.manifest.expect)
         self.open.unlink(missing_ok=True)
-
-
-def end_record(record: RunRecord, status: Status, failure: Failure | None) -> None:
-    record.status, record.failure = status, failure
-    if record.attempts and record.attempts[-1].status == "running":
-        record.attempts[-1].status, record.attempts[-1].failure = status, failure
 
 
 def job_folders(store: Store) -> list[JobFolder]:

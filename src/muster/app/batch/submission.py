@@ -12,6 +12,7 @@ from muster.app import archive
 from muster.app.batch.job_folder import JobFolder
 from muster.app.request import JOBS, BatchPlan, RunRequest, new_folder, write_request
 from muster.backends.slurm.script import Request, batch_script
+from muster.core import lifecycle
 from muster.core.codec import digest
 from muster.core.errors import InputError
 from muster.core.files import write_text
@@ -139,7 +140,8 @@ def enqueued(store: Store, manifest: Manifest, planned: Sequence[Planned]) -> It
                 if folder.exists():
                     undo.callback(store.set_aside(record.id).rename, folder)
                 undo.callback(shutil.rmtree, folder, ignore_errors=True)
-            record.status = "skipped" if plan is Plan.SKIP else "queued"
+            if plan is not Plan.SKIP:
+                lifecycle.queue(record)
             store.save(record)
         try:
             yield

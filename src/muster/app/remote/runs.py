@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.app.remote.client import Remote
-from muster.app.request import FORMAT, JOBS, LOG, RunRequest
+from muster.app.request import JOBS, LOG, RunRequest
 from muster.app.result import Result, stored_records, write_result
 from muster.app.state import State
-from muster.core.codec import digest, from_plain, to_plain
+from muster.core.codec import digest
 from muster.core.files import write_text
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
@@ -21,6 +21,7 @@ from muster.engine.inputs.archive import KEPT_CODE
 from muster.fleet.node import Node
 from muster.launch.fetch import collect
 from muster.results.evaluation import wanted_files
+from muster.store import schema
 from muster.store.files import WORK, Store
 
 REMOTE_POINTER = "remote.txt"
@@ -31,16 +32,16 @@ _RUN_FILES = ("[!rw]*", "records*")
 @dataclass(frozen=True)
 class RemoteRun:
     remote: Remote
-    order: RunRequest  # as it is on this machine
+    request: RunRequest  # as it is on this machine
     in_place: bool  # the host works in this very folder
-    back: bool = False  # it has ended, and its results are here
+    fetched: bool = False  # it has ended, and its results are here
 
 
 def read_remote_run(store: Store) -> RemoteRun | None:
     if not (store.root / REMOTE_POINTER).exists():
         return None
     try:
-        return from_plain(RemoteRun, json.loads(_file(store).read_bytes()))
+        return schema.load(RemoteRun, json.loads(_file(store).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
 
@@ -51,20 +52,23 @@ def write_remote_run(store: Store, remote_run: RemoteRun | None) -> None:
             path.unlink(missing_ok=True)
         return
     _file(store).parent.mkdir(0o700, parents=True, exist_ok=True)
-    write_text(_file(store), json.dumps({"format": FORMAT, **to_plain(remote_run)}) + "\n")
+    write_text(
+        _file(store),
+        json.dumps({"format": schema.REQUEST_FORMAT, **schema.dump(remote_run)}) + "\n",
+    )
     write_text(store.root / REMOTE_POINTER, f"{remote_run.remote}\n")
 
 
 def fetch_results(
     store: Store, remote_run: RemoteRun, found: State, observer: Observer, cut: bool = False
 ) -> Result:
-    remote, manifest = remote_run.remote, remote_run.order.manifest
+    remote, manifest = remote_run.remote, remote_run.request.manifest
     if not remote_run.in_place:
         remote.on_node(lambda node: _fetch(node, remote.out, store, found.runs), observer)
         store.save_manifest(manifest)
         observer.note(f"The results are back from {remote}. Run folders stay there.")
-    result = write_result(store, remote_run.order, stored_records(store, manifest), cut)
-    write_remote_run(store, dataclasses.replace(remote_run, back=found.controller == "finished"))
+    result = write_result(store, remote_run.request, stored_records(store, manifest), cut)
+    write_remote_run(store, dataclasses.replace(remote_run, fetched=found.controller == "finished"))
     return result
 
 
@@ -77,7 +81,7 @@ def _file(store: Store) -> Path:
 async def _fetch(node: Node, out: str, store: Store, records: Sequence[RunRecord]) -> None:
     for record in records:
         known = store.load(record.id)
-        if to_plain(known) == to_plain(record):
+        if schema.dump(known) == schema.dump(record):
             continue
         if known and known.attempts and known.folder != record.folder:
             store.set_aside(record.id)

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster.core.files import replacing
-from muster.store.files import FORMAT, Store
+from muster.store.files import Store
+from muster.store.schema import FORMAT
 
 FOLDER = "inputs"
 KEPT_CODE = (f"{FOLDER}/lists", f"{FOLDER}/code")  # all that `muster restore` needs

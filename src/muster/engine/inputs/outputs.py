@@ -20,7 +20,7 @@ from typing import Any
 
 from muster.agent.probes import file_types
 from muster.core.files import write_text
-from muster.store.files import FORMAT
+from muster.store.schema import FORMAT
 
 ALWAYS = "*"  # in place of a fingerprint
 HEARTBEAT = 2.0
