@@ -90,7 +90,8 @@ def test_a_module_in_a_new_sub_package_needs_no_list(tmp_path, python):
     (folder.parent / "__init__.py").write_text("")
     (folder / "__init__.py").write_text("WORD = 'é'")
     (folder / "new.py").write_text(
-        "from ... import native\nfrom . import WORD\ndef say(n): return native.fsencode(WORD * n)"
+        "from ...runtime import native\nfrom . import WORD\n"
+        "def say(n): return native.fsencode(WORD * n)"
     )
     program = f"""if True:
         import asyncio

@@ -9,7 +9,7 @@ import pytest
 from lab.engines import load_image
 from lab.machine import REPOSITORY, wait_for
 from lab.software import lacking
-from project import Project, commit_all, finish
+from project import Project, finish
 
 HUGGING_FACE = REPOSITORY / ".lab/huggingface"
 CLUSTERS = {"ssh": {"hosts": "n[1-2]"}, "slurm": {"slurm": {"options": ["--nodelist=n[1-2]"]}}}
@@ -75,7 +75,8 @@ def test_code_that_only_the_nodes_have(site, slurm):
     put("n2", 1)
     command = "echo $$ >made; [ $RANK = 0 ] || echo result: v=$(cat v)"
     site.experiment(nodes=2, workdir="~/code", run=command)
-    commit_all(site.folder)
+    commit = "git -c user.name=test -c user.email=test@example.org commit -qm first"
+    slurm.lab.controller.sh(f"cd {site.folder}; git init -q; git add .; {commit}", user=True)
     assert result(site) == (1, False, [])
     site.write("unused.json", "{}")
     assert result(site)[:2] == (1, False)  # the nodes see this folder too

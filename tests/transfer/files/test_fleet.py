@@ -17,7 +17,7 @@ SIZE = 6 << 20
 ALL = "-w", "n[1-4]"
 # A host without power never answers, so waiting for it longer would show no more.
 IMPATIENT = """
-    from muster.provision.relay import broadcast
+    from muster.transfer.relay import broadcast
     broadcast._IN_COMPANY, broadcast._SIGN_OF_LIFE = 3.0, 2.0
 """
 
