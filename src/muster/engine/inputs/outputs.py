@@ -53,6 +53,7 @@ class Outputs:
         self._open: dict[str, Any] = {"trees": {}, "targets": []}
         self._read: dict[Path, int] = {}
         self._neighbours = {results, *(p.parents[1] for p in results.parent.glob(f"*/{_FOLDER}"))}
+        self.refresh()
 
     def refresh(self, met: Iterable[str] = ()) -> None:
         """`met` are further results folders."""
