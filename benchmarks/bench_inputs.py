@@ -15,6 +15,7 @@ from project import Project
 
 
 def make(lab, name, folders):
+    (lab.shared / name).mkdir()
     project = Project(lab.shared / name, lab)
     project.write("job.py", JOB)
     project.experiment(cluster={"hosts": "n[1-4]"}, run="python job.py")

@@ -16,7 +16,7 @@ from muster.core.record import RunRecord
 from muster.engine.context import Context
 from muster.engine.images import has_changed
 from muster.engine.inputs.changes import Change
-from muster.engine.inputs.nodes import PYTHON, NodeStates
+from muster.engine.inputs.nodes import PYTHON, NodeStates, import_folders
 from muster.engine.resume import FINISHED, Plan, Planned
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
@@ -98,7 +98,7 @@ class Recheck:
         survey = await self._survey(record, [here])
         found = await asyncio.to_thread(self._node_inputs.changes, record.run, inputs, survey)
         # The same folders, and not only the same content, which an upgrade of the nodes would end.
-        shared = (python and python.inodes) == (inputs.python and inputs.python.inodes)
+        shared = import_folders(python) == import_folders(inputs.python)
         if shared and all(
             ids == next(iter(inputs.nodes.values())) for ids in inputs.nodes.values()
         ):
