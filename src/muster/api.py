@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from muster.app import commands, starting
 from muster.app.batch import submission
-from muster.app.foreground import count_accelerators
+from muster.app.foreground import Foreground, count_accelerators
 from muster.app.remote.controller import RemoteController
 from muster.app.remote.relocation import relocated
 from muster.app.request import RunRequest
@@ -117,7 +117,13 @@ def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
             result = call.remote_controller(login).attend()
         else:
             commands.refuse_other_hosts(store, observer)
-            result = starting.attend(store, call.order, call.secrets, observer, call.resolve)
+            if call.order.on_slurm:
+                result = starting.follow(store, call.order, call.secrets, observer)
+            else:
+                here = Foreground(store, call.order, call.secrets, observer)
+                with here.in_charge():
+                    here.execute(call.resolve(here.count_accelerators()))
+                result = here.result
     if result.exit_status == 130:
         raise Interrupted(result)
     return result
@@ -131,7 +137,10 @@ def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flag
         raise InputError("an allocation can be used only from inside it.", "--controller")
     with disk_errors(store.root):
         if (host := call.order.login if controller is None else controller) is not None:
-            return call.remote_controller(host).detach(call.resolve)
+            remote = call.remote_controller(host)
+            if call.order.on_slurm:
+                return remote.detach(call.order)
+            return remote.detach(call.resolve(remote.count_accelerators()))
         commands.refuse_other_hosts(store, observer)
         if call.order.on_slurm:
             return starting.detach(store, call.order, call.secrets, observer)

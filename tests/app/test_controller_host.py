@@ -18,10 +18,12 @@ def head(lab):
 
 
 def test_the_experiment_outlives_the_laptop(lab, head, shared, unshared):
-    unshared.write("job.sh", 'echo waiting; until [ -e "$1/go" ]; do sleep 0.05; done; echo n=$2')
+    unshared.write("job.sh", 'echo waiting; until [ -e "$1/go" ]; do sleep 0.05; done; say n=$2')
+    unshared.write("bin/say", '#!/bin/sh\necho "$1"', 0o755)
     unshared.experiment(
         cluster={"hosts": "n[1-2]"},
         sync=True,
+        env={"PATH": {"prepend": "./bin"}},
         run=f"bash job.sh {shared.folder} {{{{ n }}}}",
         sweep={"n": [1, 2]},
         metrics={"score": r"n=(\S+)"},

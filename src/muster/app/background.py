@@ -13,7 +13,7 @@ from pathlib import Path
 from muster.app import archive
 from muster.app.batch.job_folder import refuse_live_jobs
 from muster.app.event_log import LogObserver
-from muster.app.foreground import run_here
+from muster.app.foreground import Foreground
 from muster.app.request import (
     JOBS,
     LOG,
@@ -34,12 +34,12 @@ from muster.store.files import Store
 _READY, _REFUSED = b"ready", b"refused"
 
 
-def start(store: Store, order: RunRequest, secrets: Mapping[str, str]) -> None:
+def start(store: Store, request: RunRequest, secrets: Mapping[str, str]) -> None:
     """Returns once the controller holds the folder, and has planned its runs."""
     refuse_live_jobs(store)
     folder = new_folder(store)
     with lock.claim(store):
-        write_request(folder, order.with_frozen(order.tracker(store, secrets)))
+        write_request(folder, request.with_frozen(request.tracker(store, secrets)))
         program = archive.place(store.root / JOBS)
     with (store.root / LOG).open("ab") as log:
         begins = log.tell()
@@ -66,15 +66,17 @@ def main(folder: Path) -> int:
     signal.signal(signal.SIGHUP, lambda *_: None)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    order, observer = read_request(folder), _Starting()
-    store, secrets = Store(folder.parents[1]), carried_secrets(order.manifest)
+    request, observer = read_request(folder), _Starting()
+    store, secrets = Store(folder.parents[1]), carried_secrets(request.manifest)
+    here = Foreground(store, request, secrets, observer)
     try:
-        result = run_here(store, order, secrets, observer)
+        with here.in_charge():
+            here.execute(request)
     except InputError as error:
         os.write(1, b"%s %s\n" % (_REFUSED, str(error).encode(errors="backslashreplace")))
         return error.exit_status
-    observer.note(verdict.summary(result.runs, result.checks))
-    return result.exit_status
+    observer.note(verdict.summary(here.result.runs, here.result.checks))
+    return here.result.exit_status
 
 
 class _Starting(LogObserver):

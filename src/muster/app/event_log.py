@@ -49,7 +49,7 @@ class LogObserver(Observer):
 
 
 class EventLogWriter(LogObserver, EventWriter):
-    """Also a line of JSON for each event, for a Listener. Output stays in the logs."""
+    """Also a line of JSON for each event, for an EventLogReader. Output stays in the logs."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -93,17 +93,17 @@ class Tail:
 
 
 class EventLogReader(Observer):
-    """Tells an observer of journals' new events, and of the output of the runs that they name."""
+    """Tells an observer of the logs' new events, and of the output of the runs that they name."""
 
-    def __init__(self, store: Store, observer: Observer, journals: list[Path]) -> None:
+    def __init__(self, store: Store, observer: Observer, logs: list[Path]) -> None:
         self._store = store
         self._observer = observer
-        self._journals = [Tail.from_end(path) for path in journals]
+        self._logs = [Tail.from_end(path) for path in logs]
         self._running: dict[str, tuple[RunRecord, dict[int, Tail]]] = {}
         self._finished: set[str] = set()
 
     def catch_up(self, records: list[RunRecord]) -> None:
-        """For what happened before this Listener was made."""
+        """For what happened before this reader was made."""
         for record in records:
             if record.status == "running":
                 self._follow(record, record.attempts[-1].number)
@@ -111,7 +111,7 @@ class EventLogReader(Observer):
                 self._finished.add(record.id)
 
     def listen(self) -> None:
-        for line in b"".join(journal.read() for journal in self._journals).splitlines():
+        for line in b"".join(log.read() for log in self._logs).splitlines():
             try:
                 event = json.loads(line)
             except ValueError:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping
 
 from muster.app import control
 from muster.app.batch.job_folder import refuse_live_jobs
@@ -14,59 +15,92 @@ from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.engine.context import Context
 from muster.engine.controller import Controller
-from muster.fleet.interrupts import run_interruptibly
+from muster.fleet.interrupts import LoopThread, run_interruptibly
 from muster.store import lock
 from muster.store.files import Store
 
-Resolver = Callable[[Sequence[int]], RunRequest]
 
+class Foreground:
+    """Count the accelerators, then execute. The hosts stay connected in between."""
 
-def run_here(
-    store: Store,
-    order: RunRequest,
-    secrets: Mapping[str, str],
-    observer: Observer,
-    resolve: Resolver | None = None,
-) -> Result:
-    """`resolve` gives the order for the accelerators that are found. Without it, this one is
-    final. Ctrl-C and `muster cancel` give a Result with the exit status 130."""
-    controller = Controller(store, planning := Planning(store, observer))
-    cut = False
+    result: Result
 
-    async def work() -> None:
-        nonlocal order
-        task = asyncio.current_task()
-        assert task
-        async with controller, control.answering(store.root, controller, task.cancel):
-            tracker = order.tracker(store, secrets)
-            if resolve:  # the code is frozen while the hosts are reached
-                counting = controller.count_accelerators(order.manifest)
-                counts, _ = await asyncio.gather(
-                    counting, asyncio.to_thread(order.with_frozen, tracker)
-                )
-                order = resolve(counts)
-            order = await asyncio.to_thread(order.with_frozen, tracker)
-            context = Context(order.manifest, secrets, store, planning, tracker, order.frozen)
-            await controller.execute(context, order.fresh, order.keep)
+    def __init__(
+        self, store: Store, request: RunRequest, secrets: Mapping[str, str], observer: Observer
+    ) -> None:
+        self._store, self._request, self._secrets = store, request, secrets
+        self._observer = Planning(store, observer)
+        self._controller = Controller(store, self._observer)
+        self._tracker = request.tracker(store, secrets)
+        self._loop = LoopThread()
+        self._cut = False
 
-    refuse_live_jobs(store)
-    with lock.claim(store):
-        control.forget(store.root)
-        try:
+    def count_accelerators(self) -> tuple[int, ...]:
+        async def work() -> tuple[int, ...]:  # the code is frozen while the hosts are reached
+            counts, _ = await asyncio.gather(
+                self._controller.count_accelerators(self._request.manifest),
+                asyncio.to_thread(self._request.with_frozen, self._tracker),
+            )
+            return counts
+
+        return self._loop.run(work())
+
+    def execute(self, request: RunRequest) -> None:
+        """`request` has the final Manifest."""
+
+        async def work() -> None:
+            if self._cut:
+                return
+            frozen = (await asyncio.to_thread(request.with_frozen, self._tracker)).frozen
+            context = Context(
+                request.manifest, self._secrets, self._store, self._observer, self._tracker, frozen
+            )
+            await self._controller.execute(context, request.fresh, request.keep)
+
+        self._request = request
+        self._loop.run(work())
+
+    @contextlib.contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """Holds the folder, and leaves the `result`. Ctrl-C and `muster cancel` end the block,
+        and give the exit status 130."""
+        store, controller = self._store, self._controller
+        refuse_live_jobs(store)
+        with lock.claim(store):
+            control.forget(store.root)
             try:
-                run_interruptibly(work())
-            except (KeyboardInterrupt, asyncio.CancelledError):
-                cut = True
-            result = write_result(store, order, controller.records, cut)
-        except OSError:
-            if controller.records:  # whoever waits for word must hear of a full disk too
-                paths = store.root, store.results_csv, store.report
-                notify(order.manifest, Result(controller.records, [], 1, *paths), secrets, observer)
-            raise
-        forget_plan(store)
-    if result.runs:
-        notify(order.manifest, result, secrets, observer)
-    return result
+                try:
+                    with self._loop, self._answering():
+                        yield
+                except (KeyboardInterrupt, asyncio.CancelledError):
+                    self._cut = True
+                self.result = write_result(store, self._request, controller.records, self._cut)
+            except OSError:
+                if controller.records:  # whoever waits for word must hear of a full disk too
+                    paths = store.root, store.results_csv, store.report
+                    self._notify(Result(controller.records, [], 1, *paths))
+                raise
+            forget_plan(store)
+        if self.result.runs:
+            self._notify(self.result)
+
+    @contextlib.contextmanager
+    def _answering(self) -> Iterator[None]:
+        stack = contextlib.AsyncExitStack()
+        stack.push_async_exit(self._controller)
+        answering = control.answering(self._store.root, self._controller, self._cancel)
+        self._loop.run(stack.enter_async_context(answering))
+        try:
+            yield
+        finally:
+            self._loop.run(stack.aclose())
+
+    def _cancel(self) -> None:
+        self._cut = True
+        self._loop.cancel()
+
+    def _notify(self, result: Result) -> None:
+        notify(self._request.manifest, result, self._secrets, self._observer)
 
 
 def count_accelerators(store: Store, manifest: Manifest, observer: Observer) -> tuple[int, ...]:

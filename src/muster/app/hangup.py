@@ -16,15 +16,15 @@ class Left(BaseException):
 
 
 class Hangup:
-    """A wish to leave takes effect at the next `sleep`, and so never in the middle of a step."""
+    """Once set, it takes effect at the next `sleep`, and so never in the middle of a step."""
 
     def __init__(self) -> None:
         self.wanted = False
-        self.on_wish: Callable[[], None] = lambda: None  # to end a wait that is not a `sleep`
+        self.on_set: Callable[[], None] = lambda: None  # to end a wait that is not a `sleep`
 
     def set(self) -> None:
         self.wanted = True
-        self.on_wish()
+        self.on_set()
 
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""An observer's events on their way to another process, through a journal or over SSH."""
+"""An observer's events on their way to another process, through an event log or over SSH."""
 
 from __future__ import annotations
 

@@ -70,11 +70,11 @@ def new_folder(store: Store) -> Path:
     return store.root / JOBS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def write_request(folder: Path, order: RunRequest) -> None:
+def write_request(folder: Path, request: RunRequest) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_text(
         folder / "order.json",
-        json.dumps({"format": schema.REQUEST_FORMAT, **schema.dump(order)}) + "\n",
+        json.dumps({"format": schema.REQUEST_FORMAT, **schema.dump(request)}) + "\n",
     )
 
 

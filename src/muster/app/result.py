@@ -62,12 +62,12 @@ def stored_records(store: Store, manifest: Manifest) -> list[RunRecord]:
 
 
 def write_result(
-    store: Store, order: RunRequest, records: list[RunRecord], cut: bool = False
+    store: Store, request: RunRequest, records: list[RunRecord], cut: bool = False
 ) -> Result:
     """Write the tables and the report. `cut` says that the user interrupted the experiment."""
-    files = (Path(name) if name else None for name in (order.junit, order.metrics_file))
-    checks = finalize(store, order.manifest, records, *files)
-    status = 130 if cut else verdict.exit_status(order.manifest, records, checks)
+    files = (Path(name) if name else None for name in (request.junit, request.metrics_file))
+    checks = finalize(store, request.manifest, records, *files)
+    status = 130 if cut else verdict.exit_status(request.manifest, records, checks)
     return Result(records, checks, status, store.root, store.results_csv, store.report)
 
 

@@ -1,4 +1,4 @@
-"""Starting a controller on this machine: in this process, in the background, or in Slurm."""
+"""Starting a controller in another process: in the background, or in a batch job."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from muster.app import background
 from muster.app.batch.follow import Follower
-from muster.app.foreground import Resolver, run_here
 from muster.app.hangup import on_hangup
 from muster.app.request import RunRequest
 from muster.app.result import Result
@@ -15,27 +14,21 @@ from muster.core.observer import Observer
 from muster.store.files import Store
 
 
-def attend(
-    store: Store,
-    order: RunRequest,
-    secrets: Mapping[str, str],
-    observer: Observer,
-    resolve: Resolver,
+def follow(
+    store: Store, request: RunRequest, secrets: Mapping[str, str], observer: Observer
 ) -> Result:
-    """Run the experiment to its end."""
-    if not order.on_slurm:
-        return run_here(store, order, secrets, observer, resolve)
+    """Run the experiment to its end, in batch jobs."""
     with on_hangup() as hangup:
-        return Follower(store, order, secrets, observer, hangup).run()
+        return Follower(store, request, secrets, observer, hangup).run()
 
 
 def detach(
-    store: Store, order: RunRequest, secrets: Mapping[str, str], observer: Observer
+    store: Store, request: RunRequest, secrets: Mapping[str, str], observer: Observer
 ) -> State:
     """Start the experiment, and leave it."""
-    if order.on_slurm:
+    if request.on_slurm:
         with on_hangup() as hangup:
-            Follower(store, order, secrets, observer, hangup).submit()
+            Follower(store, request, secrets, observer, hangup).submit()
     else:
-        background.start(store, order, secrets)
+        background.start(store, request, secrets)
     return look(store)

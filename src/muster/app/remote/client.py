@@ -42,7 +42,7 @@ _LEASE = 60.0
 
 @dataclass(frozen=True)
 class Caller:
-    """This side of a call. With `leaving`, Ctrl-C is passed on and a hangup is not."""
+    """This side of a call. With `hangup`, Ctrl-C is passed on and a hangup is not."""
 
     observer: Observer
     write: Callable[[bytes], None] = lambda data: None  # takes the text of logs
@@ -104,7 +104,7 @@ class Remote:
                     greeted = True
                     if hangup:
                         hangup.sleep(0)
-                        hangup.on_wish = ssh.terminate
+                        hangup.on_set = ssh.terminate
                     _send(ssh.stdin, *request)
                     if hangup:
                         pass_on = functools.partial(_send, ssh.stdin, {"cancel": True})

@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from muster.agent.runtime import files as agent_files
 from muster.app import archive, commands
-from muster.app.foreground import Resolver
 from muster.app.hangup import on_hangup
 from muster.app.remote import service
 from muster.app.remote.client import Caller, Remote, login_for
@@ -39,16 +38,19 @@ _READ_ALL = 256 << 20
 
 
 class RemoteController:
+    """Making one logs in to the host, and finds the folders there."""
+
     def __init__(
         self,
         name: str,
         store: Store,
-        order: RunRequest,
+        request: RunRequest,
         secrets: Mapping[str, str],
         observer: Observer,
     ) -> None:
-        self._store, self._order, self._secrets, self._observer = store, order, secrets, observer
-        manifest = order.manifest
+        self._store, self._request = store, request
+        self._secrets, self._observer = secrets, observer
+        manifest = request.manifest
         cluster = manifest.clusters[0]
         host, ssh = login_for(name, cluster)
         if cluster.slurm and not ssh.python:
@@ -58,59 +60,57 @@ class RemoteController:
         self._copy = ""  # where the code goes; nowhere if the host sees the folder itself
         self._has_key = False  # the file that `ssh.key` names is there as well
         self._in_place = False  # the host sees the results folder
+        commands.refuse_other_hosts(store, observer, host.name)
+        if not read_remote_run(store) and (holder := lock.holder(store)):
+            raise lock.in_use(store, holder)
+        lock.mark(store)
+        self._remote.on_node(self._find_folders, observer)
 
     @property
     def _remote_run(self) -> RemoteRun:
-        return RemoteRun(self._remote, self._order, self._in_place)
+        return RemoteRun(self._remote, self._request, self._in_place)
+
+    def count_accelerators(self) -> tuple[int, ...]:
+        return self._remote.call(Caller(self._observer), service.count, self._sent())
 
     def attend(self) -> Result:
-        self._set_out(None)
         status = self._start(service.attend)
         found = self._remote.call(Caller(self._observer), service.status, stacks=False)
         return fetch_results(
             self._store, self._remote_run, found, self._observer, cut=status == 130
         )
 
-    def detach(self, resolve: Resolver) -> State:
-        self._set_out(resolve)
+    def detach(self, request: RunRequest) -> State:
+        """`request` has the final Manifest."""
+        self._request = request
         state = self._start(service.detach)
         return commands.arrived(self._store, self._remote, state, self._observer)
 
-    def _set_out(self, resolve: Resolver | None) -> None:
-        store, observer = self._store, self._observer
-        commands.refuse_other_hosts(store, observer, self._remote.host.name)
-        if not read_remote_run(store) and (holder := lock.holder(store)):
-            raise lock.in_use(store, holder)
-        lock.mark(store)
-        self._remote.on_node(self._find_folders, observer)
-        if resolve and not self._order.on_slurm:
-            self._order = resolve(self._remote.call(Caller(observer), service.count, self._sent()))
-        # The code is not changed under jobs that are only being picked up.
-        if self._copy and not self._remote.call(Caller(observer), service.is_busy):
-            self._remote.on_node(self._send_code, observer)
-
     def _start(self, function: Callable[[service.Session, RunRequest, dict[str, str]], T]) -> T:
+        # The code is not changed under jobs that are only being picked up.
+        if self._copy and not self._remote.call(Caller(self._observer), service.is_busy):
+            self._remote.on_node(self._send_code, self._observer)
         store, before = self._store, read_remote_run(self._store)
         write_remote_run(store, self._remote_run)
-        order, secrets = self._sent(), dict(self._secrets)
+        request, secrets = self._sent(), dict(self._secrets)
         try:
             with on_hangup() as hangup:
                 return self._remote.call(
-                    Caller(self._observer, hangup=hangup), function, order, secrets
+                    Caller(self._observer, hangup=hangup), function, request, secrets
                 )
         except InputError:
             write_remote_run(store, before)
             raise
 
     def _sent(self) -> RunRequest:
-        order = self._order
+        request = self._request
         if self._copy or not self._in_place:  # these are written when the results come back
-            order = dataclasses.replace(order, junit=None, metrics_file=None)
+            request = dataclasses.replace(request, junit=None, metrics_file=None)
         if self._copy:
-            order = relocated(order, self._copy)
-        clusters = tuple(map(self._seen_from_there, order.manifest.clusters))
+            request = relocated(request, self._copy)
+        clusters = tuple(map(self._seen_from_there, request.manifest.clusters))
         return dataclasses.replace(
-            order, manifest=dataclasses.replace(order.manifest, clusters=clusters)
+            request, manifest=dataclasses.replace(request.manifest, clusters=clusters)
         )
 
     def _seen_from_there(self, cluster: Cluster) -> Cluster:
@@ -120,7 +120,7 @@ class RemoteController:
         return dataclasses.replace(cluster, ssh=dataclasses.replace(ssh, key=key))
 
     async def _find_folders(self, node: Node) -> None:
-        manifest, root = self._order.manifest, self._store.root
+        manifest, root = self._request.manifest, self._store.root
         cluster, token = manifest.clusters[0], os.urandom(8).hex()
         storage = at_home(
             (cluster.storage if cluster.slurm else None) or "~/muster", node.facts.home
@@ -141,13 +141,13 @@ class RemoteController:
         self._has_key = bool(cluster.ssh.key and await _identity(node, Path(cluster.ssh.key)))
 
     async def _send_code(self, node: Node) -> None:
-        if not (code := code_to_send(self._order.manifest)):
+        if not (code := code_to_send(self._request.manifest)):
             return
         listing = await asyncio.to_thread(list_code, code)
         # An edit may leave a file's size and time as they were.
         options = Options(prune=True, checksum=sum(listing.sizes) < _READ_ALL)
-        setting = TransferContext(note=self._observer.note)
-        outcomes = await copy_listing([node], listing, self._copy, options, setting)
+        context = TransferContext(note=self._observer.note)
+        outcomes = await copy_listing([node], listing, self._copy, options, context)
         if isinstance(outcome := outcomes[node.name], HostError):
             raise outcome
         files = count(len(listing.paths), "file")

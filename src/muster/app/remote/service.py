@@ -58,24 +58,26 @@ def is_busy(session: Session) -> bool:
     return session.store.load_manifest() is not None and state.look(session.store).live
 
 
-def count(session: Session, order: RunRequest) -> tuple[int, ...]:
+def count(session: Session, request: RunRequest) -> tuple[int, ...]:
     from muster.app.foreground import count_accelerators
 
-    run_interruptibly(_reach_hosts(order, session.sender))
-    return count_accelerators(session.store, order.manifest, session.sender)
+    run_interruptibly(_reach_hosts(request, session.sender))
+    return count_accelerators(session.store, request.manifest, session.sender)
 
 
-def detach(session: Session, order: RunRequest, secrets: dict[str, str]) -> State:
+def detach(session: Session, request: RunRequest, secrets: dict[str, str]) -> State:
     from muster.app import starting
 
-    return starting.detach(session.store, order, secrets, session.sender)
+    return starting.detach(session.store, request, secrets, session.sender)
 
 
-def attend(session: Session, order: RunRequest, secrets: dict[str, str]) -> int:
+def attend(session: Session, request: RunRequest, secrets: dict[str, str]) -> int:
     """Returns the exit status."""
     from muster.app.batch.follow import Follower
 
-    return Follower(session.store, order, secrets, session.sender, session.hangup).run().exit_status
+    return (
+        Follower(session.store, request, secrets, session.sender, session.hangup).run().exit_status
+    )
 
 
 def main(folder: Path) -> int:
@@ -85,11 +87,11 @@ def main(folder: Path) -> int:
     sender.send(hello=True)
     # Without sys.stdin: a thread that waits in a buffered file upsets the interpreter's exit.
     messages = wire.read(0)
-    request = next(messages, None)
+    call = next(messages, None)
     try:
         with on_hangup() as hangup:
             threading.Thread(target=_listen, args=(messages, hangup), daemon=True).start()
-            sender.send(result=request and _serve(Session(store, sender, hangup), request))
+            sender.send(result=call and _serve(Session(store, sender, hangup), call))
     except KeyboardInterrupt:
         sender.send(error="interrupted.", status=LeftRunning.exit_status)
     except MusterError as error:
@@ -101,25 +103,23 @@ def main(folder: Path) -> int:
     return 0
 
 
-def _serve(session: Session, request: wire.Message) -> object:
-    name = request[0]["call"]
+def _serve(session: Session, call: wire.Message) -> object:
+    name = call[0]["call"]
     try:
         function = rpc.find(name)
     except (ImportError, AttributeError):
         raise MusterError(f"this controller has no function {name}.") from None
     kinds = typing.get_type_hints(function)
-    return function(
-        session, **{k: from_plain(kinds[k], v) for k, v in rpc.unpack(*request).items()}
-    )
+    return function(session, **{k: from_plain(kinds[k], v) for k, v in rpc.unpack(*call).items()})
 
 
-async def _reach_hosts(order: RunRequest, observer: Observer) -> None:
+async def _reach_hosts(request: RunRequest, observer: Observer) -> None:
     """The laptop's keys stay on the laptop, which is better learnt before it leaves."""
     advice = (
         "If it is one of the cluster's hosts and lacks a key, set `prepare: {trust: true}` and run "
         "`muster setup ssh`."
     )
-    for cluster in order.manifest.clusters:
+    for cluster in request.manifest.clusters:
         async with Fleet(cluster) as fleet:
             nodes, errors = await fleet.connect_all()
         if not nodes:
