@@ -15,8 +15,6 @@ from muster.app.batch.job_folder import refuse_live_jobs
 from muster.app.event_log import LogObserver
 from muster.app.foreground import Foreground
 from muster.app.request import (
-    JOBS,
-    LOG,
     RunRequest,
     carried_secrets,
     carry,
@@ -29,7 +27,7 @@ from muster.core.record import RunRecord
 from muster.core.text import screen_lines
 from muster.results import verdict
 from muster.store import lock
-from muster.store.files import Store
+from muster.store.files import CONTROLLER_LOG, JOBS, Store
 
 _READY, _REFUSED = b"ready", b"refused"
 
@@ -41,7 +39,7 @@ def start(store: Store, request: RunRequest, secrets: Mapping[str, str]) -> None
     with lock.claim(store):
         write_request(folder, request.with_frozen(request.tracker(store, secrets)))
         program = archive.place(store.root / JOBS)
-    with (store.root / LOG).open("ab") as log:
+    with (store.root / CONTROLLER_LOG).open("ab") as log:
         begins = log.tell()
         process = subprocess.Popen(
             [sys.executable, "-E", program, "background", folder],
@@ -55,7 +53,7 @@ def start(store: Store, request: RunRequest, secrets: Mapping[str, str]) -> None
     if word == _REFUSED:
         raise InputError(message.decode(errors="replace").rstrip())
     if word != _READY:
-        said = screen_lines((store.root / LOG).read_bytes()[begins:])[-20:]
+        said = screen_lines((store.root / CONTROLLER_LOG).read_bytes()[begins:])[-20:]
         raise MusterError("the controller did not start:\n" + "\n".join(said))
 
 

@@ -12,11 +12,12 @@ from muster.app import state
 from muster.app.logs import LogChoice, show_logs
 from muster.app.remote import service
 from muster.app.remote.client import Caller, Remote, login_for
-from muster.app.remote.runs import REMOTE_POINTER, fetch_results, read_remote_run, write_remote_run
+from muster.app.remote.runs import fetch_results, read_remote_run, write_remote_run
 from muster.app.state import State
 from muster.core.errors import HostError, InputError, disk_errors
 from muster.core.observer import Observer
 from muster.store.files import Store
+from muster.store.markers import REMOTE_POINTER
 
 _ELSEWHERE = re.compile(r"((?:[^@/:]+@)?(?:\[[^\]/]+\]|[^/:]+)):(.*)", re.S)
 

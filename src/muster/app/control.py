@@ -15,11 +15,11 @@ from muster.core.errors import MusterError
 from muster.core.files import write_text
 from muster.store import lock
 from muster.store.files import Store
+from muster.store.markers import CANCEL, REPLY, STACKS
 
 if TYPE_CHECKING:
     from muster.engine.controller import Controller
 
-_CANCEL, _STACKS, _REPLY = ".muster-cancel", ".muster-stacks", ".muster-reply"
 _INTERVAL = 0.3
 _TIMEOUT = 120  # NFS can take a minute to show a new file
 
@@ -31,12 +31,12 @@ async def answering(
     async def serve() -> None:
         while True:
             await asyncio.sleep(_INTERVAL)
-            if await asyncio.to_thread(_take, folder / _CANCEL) is not None:
+            if await asyncio.to_thread(_take, folder / CANCEL) is not None:
                 on_cancel()
-            if token := await asyncio.to_thread(_take, folder / _STACKS):
+            if token := await asyncio.to_thread(_take, folder / STACKS):
                 text = await controller.stacks()
                 with contextlib.suppress(OSError):
-                    write_text(folder / _REPLY, f"{token}\n{text}")
+                    write_text(folder / REPLY, f"{token}\n{text}")
 
     task = asyncio.ensure_future(serve())
     try:
@@ -47,13 +47,13 @@ async def answering(
 
 def forget(folder: Path) -> None:
     """Drop what was asked of an earlier controller."""
-    for name in (_CANCEL, _STACKS, _REPLY):
+    for name in (CANCEL, STACKS, REPLY):
         (folder / name).unlink(missing_ok=True)
 
 
 def cancel(store: Store) -> None:
     """Returns once the controller has let go of the folder."""
-    write_text(store.claim_file.parent / _CANCEL, "")
+    write_text(store.claim_file.parent / CANCEL, "")
     deadline = time.monotonic() + _TIMEOUT
     while holder := lock.holder(store):
         if time.monotonic() > deadline:
@@ -64,9 +64,9 @@ def cancel(store: Store) -> None:
 def ask_for_stacks(store: Store) -> str:
     folder = store.claim_file.parent
     token, deadline = os.urandom(8).hex(), time.monotonic() + _TIMEOUT
-    write_text(folder / _STACKS, token)
+    write_text(folder / STACKS, token)
     while lock.holder(store):
-        answered, _, text = (_take(folder / _REPLY) or "").partition("\n")
+        answered, _, text = (_take(folder / REPLY) or "").partition("\n")
         if answered == token:
             return text
         if time.monotonic() > deadline:

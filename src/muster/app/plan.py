@@ -11,25 +11,19 @@ from muster.core.files import write_text
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
+from muster.store import markers
 from muster.store.files import Store
 from muster.store.schema import REQUEST_FORMAT
 
-_PLAN = ".muster-plan"
-
-
-def was_cut_off(store: Store) -> bool:
-    """For a folder that nobody holds: whether its last controller ended without summing up."""
-    return (store.root / _PLAN).exists()
-
 
 def forget_plan(store: Store) -> None:
-    (store.root / _PLAN).unlink(missing_ok=True)
+    (store.root / markers.PLAN).unlink(missing_ok=True)
 
 
 def current_records(store: Store, manifest: Manifest) -> list[RunRecord]:
     """A run that is to run again is pending, though its folder still has the earlier result."""
     try:
-        planned = json.loads((store.root / _PLAN).read_bytes())["runs"]
+        planned = json.loads((store.root / markers.PLAN).read_bytes())["runs"]
     except (OSError, ValueError):
         planned = {}
     waiting = {run for run, version in planned.items() if _version(store, run) == version}
@@ -47,7 +41,9 @@ class Planning(Observer):
 
     def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
         runs = {record.id: _version(self._store, record.id) for record in to_run}
-        write_text(self._store.root / _PLAN, json.dumps({"format": REQUEST_FORMAT, "runs": runs}))
+        write_text(
+            self._store.root / markers.PLAN, json.dumps({"format": REQUEST_FORMAT, "runs": runs})
+        )
         self._inner.planned(to_run, reused)
 
 

@@ -17,9 +17,8 @@ from muster.core.record import Code
 from muster.core.secrets import SURE_SUFFIX, secrets_of
 from muster.engine.inputs.tracker import Tracker
 from muster.store import schema
-from muster.store.files import Store
+from muster.store.files import JOBS, Store
 
-JOBS, LOG = "jobs", "controller.log"  # in the results folder
 # Secrets reach a controller in its environment, and so are in no file and no command line.
 SECRETS_VARIABLE = "MUSTER_SECRETS"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from muster.app import control, plan
 from muster.app.batch.finalize import finalize_experiment
@@ -34,6 +34,7 @@ from muster.results import tables, verdict
 from muster.results.live import Progress, progress
 from muster.store import lock
 from muster.store.files import Store
+from muster.store.markers import PLAN, FolderState, Seen, folder_state
 
 _LAST_BYTES = 1 << 14
 
@@ -43,7 +44,7 @@ class State:
     """`dead` is a controller that ended before it had summed up. `unknown` is one in a Slurm job,
     while Slurm cannot be asked or does not show the job."""
 
-    controller: Literal["running", "queued", "finished", "dead", "unknown"]
+    controller: FolderState
     detail: str  # the same, as a sentence
     out: str
     runs: list[RunRecord]
@@ -132,7 +133,8 @@ def _of_slurm(store: Store) -> State | None:
         detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
         sites = sorted({f" The job went to {site}." for f in folders if (site := f.site())})
         detail = detail.rstrip(".") + "." + "".join(sites)
-        return State("unknown", detail, out, stored_records(store, manifest))
+        state = folder_state(Seen(open_jobs=True, out_of_sight=True))
+        return State(state, detail, out, stored_records(store, manifest))
     unlisted = [f for f in folders if not live_jobs([f], queue) and f.open.exists()]
     seen = {folder: folder.jobs() for folder in unlisted}
     unseen = {folder: where for folder in unlisted if (where := folder.out_of_sight(queue))}
@@ -149,27 +151,27 @@ def _of_slurm(store: Store) -> State | None:
     records, said = stored_records(store, manifest), [f"{job}." for job in jobs]
     if unseen:
         said += [*unseen.values(), "The runs are as last recorded.", GIVE_UP]
-        return State("unknown", " ".join(said), out, records, jobs=jobs)
     detail = " ".join(said) or "No job is in the queue at this moment."
-    if any(job.state != "PENDING" for job in jobs):
-        return State("running", detail, out, records, jobs=jobs)
-    return State("queued", detail, out, records, jobs=jobs)
+    started = any(job.state != "PENDING" for job in jobs)
+    state = folder_state(Seen(open_jobs=True, out_of_sight=bool(unseen), job_started=started))
+    return State(state, detail, out, records, jobs=jobs)
 
 
 def _of_controller(store: Store) -> State:
     # In this order, so that a controller that ends meanwhile is not taken for a dead one.
     holder = lock.holder(store)
     out, records = str(store.root), plan.current_records(store, manifest_of(store))
-    if holder:
-        return State("running", f"The controller is running: {holder}.", out, records)
-    if not plan.was_cut_off(store):
-        return State("finished", "The experiment has ended.", out, records)
+    state = folder_state(Seen(held=bool(holder), plan=(store.root / PLAN).exists()))
+    if state == "running":
+        return State(state, f"The controller is running: {holder}.", out, records)
+    if state == "finished":
+        return State(state, "The experiment has ended.", out, records)
     for record in records:
         if record.attempts and record.status in UNFINISHED:
             lifecycle.abandon(record, "cancelled", None)
     who = f" ({last})" if (last := lock.last_holder(store)) else ""
     detail = f"The controller{who} is dead. The same `muster run` goes on from here."
-    return State("dead", detail, out, records)
+    return State(state, detail, out, records)
 
 
 def _stacks(store: Store) -> str:

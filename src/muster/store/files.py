@@ -14,13 +14,16 @@ from muster.core.errors import InputError
 from muster.core.files import SCRATCH_SUFFIX, write_text
 from muster.core.job import attempt_name, log_name
 from muster.core.manifest import Manifest
+from muster.core.mask import MASK_FILE
 from muster.core.record import RunRecord
-from muster.store import schema
+from muster.store import markers, schema
 from muster.store.schema import FORMAT
 
 _UNRECORDED = "Its inputs were not all recorded, since an older Muster ran it."
-LOCK_NAME = ".muster-lock"  # it stays, and marks the folder as one of results
 WORK = "work"  # the run folder that a job sees, inside runs/ID
+JOBS, CONTROLLER_LOG = "jobs", "controller.log"
+# What Muster writes in runs/ID, beside run.json.
+RUN_FILES = ("attempt-*", "findings.json", "records.jsonl", "tensorboard", MASK_FILE)
 
 
 class Store:
@@ -32,7 +35,7 @@ class Store:
         self.results_csv = root / "results.csv"
         self.records_csv = root / "records.csv"
         self.report = root / "report.html"
-        self.claim_file = root / LOCK_NAME
+        self.claim_file = root / markers.LOCK
         self.claim_note = ""  # what the lock file says while we hold it
 
     def folder(self, run_id: str) -> Path:

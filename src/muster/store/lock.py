@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.core.errors import InputError
-from muster.store.files import LOCK_NAME as LOCK_NAME
+from muster.store import markers
 from muster.store.files import Store
 
 _HEARTBEAT = 1.0
@@ -177,11 +177,11 @@ def _beyond_the_lock(store: Store, note: _Note, scope: str, beating: bool) -> st
     if here and pid.isdigit():
         if _is_running(int(pid)):
             if lockless:
-                return f"{note.who}; if that is gone, delete {LOCK_NAME}"
+                return f"{note.who}; if that is gone, delete {markers.LOCK}"
         elif note.scope in ("", scope):  # otherwise it may be another machine of the same name
             return ""
     if not note.scope:
-        return "" if here or beating else f"{note.who}; if that is gone, delete {LOCK_NAME}"
+        return "" if here or beating else f"{note.who}; if that is gone, delete {markers.LOCK}"
     silence = time.time() - note.touched
     if not (here or beating) and note.scope != scope and silence < _EXPIRY:
         if silence < 5 * _WATCH:
@@ -205,7 +205,7 @@ def _is_running(pid: int) -> bool:
 @contextlib.contextmanager
 def _gate(store: Store) -> Iterator[None]:
     """Of two machines that claim at once, one goes first: creating a file is atomic everywhere."""
-    gate = store.claim_file.with_name(f"{LOCK_NAME}.gate")
+    gate = store.claim_file.with_name(markers.LOCK_GATE)
     deadline = time.monotonic() + _GATE_TIMEOUT  # after that, its maker has been killed
     while time.monotonic() < deadline:
         try:

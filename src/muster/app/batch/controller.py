@@ -14,7 +14,7 @@ from pathlib import Path
 
 from muster.app import control
 from muster.app.batch import submission
-from muster.app.batch.finalize import NOTIFIED, finalize_experiment
+from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import BEGINS, JobFolder, open_folders
 from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
@@ -32,7 +32,7 @@ from muster.core.record import Failure, RunRecord, Status
 from muster.engine.context import Context
 from muster.engine.controller import Controller
 from muster.results import verdict
-from muster.store import lock
+from muster.store import lock, markers
 from muster.store.files import Store
 
 _ASK_EVERY = 3.0
@@ -119,7 +119,8 @@ class Batch:
         self._order = dataclasses.replace(self._order, frozen={}).with_frozen(tracker)
         write_request(folder.path.parent, self._order)
         planned = submission.plan_runs(store, self._order, tracker, folder.share.runs)
-        for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
+        jobs = folder.path.glob(f"{markers.JOB_PREFIX}*")
+        for path in (folder.cancelled, folder.path.parent / markers.NOTIFIED, *jobs):
             path.unlink(missing_ok=True)
         with contextlib.suppress(NoAnswer):
             folder.note_site()

@@ -10,8 +10,7 @@ from muster.app.result import Result, notify, stored_records, write_result
 from muster.core.lifecycle import UNFINISHED
 from muster.core.observer import Observer
 from muster.store.files import Store
-
-NOTIFIED = "notified"
+from muster.store.markers import NOTIFIED
 
 
 def finalize_experiment(

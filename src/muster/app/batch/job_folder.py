@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
-from muster.app.request import JOBS, SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
+from muster.app.request import SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import Job, NoAnswer, Site
 from muster.backends.slurm.script import LOG_NAME
@@ -27,7 +27,8 @@ from muster.core.files import write_text
 from muster.core.lifecycle import UNFINISHED
 from muster.core.record import Failure, RunRecord, Status
 from muster.results.evaluation import evaluate
-from muster.store.files import Store
+from muster.store import markers
+from muster.store.files import JOBS, Store
 
 BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line parts the lives
 
@@ -37,8 +38,8 @@ class JobFolder:
         self.path = path
         self.script = path / "job.sbatch"
         self.journal = path / "events.jsonl"
-        self.open = path / "open"
-        self.cancelled = path / "cancelled"  # so that no new job takes the last one's place
+        self.open = path / markers.OPEN
+        self.cancelled = path / markers.CANCELLED
         self._site = path / "cluster.json"
 
     @functools.cached_property
@@ -61,10 +62,11 @@ class JobFolder:
 
     def jobs(self) -> list[str]:
         """The first job, and each resubmission."""
-        return sorted((path.name[4:] for path in self.path.glob("job-[0-9]*")), key=int)
+        names = (path.name for path in self.path.glob(f"{markers.JOB_PREFIX}[0-9]*"))
+        return sorted((name.removeprefix(markers.JOB_PREFIX) for name in names), key=int)
 
     def note_job(self, job: str) -> None:
-        (self.path / f"job-{job}").touch()
+        (self.path / f"{markers.JOB_PREFIX}{job}").touch()
 
     def site(self) -> Site | None:
         """The cluster that its jobs went to, if that was recorded."""

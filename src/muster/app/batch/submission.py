@@ -10,7 +10,7 @@ from pathlib import Path
 
 from muster.app import archive
 from muster.app.batch.job_folder import JobFolder
-from muster.app.request import JOBS, BatchPlan, RunRequest, new_folder, write_request
+from muster.app.request import BatchPlan, RunRequest, new_folder, write_request
 from muster.backends.slurm.script import Request, batch_script
 from muster.core import lifecycle
 from muster.core.codec import digest
@@ -21,7 +21,7 @@ from muster.engine.inputs.tracker import Tracker
 from muster.engine.resume import FINISHED, SETTLED, Plan, Planned, plans_from_files
 from muster.results.evaluation import evaluate
 from muster.store import lock
-from muster.store.files import Store
+from muster.store.files import JOBS, Store
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.app.remote.client import Remote
-from muster.app.request import JOBS, LOG, RunRequest
+from muster.app.request import RunRequest
 from muster.app.result import Result, stored_records, write_result
 from muster.app.state import State
 from muster.core.codec import digest
@@ -22,11 +22,8 @@ from muster.fleet.node import Node
 from muster.launch.fetch import collect
 from muster.results.evaluation import wanted_files
 from muster.store import schema
-from muster.store.files import WORK, Store
-
-REMOTE_POINTER = "remote.txt"
-# All that a run's folder holds, but for run.json, which is saved last, and the job's own files.
-_RUN_FILES = ("[!rw]*", "records*")
+from muster.store.files import CONTROLLER_LOG, JOBS, RUN_FILES, WORK, Store
+from muster.store.markers import REMOTE_POINTER
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ async def _fetch(node: Node, out: str, store: Store, records: Sequence[RunRecord
             continue
         if known and known.attempts and known.folder != record.folder:
             store.set_aside(record.id)
-        patterns = [*_RUN_FILES, *(f"{WORK}/{name}" for name in wanted_files(record.run))]
+        patterns = [*RUN_FILES, *(f"{WORK}/{name}" for name in wanted_files(record.run))]
         await collect({node: f"{out}/runs/{record.id}"}, patterns, store.folder(record.id))
-        store.save(record)
-    await collect({node: out}, [LOG, f"{JOBS}/*/*/slurm-*.out", *KEPT_CODE], store.root)
+        store.save(record)  # last, so that a fetch that was cut short is made again
+    await collect({node: out}, [CONTROLLER_LOG, f"{JOBS}/*/*/slurm-*.out", *KEPT_CODE], store.root)

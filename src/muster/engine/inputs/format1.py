@@ -13,14 +13,14 @@ from muster.core.codec import digest
 from muster.core.git import git, listed_files, repository_of
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Code, RunRecord
-from muster.store.lock import LOCK_NAME
+from muster.store.markers import LOCK
 
 _WORKLOADS = "workloads-82943d58198658ef.zip"  # of the release that wrote it
 _SCRIPTS = (".py", ".sh")
 _SCRIPT_PATTERNS = tuple(f"*{suffix}" for suffix in _SCRIPTS)
 _CROWDED = 200  # a folder with more entries holds data, and is not searched for checkouts
 _LARGE = 16 << 20  # a tracked data set is known by its size and time, and not read
-_NOT_CODE = frozenset({LOCK_NAME, "pyvenv.cfg", "conda-meta"})  # what marks such a folder
+_NOT_CODE = frozenset({LOCK, "pyvenv.cfg", "conda-meta"})  # what marks such a folder
 
 
 class CodeReader:

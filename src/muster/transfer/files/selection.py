@@ -45,9 +45,9 @@ def is_private(path: str) -> bool:
 
 def results_mark() -> str:
     """The file that every results folder has. Imported late, since a data set has no use for it."""
-    from muster.store.lock import LOCK_NAME
+    from muster.store.markers import LOCK
 
-    return LOCK_NAME
+    return LOCK
 
 
 class Selection:
