@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from health.fakes import by_host, nvidia_xml, process, says, surveyed
 from muster.agent.probes import facts
 from muster.agent.probes import host as agent
+from muster.backends.local.transport import LocalTransport
 from muster.core.cluster import Host
 from muster.core.environment import EnvChange, Environment
 from muster.core.manifest import Run
-from muster.fleet.local import LocalTransport
 from muster.fleet.node import Ran
 from muster.health import fabric_rules, fleet_rules, gpu_rules
 from muster.health.accelerators import VendorTool

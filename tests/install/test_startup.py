@@ -22,5 +22,5 @@ def test_exec_on_named_hosts_loads_no_library_but_click(project):
     project.write("bin/ssh", "#!/bin/sh\nexit 255\n", 0o755)
     path = {"PATH": f"{project.folder}/bin"}
     modules = imported(project, "exec", "-w", "gpu1.example.org", "true", status=1, env=path)
-    assert "muster.fleet.ssh" in modules
+    assert "muster.backends.ssh.transport" in modules
     assert not [name for name in modules if HEAVY.match(name)]

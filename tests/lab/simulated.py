@@ -21,9 +21,9 @@ from muster.agent.job import control as job
 from muster.agent.job import evidence
 from muster.agent.probes import fabric, facts, host, inputs, net, system
 from muster.agent.runtime import commands, events, files, rpc, wire
+from muster.backends.local.transport import LocalTransport
 from muster.core.cluster import Host
 from muster.fleet import bundle
-from muster.fleet.local import LocalTransport
 
 _SSH = """#!/bin/sh
 case " $* " in *" -G "*) echo controlpath none; exit;; esac

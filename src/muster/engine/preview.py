@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from muster.backends.local.transport import local_accelerators
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import InputError
 from muster.core.job import Job
@@ -16,7 +17,6 @@ from muster.engine.inputs.changes import Change
 from muster.engine.redirect import in_synced_copy
 from muster.engine.resume import Plan, Planned
 from muster.engine.storage import Layout, plan_layout
-from muster.fleet.local import local_accelerators
 from muster.fleet.node import Facts
 from muster.launch.build import NodeContext, Placement, build_job
 from muster.network.pathfinder.order import arrange

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
+from muster.backends.local.transport import LocalTransport
+from muster.backends.slurm.transport import SrunTransport
+from muster.backends.ssh.transport import SshTransport
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
 from muster.fleet.backup import BackupConnection
-from muster.fleet.local import LocalTransport
 from muster.fleet.node import Node
-from muster.fleet.srun import SrunTransport
-from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import Transport
 
 T = TypeVar("T")

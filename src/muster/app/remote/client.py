@@ -21,6 +21,7 @@ from muster.app.hangup import Hangup, handling
 from muster.app.messages import replay
 from muster.app.remote.service import Session
 from muster.backends.slurm.script import NO_PYTHON, python_finder
+from muster.backends.ssh.transport import SshTransport
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError, MusterError
@@ -30,7 +31,6 @@ from muster.core.shell import quote_path
 from muster.fleet.fleet import Fleet
 from muster.fleet.interrupts import run_interruptibly
 from muster.fleet.node import Node
-from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import NoHello
 
 P = ParamSpec("P")

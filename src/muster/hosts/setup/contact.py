@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
+from muster.backends.ssh.transport import Route, SshTransport
 from muster.core.cluster import Host
 from muster.core.errors import HostError, MusterError
 from muster.fleet.fleet import sort_out
 from muster.fleet.pipes import capture
-from muster.fleet.ssh import Route, SshTransport
 from muster.fleet.tasks import ready_batches
 from muster.fleet.transport import NoHello
 from muster.hosts.passwords import HOW_TO_GIVE, NoPassword, Password, WrongPassword

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from muster.backends.ssh.transport import Route
 from muster.core.errors import MusterError
 from muster.fleet.pipes import capture
-from muster.fleet.ssh import Route
 
 _TIMEOUT = 30
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 
 from muster.agent.probes import settings
+from muster.backends.ssh.transport import Route, SshTransport
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
-from muster.fleet.ssh import Route, SshTransport
 from muster.fleet.transport import NoHello
 from muster.hosts.root import Root
 from muster.hosts.setup.changes import Plan, drop_in

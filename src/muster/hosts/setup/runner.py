@@ -8,12 +8,12 @@ import functools
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
+from muster.backends.ssh.transport import SshTransport
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError
 from muster.core.prepare import Prepare
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
-from muster.fleet.ssh import SshTransport
 from muster.fleet.tasks import TaskGroup, ready_batches
 from muster.hosts.passwords import Ask, Password
 from muster.hosts.root import Root

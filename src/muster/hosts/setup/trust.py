@@ -12,10 +12,10 @@ from muster.agent.probes import account as agent_account
 from muster.agent.probes import paths as agent_paths
 from muster.agent.probes import settings
 from muster.agent.runtime.commands import NOT_FOUND
+from muster.backends.ssh.transport import SshTransport
 from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out, sort_out
 from muster.fleet.node import Node
-from muster.fleet.ssh import SshTransport
 from muster.fleet.tasks import ready_batches
 from muster.hosts.setup import trust_files
 from muster.hosts.setup.keys import recorded_keys

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from muster.backends.ssh.transport import CONNECT_TIMEOUT, Route, SshTransport
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.fleet import LOGINS_AT_ONCE, Fleet
 from muster.fleet.pipes import Piped
 from muster.fleet.program import Program
-from muster.fleet.ssh import CONNECT_TIMEOUT, Route, SshTransport
 from muster.fleet.transport import NoHello
 from muster.hosts.passwords import HOW_TO_GIVE, Ask, NoPassword, Password, WrongPassword
 from muster.hosts.root import NoRoot, is_wrong_password

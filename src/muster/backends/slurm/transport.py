@@ -9,12 +9,12 @@ import asyncio
 import shutil
 from collections.abc import Callable
 
+from muster.backends.slurm.step import Step, Task
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, MusterError
 from muster.core.slurm import is_outage
 from muster.fleet import bundle
 from muster.fleet.node import Node
-from muster.fleet.srun_step import Step, Task
 from muster.fleet.transport import NoHello
 
 _HELLO_TIMEOUT = 180  # a site's prolog may run first

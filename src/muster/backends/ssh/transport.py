@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from muster.agent.runtime.native import private_folder
+from muster.backends.ssh.errors import explain, was_dropped
+from muster.backends.ssh.gate import Gate
 from muster.core.cluster import Host, Ssh
 from muster.core.errors import HostError, MusterError
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.pipes import capture
-from muster.fleet.ssh_errors import explain, was_dropped
-from muster.fleet.ssh_gate import Gate
 from muster.fleet.transport import NoHello, start_agent
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
 
-from muster.fleet.ssh_errors import was_dropped
+from muster.backends.ssh.errors import was_dropped
 from muster.fleet.transport import NoHello
 
 _MOST = 64
