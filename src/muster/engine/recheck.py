@@ -98,7 +98,7 @@ class Recheck:
         survey = await self._survey(record, [here])
         found = await asyncio.to_thread(self._node_inputs.changes, record.run, inputs, survey)
         # The same folders, and not only the same content, which an upgrade of the nodes would end.
-        shared = (python and python.inodes) == (inputs.python and inputs.python.inodes)
+        shared = import_folders(python) == import_folders(inputs.python)
         if shared and all(
             ids == next(iter(inputs.nodes.values())) for ids in inputs.nodes.values()
         ):
