@@ -1,5 +1,6 @@
 """The manual agrees with the code, and its commands work."""
 
+import ast
 import re
 import runpy
 import shlex
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from ruamel.yaml import YAML
 
 from lab import HOME
 from lab.machine import REPOSITORY
@@ -14,13 +16,23 @@ from lab.machine import REPOSITORY
 REFERENCE = runpy.run_path(str(REPOSITORY / "scripts/reference.py"))
 COMMANDS = {context.command_path: context for context in REFERENCE["commands"]()}
 README, DOCS = REPOSITORY / "README.md", REPOSITORY / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md")), *sorted(REPOSITORY.glob("examples/**/README.md"))]
+SOURCE = REPOSITORY / "src/muster"
+PAGES = [
+    README,
+    REPOSITORY / "CONTRIBUTING.md",
+    *sorted(DOCS.glob("*.md")),
+    *sorted(REPOSITORY.glob("examples/**/README.md")),
+]
 BLOCK = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```")
 
 
 def anchors(page):
     titles = re.findall(r"(?m)^#+ (.*)", BLOCK.sub("", page.read_text()))
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def blocks(page, language):
+    return [text for kind, text in BLOCK.findall(page.read_text()) if kind == language]
 
 
 def test_the_reference_is_current(tmp_path):
@@ -76,6 +88,91 @@ def test_every_flag_in_the_manual_exists():
             flags = re.findall(r" (--?[a-z][\w-]*)", ours)
             unknown += [f"{page.name}: {name} {flag}" for flag in flags if flag not in known]
     assert not unknown
+
+
+def test_every_source_path_in_the_manual_exists():
+    """A path starts at the repository, or at src/muster on the pages for contributors."""
+    named = []
+    for page in PAGES:
+        for path in re.findall(r"`([\w./-]+)`", page.read_text()):
+            if path.startswith(("src/", "tests/", "benchmarks/", "scripts/")):
+                named.append(REPOSITORY / path)
+            elif page.stem == "benchmarks" and path.endswith(".py"):
+                named.append(REPOSITORY / "benchmarks" / path)
+            elif page.stem in ("architecture", "contributing") and path.endswith((".py", "/")):
+                named.append(SOURCE / path)
+    assert len(named) > 50
+    assert [path for path in named if not path.exists()] == []
+
+
+def test_the_architecture_names_every_package():
+    text = (DOCS / "architecture.md").read_text()
+    packages = [file.parent.name for file in SOURCE.glob("*/__init__.py")]
+    assert [name for name in packages if f"| `{name}/` |" not in text] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_every_class_that_contributors_read_of_exists(page):
+    code = "".join(file.read_text() for file in SOURCE.rglob("*.py"))
+    names = re.findall(r"`([A-Z][a-z]+(?:[A-Z][a-z]+)*)`", (DOCS / page).read_text())
+    assert names
+    assert [name for name in names if not re.search(rf"(?m)^(class {name}\b|{name} =)", code)] == []
+
+
+def test_troubleshooting_quotes_real_messages():
+    texts = "\n".join(
+        node.value
+        for file in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    messages = re.findall(r"(?m)^\| `([^`]+)`", (DOCS / "troubleshooting.md").read_text())
+    assert len(messages) > 20
+    parts = [part.strip() for message in messages for part in message.split("…")]
+    assert [part for part in parts if part not in texts] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(text, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, text in enumerate(blocks(page, "yaml"))
+        if "compose.yaml" not in text and page.stem != "backends"  # its keys are a new backend's
+    ],
+)
+def test_every_yaml_example_passes_a_dry_run(project, text):
+    project.write("paper.csv", "seq,method,tflops\n65536,burst,1\n")
+    project.write("eval_cc_result.csv", "system,op,nccl,msccl,tccl\na,AllReduce,1,2,3\n")
+    ring = '<graph id="0" pattern="4" nchannels="1"><channel><gpu dev="0"/></channel></graph>'
+    project.write("ring.xml", f'<graphs version="1">{ring}</graphs>')
+    project.write("home/.ssh/id_ed25519", "")
+    cluster, experiment = {}, {"run": "python train.py"}
+    of_a_cluster = {"slurm", *REFERENCE["file_keys"]()["cluster.yaml"]}
+    for key, value in YAML(typ="safe").load(text).items():
+        (cluster if key in of_a_cluster else experiment)[key] = value
+    if "slurm" not in cluster:
+        cluster.setdefault("hosts", "gpu[01-08]")
+    project.experiment(**experiment, cluster=cluster)
+    passed = {"HF_TOKEN": "hf_example", "HOOK_URL": "https://example.org"}
+    project.run("--dry-run", env={**passed, "HOME": str(project.folder / "home")})
+
+
+def test_the_plug_ins_of_the_contributors_guide_work(project):
+    guide = DOCS / "contributing.md"
+    check, reader = blocks(guide, "python")
+    project.write("ourchecks.py", check)
+    project.write("ticks.py", reader)
+    entries = "".join(blocks(guide, "toml")).replace("project.entry-points.", "").replace('"', "")
+    project.write("ours-1.dist-info/METADATA", "Name: ours\nVersion: 1\n")
+    project.write("ours-1.dist-info/entry_points.txt", entries)
+    project.write("log", "tick 1 took 20 ms\n")
+    env = {"PYTHONPATH": str(project.folder)}
+    parsed = project.muster("parse", "log", "--json", env=env).json
+    assert parsed["records"] == [{"step": 1, "step_time_ms": 20}]
+    checked = project.muster("check", "-w", "localhost", "--only", "bios", "--json", env=env).json
+    (finding,) = checked["findings"]
+    assert finding["check"] == "bios" and finding["message"].startswith("the BIOS is")
 
 
 @pytest.mark.parametrize(
