@@ -21,6 +21,7 @@ from muster.app.hangup import Hangup, handling
 from muster.app.messages import replay
 from muster.app.remote.service import Session
 from muster.backends.slurm.script import NO_PYTHON, python_finder
+from muster.backends.ssh.transport import SshTransport
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError, MusterError
@@ -30,7 +31,6 @@ from muster.core.shell import quote_path
 from muster.fleet.fleet import Fleet
 from muster.fleet.interrupts import run_interruptibly
 from muster.fleet.node import Node
-from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import NoHello
 
 P = ParamSpec("P")
@@ -42,7 +42,7 @@ _LEASE = 60.0
 
 @dataclass(frozen=True)
 class Caller:
-    """This side of a call. With `leaving`, Ctrl-C is passed on and a hangup is not."""
+    """This side of a call. With `hangup`, Ctrl-C is passed on and a hangup is not."""
 
     observer: Observer
     write: Callable[[bytes], None] = lambda data: None  # takes the text of logs
@@ -104,7 +104,7 @@ class Remote:
                     greeted = True
                     if hangup:
                         hangup.sleep(0)
-                        hangup.on_wish = ssh.terminate
+                        hangup.on_set = ssh.terminate
                     _send(ssh.stdin, *request)
                     if hangup:
                         pass_on = functools.partial(_send, ssh.stdin, {"cancel": True})
