@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from lab import HOME
 from lab.machine import REPOSITORY
+from muster.network.pathfinder import graphfile
 
 REFERENCE = runpy.run_path(str(REPOSITORY / "scripts/reference.py"))
 COMMANDS = {context.command_path: context for context in REFERENCE["commands"]()}
@@ -144,8 +145,7 @@ def test_troubleshooting_quotes_real_messages():
 def test_every_yaml_example_passes_a_dry_run(project, text):
     project.write("paper.csv", "seq,method,tflops\n65536,burst,1\n")
     project.write("eval_cc_result.csv", "system,op,nccl,msccl,tccl\na,AllReduce,1,2,3\n")
-    ring = '<graph id="0" pattern="4" nchannels="1"><channel><gpu dev="0"/></channel></graph>'
-    project.write("ring.xml", f'<graphs version="1">{ring}</graphs>')
+    project.write("ring.xml", graphfile.render([graphfile.ring_graph([0], 1)]))
     project.write("home/.ssh/id_ed25519", "")
     cluster, experiment = {}, {"run": "python train.py"}
     of_a_cluster = {"slurm", *REFERENCE["file_keys"]()["cluster.yaml"]}
