@@ -148,6 +148,9 @@ def test_naming_a_secret_later_cleans_the_records_and_runs_nothing(project):
         "export AWS_SECRET_ACCESS_KEY=/CANARY/1",
         'curl -H "Authorization: Bearer CANARY1234567" -u me:CANARY2 "$URL"',
         "train hub.token=CANARY1",
+        "mysql -h db -u me -pCANARY1 runs",
+        "mysqldump -p'CANARY1 CANARY2' runs",
+        "sshpass -p CANARY1 scp a b; docker login -u me -p CANARY2 registry.example",
     ],
 )
 def test_ways_to_write_a_secret_in_shell_text(project, line):
@@ -265,3 +268,38 @@ def test_names_and_values_that_only_look_like_secrets():
 def test_credentials_that_only_the_job_knew_are_not_shown():
     text = "clone https://me:CANARY1@host.example/x ssh://git@host.example docker://a:1@sha256:ab"
     assert Mask().show(text) == text.replace("CANARY1", "<secret>")
+
+
+def test_flags_that_only_look_like_a_password():
+    text = 'mysql -P3306 -p runs; mysql -p"$PW"; mkdir -p out; docker run -p 80:80 mysql'
+    assert Mask().show(text) == text
+
+
+def test_a_secret_that_the_logs_tail_cuts_in_two(project):
+    project.write("job.py", "import os\nprint(os.environ['A_TOKEN'] + 'x' * 16360)\nexit(1)")
+    project.experiment(run="python job.py", pass_env=["A_TOKEN"])
+    done = project.run(env={"A_TOKEN": "a1b2c3d4e5f6g7h8i9-CANARY"}, status=1)
+    assert "xxxx" in done.text
+    assert_hidden(project, done)
+
+
+def test_credentials_that_only_the_job_knew_are_in_no_record(project):
+    url = "https://me:${A}ARY1@host.example"
+    line = f"step=1 loss=2 data={url} api_key=${{A}}ARY2 time_ms={url}"
+    project.experiment(run=f"A=CAN; echo {line}")
+    assert "CANARY" not in json.dumps(project.run("--json").runs)
+    assert project.rows("records.csv")[0]["data"] == "https://me:<secret>@host.example"
+    assert project.rows("records.csv")[0]["api_key"] == "<secret>"
+
+
+@pytest.mark.parametrize("flags", [("--build-arg", "A_TOKEN"), ("--build-arg=B_TOKEN=CANARY1",)])
+def test_a_secret_is_no_build_argument_of_compose(project, flags):
+    command = ("compose", "build", "-w", "localhost")
+    project.write("compose.yaml", "services: {a: {build: .}}")
+    said = project.muster(*command, "--", *flags, status=2, env={"A_TOKEN": "CANARY2"}).text
+    assert "--mount=type=secret" in said
+    assert "CANARY" not in said
+
+
+def test_a_secret_is_hidden_although_colours_split_it():
+    assert Mask({"A_TOKEN": "abcd-CANARY"}).show("is abcd\x1b[1m-CANARY\x1b[0m") == "is <secret>"

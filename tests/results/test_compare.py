@@ -249,3 +249,21 @@ def test_no_tables_make_it_crash(tmp_path_factory, one, other, header):
         path.write_text(header + text)
     done = muster("compare", *paths, "--json", status=None)
     assert done.status in (2, 3) or (done.status == 0 and done.json["checks"])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "status"),
+    [
+        ("m;loss\na;2,5", "m;loss;note\na;2,5;déjà vu", 0),
+        ("m;loss\na;3,5", "m;loss;note\na;2,5;déjà vu", 3),
+        ("m;n\na;1", "m;n\na;1\xa0048,5", 2),
+        ("m;time_s\na;2,5", "m;time (µs)\na;2,5", 3),
+        ("m;loss\na;1\ncafé;9", "m;loss\na;1\ncafé;2", 2),
+        ("méthode;loss\na;2", "méthode;loss\nb;2", 2),
+    ],
+)
+def test_a_windows_1252_reference_is_right_or_refused(tmp_path, ours, theirs, status):
+    (tmp_path / "ours.csv").write_text(ours, "utf-8")
+    (tmp_path / "theirs.csv").write_text(theirs, "cp1252")
+    done = muster("compare", tmp_path / "ours.csv", tmp_path / "theirs.csv", status=status)
+    assert ("UTF-8" in done.text) == (status == 2)

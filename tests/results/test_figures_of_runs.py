@@ -198,3 +198,8 @@ def test_a_saved_reference_has_only_the_chosen_metrics(tmp_path):
         muster("compare", result, "--metrics", "loss", "--save", saved)
         header = saved.read_text().split()[0].split(",")
         assert set(header) - {"repeat", "status"} == {"library", "loss"}
+
+
+def test_a_placeholder_in_storage_is_refused(project):
+    project.experiment(cluster={"local": 1, "storage": "runs/{{ name }}"}, run="true")
+    assert "`storage` takes no placeholder" in project.run(status=2).text

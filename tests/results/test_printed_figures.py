@@ -367,6 +367,7 @@ def test_a_run_that_stops_before_its_last_step_has_a_warning(one, steps, total, 
         ("./other", ["rank 0/2 world_size=1\n", "rank 1/2\n"], False),
         ("torchrun --nnodes=$NODES train.py", ["", ""], False),
         ("torchrun $OPTIONS train.py", ["", ""], False),
+        ('if [ -z "$RANK" ]; then\n  torchrun t.py\nelse\n  python t.py\nfi', ["", ""], False),
         ("# torchrun train.py\npython train.py", ["", ""], False),
     ],
 )
@@ -383,6 +384,18 @@ def test_a_real_one_node_torchrun_on_two_nodes(project):
     (run,) = project.run("--json").runs
     assert run["by_host"] == {"local0": {"size": 1}, "local1": {"size": 1}}
     assert "2 ranks never formed one world" in run["warnings"][0]
+
+
+@pytest.mark.parametrize("apart", [True, False])
+def test_the_nodes_see_a_torchrun_that_no_log_and_no_script_shows(project, apart):
+    together = "--nnodes 2 --node-rank $NODE_RANK --rdzv-endpoint $MASTER_ADDR:$MASTER_PORT"
+    options = "--standalone" if apart else together
+    project.write("train", f"python -m torch.distributed.run {options} --no-python sleep 4\n")
+    project.experiment(
+        cluster={"local": 2}, run="bash train", launcher="torch" if apart else "node"
+    )
+    (run,) = project.run("--json").runs
+    assert ["never formed one world" in warning for warning in run["warnings"]].count(True) == apart
 
 
 def test_megatrons_steps_between_deepspeeds_own_lines():
@@ -405,3 +418,63 @@ def test_parse_names_a_value_that_it_cannot_read():
     done = muster("parse", "--json", "--strict", input=lines("loss", [1, "oops"]), status=1)
     assert done.json["summary"] == {"step": 2} and done.json["reductions"] == {"step": "last"}
     assert 'its value "oops" cannot be read' in done.err
+
+
+@pytest.mark.parametrize("pattern", [r"score=([\d.]+)", r"score=\s*(\d+)", r"score=(\d+\.\d+)$"])
+@pytest.mark.parametrize(
+    ("printed", "value"),
+    [
+        *((text, None) for text in ("oops", "", "--", "  oops")),
+        *(("0.95", 0.95), ("+2", 2), ('"2"', 2), ("3", 3)),
+    ],
+)
+def test_a_pattern_of_digits_passes_over_no_last_value(one, pattern, printed, value):
+    record = one(f"score=1.0\nscore={printed}\n", metrics={"score": pattern})
+    assert record.metrics.get("score") == value and len(record.warnings) == (value is None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "value"),
+    [
+        (r"n=([\d.]+)", "n=1,234.5\n", 1234.5),
+        (r"took (\d+) ms", "took 3 ms\ntook 1.5 ms\n", 1.5),
+        (r"took (\d+)", "took 3\nit took a while\n", 3),
+        (r"^a,(\d+)", "a,12,345\n", 12),
+        (r"a (\d+),", "a 12,345,6\n", 12),
+        (r"n: ([\d.]+)", "n: automatic\nn: 2\n", 2),
+        (r"Test.*: ([\d.]+)", "Test accuracy: 0.5 status: fine\n", 0.5),
+    ],
+)
+def test_a_pattern_takes_the_whole_number_and_no_prose(one, pattern, text, value):
+    record = one(text, metrics={"n": {"pattern": pattern, "reduce": "min"}})
+    assert (record.metrics, record.warnings) == ({"n": value}, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("Epoch 2, train loss: nan", "failed"),
+        ("Step=2 Loss = NaN", "failed"),
+        ("loss=inf step=2 lr=0.1", "failed"),
+        ('{"step": 2, "val/loss": NaN}', "failed"),
+        ("Namespace(max_loss=inf, loss=info_nce)", "ok"),
+        ("epoch 1: best val loss: inf", "ok"),
+        ("Epoch 0:   0%|   | 0/9 [00:00<?, ?it/s, loss=nan]", "ok"),
+    ],
+)
+def test_a_bad_loss_counts_in_a_line_of_any_form(one, line, status):
+    assert one(f"step=1 loss=3\n{line}\n").status == status
+
+
+def test_a_step_may_be_grouped_in_thousands(one):
+    record = one("step=999/1,000 loss=3\nstep=1,000/1,000 loss=2\n")
+    assert (record.metrics, record.warnings) == ({"step": 1000, "loss": 2}, [])
+
+
+def test_the_steps_of_an_evaluation_are_no_early_stop(one):
+    assert one("step=8/9 loss=3\nstep=9/9 loss=2\neval step=1 f1=0.5\n").warnings == []
+
+
+@pytest.mark.parametrize(("later", "status"), [("step 2 loss: 1.0\n", "ok"), ("done\n", "failed")])
+def test_a_bad_loss_is_forgotten_only_if_a_retry_did_the_work_again(one, later, status):
+    assert one((("step 2 loss: nan\n", KILLED), (later, None))).status == status

@@ -150,6 +150,9 @@ def load_cluster(
     ssh = _ssh(keys.ssh or SshKeys())
     if len(hosts) == 1 and hosts[0].target == "localhost" and not keys.ssh:
         hosts = [dataclasses.replace(hosts[0], local=not (hosts[0].user or hosts[0].port))]
+    if keys.storage and "{{" in keys.storage:
+        message = "`storage` takes no placeholder. Each experiment and run gets a folder inside it."
+        raise InputError(message, keys.storage.where)
     network = keys.network or NetworkKeys()
     cluster = Cluster(
         hosts=tuple(hosts),

@@ -17,7 +17,15 @@ from muster.core.cluster import Cluster
 from muster.core.environment import EnvChange, Environment
 from muster.core.errors import InputError
 from muster.core.manifest import Manifest, Run, param_text
-from muster.core.secrets import MARK, SURE_SUFFIX, credentials_in, is_ordinary, is_secret, mark
+from muster.core.secrets import (
+    MARK,
+    SURE_SUFFIX,
+    WORD_START,
+    credentials_in,
+    is_ordinary,
+    is_secret,
+    mark,
+)
 from muster.core.shell import Quoting, quote
 
 _QUOTED = r"""\$?(?:'[^'\0]*'(?:\\''[^'\0]*')*)|"(?![$`])(?:\\.|[^"\\\0])*\""""
@@ -146,7 +154,7 @@ class Concealer:
         """Slots come first, so that they stay whole."""
         longest_first = sorted(self._names, key=len, reverse=True)
         choices = (
-            rf"(?<![^\W_])(?<!\d\.){re.escape(text)}(?![^\W_]|\.\d)"
+            rf"{WORD_START}(?<!\d\.){re.escape(text)}(?![^\W_]|\.\d)"
             if is_ordinary(text)
             else re.escape(text)
             for text in longest_first

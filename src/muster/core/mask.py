@@ -15,11 +15,14 @@ from urllib.parse import quote, quote_plus, unquote
 
 from muster.core.files import write_text
 from muster.core.manifest import Run
-from muster.core.secrets import credentials_in, is_ordinary, is_secret
+from muster.core.secrets import WORD_START, credentials_in, is_ordinary, is_secret
+from muster.core.text import strip_escapes
 
 HIDDEN = "<secret>"
 MASK_FILE = "secret-hashes.json"  # in a run's folder
 _STRONG = 16  # characters, from which a value is in no text by chance
+_TAIL = 16 << 10  # bytes, the least of a long log that the nodes send
+_TOKEN = 256  # characters, more than a token of a well-known form has
 _FIGURE = re.compile(r"""[\w/]*['"]?\s*[=:]\s*([-+]?\.?\d|nan|inf|tensor)""")
 _ENCODINGS: tuple[Callable[[str], str], ...] = (
     str,
@@ -90,13 +93,15 @@ class Mask:
 
     def show(self, text: str) -> str:
         """For text that people read. It also hides credentials that only the job knew."""
-        text = self.hide(text)
-        for found in set(credentials_in(text)):
-            text = re.sub(rf"(?<![^\W_]){re.escape(found)}(?![^\W_])", HIDDEN, text)
-        return text
+        return without_credentials(self.hide(strip_escapes(text)))  # colours may split a secret
 
     def show_bytes(self, data: bytes) -> bytes:
         return self.show(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def show_tail(self, data: bytes) -> bytes:
+        """For the end of a log. If it was cut, it may begin with the rest of a secret."""
+        longest = max([_TOKEN, *(length for by in self._known.values() for length in by)])
+        return self.show_bytes(data)[longest if len(data) >= _TAIL else 0 :]
 
     def _learn(self, secrets: Mapping[str, str], keep: str = "") -> None:
         for form in {form for item in secrets.items() for form in _forms(*item)}:
@@ -118,6 +123,12 @@ class Mask:
                     end = at + length
                     if self._hash(text[at:end]) in hashes and not _by_chance(text, at, end):
                         yield at, end
+
+
+def without_credentials(text: str) -> str:
+    for found in set(credentials_in(text)):
+        text = re.sub(rf"{WORD_START}{re.escape(found)}(?![^\W_])", HIDDEN, text)
+    return text
 
 
 def _inherited() -> dict[str, str]:

@@ -68,6 +68,8 @@ class Attempt:
     warnings: list[str] = field(default_factory=list)  # what was amiss while it ran
     inputs: Inputs | None = None  # known once its job starts
     left_files: bool = True  # beside its run folder, from which a later attempt could go on
+    # By host, the nodes of the largest torchrun that was seen there.
+    torchrun_nodes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

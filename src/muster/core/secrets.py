@@ -14,6 +14,7 @@ from muster.core.codec import to_plain
 
 MARK = re.compile(r"<secret:(\w+)>", re.ASCII)
 SURE_SUFFIX = "__SECRET"  # ends a key whose name alone would not show that it is a secret's
+WORD_START = r"(?:(?<![^\W_])|(?<= -p))"  # a longer word may hold a short secret by chance
 
 _SURE = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|.PWD|(API|ACCESS|SECRET|PRIVATE)_?KEY|(^|_)PAT)$"
@@ -36,7 +37,14 @@ _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
 _URL_LOGIN = re.compile(
     r"(https?)?://([^/@\s:'\"\0]*)(?::([^/\s\0]{,2000}))?@(?!sha256:)(?=[\w\[$])"
 )
-_CURL_LOGIN = re.compile(r"""\bcurl\b[^\n;|]{,500} (?:-u|--user) ['"]?[\w.@-]*:([^\s'"$;<]+)""")
+# Programs that take a password after a flag whose name does not say so.
+_LOGIN_FLAG = re.compile(
+    r"""\b(?:curl\b[^\n;|]{,500} (?:-u|--user) ['"]?[\w.@-]*:"""
+    r"|(?:mysql|mariadb)[\w-]*(?: [^\n;|&]{,500}?)? -p|sshpass -p ?"
+    r"|(?:(?:docker|podman|registry) login|mongosh|mongodump)(?: [^\n;|&]{,500}?)? -p "
+    r"|redis-cli(?: [^\n;|&]{,500}?)? -a )"
+    r"""(?:'(?!<)([^'\n\0]+)'|"(?!<)([^"$`\n\0]+)"|([^\s'"$;<`\0]+))"""
+)
 _SHAPES = re.compile(
     r"(?:\b(?:Bearer|Authorization: (?:Basic|[Tt]oken)) |hooks\.slack\.com/services/"
     r"|/api/webhooks/|\bwandb login (?:--relogin )?)(\w[\w./+=~-]{11,})"
@@ -77,7 +85,7 @@ def credentials_in(text: str) -> Iterator[str]:
         alone = http and not password and not re.fullmatch("[a-z]{,7}", user)
         found = [password, user if alone or len(user) > 15 else ""]
         yield from (part for part in found if part and not re.match(r"[\"']?[$<{*]", part))
-    yield from _CURL_LOGIN.findall(text)
+    yield from map("".join, _LOGIN_FLAG.findall(text))
     yield from (after or whole for after, whole in _SHAPES.findall(text))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from muster.core.errors import InputError
 
+UNREADABLE = "\ufffd"  # what `decode` puts for a byte that is not UTF-8
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 

@@ -28,6 +28,7 @@ class Outcome:
     exits: list[Exit] = field(default_factory=list)  # in the order that they reached us
     host_errors: list[HostError] = field(default_factory=list)
     unkillable: list[HostError] = field(default_factory=list)
+    torchrun_nodes: dict[str, int] = field(default_factory=dict)  # as in Attempt
     timed_out: bool = False
     cancelled: bool = False
 

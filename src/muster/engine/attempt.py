@@ -145,6 +145,7 @@ class AttemptRunner:
             await asyncio.to_thread(context.store.save, record)
             outcome = await self._supervise(self._job(stage), layout, stage.placement, analysis)
             attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
+            attempt.torchrun_nodes = outcome.torchrun_nodes
             if outcome.cancelled:
                 return "cancelled", None
             status, failure = await self._judge(outcome, analysis)

@@ -91,7 +91,7 @@ class Trials:
 
     def _results(self, outcome: Outcome, timeout: float, several: bool) -> list[dict[str, Any]]:
         def said(exit: Exit) -> str:
-            tail = Mask.of_job(self.secrets).show_bytes(exit.tail)
+            tail = Mask.of_job(self.secrets).show_tail(exit.tail)
             lines = [line.strip() for line in screen_lines(tail, 300) if line.strip()]
             text = " / ".join(lines[-2:]).rstrip(".")
             return f"on {exit.host}: " * several + (text or f"exit status {exit.status}")

@@ -121,22 +121,20 @@ class Composer:
         on_line: Callable[[str], None],
     ) -> str:
         """Returns the end of its output."""
-        node, hide = self.engine.node, Mask(secrets).show
+        node = self.engine.node
         layers = [replace(self.layer, env=self.layer.env + node.host.env)]
         carriers = secret_carriers(layers)
         env = {name: secrets[key] for name, key in carriers.items() if key in secrets}
         files = [word for file in self.project.files for word in ("-f", f"{self.folder}/{file}")]
         prelude = "\n".join(build_prelude(layers, None))
         argv = after_prelude(node, prelude, [*self.program, *files, *words])
-        done = await follow(
-            node, argv, lambda line: on_line(hide(line)), env | {**variables}, self.folder
-        )
+        done = await follow(node, argv, on_line, env | {**variables}, self.folder, Mask(secrets))
         if self.engine.runtime == "podman":  # it has no daemon, so the containers are the agent's
             await node.call(ledger.let_go)
         if done.status:
             problem = f"failed in `{' '.join(self.program)} {words[0]}` (exit status {done.status})"
-            raise HostError(node.name, problem, hide(done.excerpt), "environment")
-        return hide(done.excerpt)
+            raise HostError(node.name, problem, done.excerpt, "environment")
+        return done.excerpt
 
     async def services(self) -> list[Service]:
         """Asked of the engine, since each Compose prints them in a way of its own."""

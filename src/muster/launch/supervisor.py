@@ -35,6 +35,7 @@ _Event = (
     events.RankOutput
     | events.LogSizes
     | events.LogError
+    | events.Torchrun
     | events.RankExit
     | events.RankTail
     | events.LauncherExit
@@ -178,10 +179,10 @@ class Supervisor:
 
     def _hear(self, node: Node, event: _Event) -> None:
         # All that the job prints comes through here, and before any line is cut short.
-        masked = self._mask.show_bytes
+        masked = self._mask.show_tail
         match event:
             case events.RankOutput():
-                lines = screen_lines(masked(event.data))
+                lines = screen_lines(self._mask.show_bytes(event.data))
                 if event.skipped:
                     lines[0] = f"[{event.skipped:,} bytes are left out here; the log has them]"
                 self._on_output(event.rank, lines)
@@ -196,6 +197,9 @@ class Supervisor:
                 self._pass_on(event.host, event.command)
             case events.RankTail() if event.rank in self._exits:
                 self._exits[event.rank].tail = masked(event.tail)
+            case events.Torchrun():
+                seen = self.outcome.torchrun_nodes
+                seen[node.name] = max(event.nodes, seen.get(node.name, 0))
             case events.LogError():
                 problem = f"could not write the log of rank {event.rank}: {event.error}"
                 advice = "Free some space there, or set `storage`."

@@ -99,5 +99,5 @@ def rows(batch: Batch) -> list[Record]:
 
 @functools.lru_cache(maxsize=4096)
 def field_name(label: str) -> str:
-    """`Avg Latency(us)` as `avg_latency_us`."""
-    return re.sub(r"[\W_]+", "_", label.lower()).strip("_")
+    """`Avg Latency(us)` as `avg_latency_us`. An unreadable `µs` does not become `s`."""
+    return re.sub(r"(?:[^\w\ufffd]|_)+", "_", label.lower()).strip("_")

@@ -14,7 +14,7 @@ from muster.core.errors import InputError
 from muster.core.files import replacing
 from muster.core.manifest import param_text
 from muster.core.measures import Table
-from muster.core.text import read_text
+from muster.core.text import UNREADABLE, read_text
 
 _NUMBER = re.compile(
     r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf(?:inity)?)", re.I
@@ -53,7 +53,7 @@ def csv_cell(value: Any) -> str:
 
 
 def read_table(path: Path, where: str = "", what: str = "reference") -> Table:
-    """Read a CSV file, whatever its encoding and separator, with its numbers in plain form."""
+    """Read a CSV file, whatever its separator, with its numbers in plain form."""
     text = read_text(path, what, where)
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel's hint
     readings = {separator: _rows(text, separator, path) for separator in ",;\t"}
@@ -153,6 +153,9 @@ def _plain_numbers(
     points = points or (not commas and any("." in c and _NUMBER.fullmatch(c) for c in cells))
 
     def plain(cell: str, line: int) -> str:
+        if UNREADABLE in cell and re.fullmatch(r"(?=.*\d)[-+\d.,% \ufffd]+", cell):
+            message = f'"{cell}" has a character that cannot be read. Save the file as UTF-8.'
+            raise InputError(message, f"{path}:{line}")
         grouped, decimal = _GROUPED.fullmatch(cell), _DECIMAL_COMMA.fullmatch(cell)
         if grouped and decimal and commas == points:
             raise InputError(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from muster.core.errors import InputError
 from muster.core.manifest import Run
 from muster.core.text import decode, read_text
-from muster.results import cells
 from muster.results.sheet import Sheet
 
 _TOTALS = ("steps", "total_steps", "max_steps")
@@ -24,7 +24,10 @@ _WORLD = re.compile(
 _GLOO = re.compile(r"is connected to (\d{1,9}) peer ranks")
 _A_GROUP = re.compile(r"local|node|group|parallel|\b[tdpce]p\b|_[tdpce]p|^[tdpce]p_", re.IGNORECASE)
 _SCRIPT = re.compile(r"[\w./-]{1,300}\.(?:sh|bash)\b")
-_TORCHRUN = re.compile(r"(?m)^[^#\n]*?\b(?:torchrun|torch\.distributed\.(?:run|launch))\b(.*)")
+# Not an indented one, which is mostly for when the script is started by hand, with no $RANK.
+_TORCHRUN = re.compile(
+    r"(?m)^(?![ \t])[^#\n]*?\b(?:torchrun|torch\.distributed\.(?:run|launch))\b(.*)"
+)
 _NODES = re.compile(r"(?:--nnodes|PET_NNODES)[= ]+['\"]?([^\s'\"]+)")
 _OPTIONS_IN_A_VARIABLE = re.compile(r"\s+(?:--\S+=\S+\s+)*\"?\$")
 
@@ -32,13 +35,20 @@ _OPTIONS_IN_A_VARIABLE = re.compile(r"\s+(?:--\S+=\S+\s+)*\"?\$")
 def stopped_early(sheet: Sheet) -> str | None:
     if sheet.format == "hf-trainer" and "train_runtime" not in sheet.numeric:
         return "it printed no final summary, so it may have stopped before its last step"
-    first, recent, total = None, deque[float](maxlen=2), None
+    every, counted, total = deque[float](maxlen=2), deque[float](maxlen=2), None
+    first = None
     for batch in sheet.batches():
-        steps = cells.numbers(batch.get("step", ()))
-        first = steps[0] if first is None and steps else first
-        recent.extend(steps[-2:])
-        total = next((batch[name][-1] for name in _TOTALS if name in batch), total)
-    if not recent or not isinstance(total, float):
+        totals = next((batch[name] for name in _TOTALS if name in batch), ())
+        for step, given in zip_longest(batch.get("step", ()), totals):
+            if isinstance(step, float):
+                first = step if first is None else first
+                every.append(step)
+                if isinstance(given, float):
+                    counted.append(step)
+                    total = given
+    # Where the steps come with their total, a line without it is of another loop, as an evaluation.
+    recent = counted if len(counted) > 1 else every
+    if total is None:
         return None
     # A job may print only every tenth step, and may count from 0.
     interval = max(1, recent[-1] - recent[0])
@@ -47,15 +57,20 @@ def stopped_early(sheet: Sheet) -> str | None:
     return f"it stopped before its last step, at step {recent[-1]:,.0f} of {total:,.0f}"
 
 
-def separate_worlds(run: Run, logs: Sequence[Path]) -> str | None:
-    """By what the ranks say of themselves, or else by the torchrun that their script starts."""
-    if len(logs) < 2:
+def separate_worlds(
+    run: Run, logs: Sequence[Path], torchrun_nodes: Mapping[str, int]
+) -> str | None:
+    """By the torchruns that the nodes saw, by what the ranks say of themselves, or else by their
+    script: the nodes may miss a torchrun that is brief, or in a container."""
+    if len(logs) < 2 or max(torchrun_nodes.values(), default=0) > 1:
         return None
     sizes = [_world_size(log) for log in logs]
     largest = max(sizes)
-    if largest >= run.world_size or largest > run.ranks_per_node:
+    if len(torchrun_nodes) > 1:
+        sign = "each node ran a torchrun for one node"
+    elif largest >= run.world_size or largest > run.ranks_per_node:
         return None
-    if all(sizes):
+    elif all(sizes):
         sign = f"each log speaks of a world of {largest}"
     elif _starts_one_node(run):
         sign = "each of them starts a torchrun for one node"

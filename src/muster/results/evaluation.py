@@ -24,7 +24,7 @@ from muster.results.runfiles import KNOWN_FILES, job_files, log_files, rank_logs
 from muster.sizing.rates import derive
 from muster.store.files import Store
 
-_RULES = 2  # raise it when the same logs would give other findings
+_RULES = 3  # raise it when the same logs would give other findings
 _MOST_MESSAGES = 20
 _EVENTS = "tensorboard/events.out.tfevents.0.muster"
 
@@ -138,7 +138,8 @@ def _find(store: Store, record: RunRecord, key: str) -> ParsedRun:
     findings, main = _findings(evidence), evidence.main
     warnings: list[str | None] = []
     if last.status == "ok":  # a failure says more than these
-        warnings.append(separate_worlds(run, list(rank_logs(folder, last.number).values())))
+        logs = list(rank_logs(folder, last.number).values())
+        warnings.append(separate_worlds(run, logs, last.torchrun_nodes))
         warnings.append(None if main is None else stopped_early(main))
     distinct = dict.fromkeys(filter(None, [*warnings, *evidence.warnings]))
     findings.key, findings.warnings = key, [f"{text}." for text in distinct][:_MOST_MESSAGES]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from muster.core.mask import without_credentials
 from muster.core.measures import Reduce
 from muster.results import cells, units
 from muster.results.cells import Batch, Column, Record
@@ -53,7 +54,7 @@ class Summary:
     def refuse(self, name: str, text: str) -> None:
         self._forget(name)
         self.refused.add(name)
-        self.warnings[name] = f'{name} has no figure, since its value "{text[:60]}" cannot be read'
+        self.warnings[name] = f"{name} has no figure, since its value {_cited(text)} cannot be read"
         if (found := units.quantity(text)) and found[1]:
             wanted = units.of_name(name)
             advice = f" as {wanted}" if wanted else ". End the name with a unit, as in time_ms"
@@ -81,6 +82,10 @@ class Summary:
         for known in (self.figures, self.spread, self.reductions, self.warnings):
             known.pop(name, None)
         self.refused.discard(name)
+
+
+def _cited(text: str) -> str:
+    return f'"{without_credentials(text)[:60]}"'
 
 
 def warm_up(values: int) -> int:
@@ -224,7 +229,7 @@ def _of_steps(
                 summary.spread[name] = spread
             if spread and reducer.text is not None:
                 summary.warnings[name] = (
-                    f'{name} leaves out values that cannot be read, such as "{reducer.text[:60]}"'
+                    f"{name} leaves out values that cannot be read, such as {_cited(reducer.text)}"
                 )
     return summary
 

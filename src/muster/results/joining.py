@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -16,6 +17,7 @@ from muster.results.parsing import inspect, parse
 from muster.results.sheet import Sheet
 
 PROFILE = "deepspeed-flops"  # of one step, so any other source of records is better
+_LOSS = re.compile(r"(?:loss|Loss|LOSS)\W{1,9}\d")
 _HF = "hf-trainer"
 # Hugging Face divides the work of all attempts by the time or the steps of the last one.
 _HF_SUMMARY = ("train_", "samples_per_s", "tokens_per_s", "step_time_ms")
@@ -27,6 +29,7 @@ class Output:
     matches: dict[str, Sheet] = field(default_factory=dict)  # by metric
     warnings: list[str] = field(default_factory=list)
     recounted: set[str] = field(default_factory=set)  # metrics that may have a step's match twice
+    has_loss: bool = False  # in a line of any form
 
     def __bool__(self) -> bool:
         return bool(self.sheets or self.matches)
@@ -43,13 +46,19 @@ def read_output(
     metrics: Sequence[Metric] = (),
     ended_well: bool = False,
     with_steps: bool = False,
+    any_loss: bool = True,
 ) -> Output:
     """Each of several files goes on from the one before it."""
     output, matches = Output(), Matches(metrics, with_steps)
+
+    def see(text: str) -> None:
+        matches.search(text)
+        output.has_loss = output.has_loss or bool(_LOSS.search(text))
+
     for path in paths:
         try:
             with path.open("rb") as file:
-                sheets = parse(file, on_text=matches.search, ended_well=ended_well)
+                sheets = parse(file, None, see, ended_well, any_loss)
         except (FileNotFoundError, PermissionError):
             continue  # it is then as if the job had not written it
         for sheet in sheets:

@@ -13,7 +13,7 @@ from muster.results.cells import Batch, Record, Value
 from muster.results.figures import Summary, summarize
 from muster.results.names import is_loss
 from muster.results.parsing import not_finite
-from muster.results.patterns import captured, compiled, label
+from muster.results.patterns import captured, compiled, is_setting, label
 from muster.results.sheet import Sheet
 
 _STEP = re.compile(
@@ -26,7 +26,7 @@ class Matches:
 
     def __init__(self, metrics: Iterable[Metric], with_steps: bool = False) -> None:
         """`with_steps` gives each match the latest step that the log has named by its line."""
-        self._patterns = {m.name: compiled(m.pattern) for m in metrics if m.pattern}
+        self._patterns = {m.name: m.pattern for m in metrics if m.pattern}
         self.sheets = {name: Sheet("pattern") for name in self._patterns}
         self._with_steps = with_steps and bool(self._patterns)
         self._step: Record = {}
@@ -38,12 +38,14 @@ class Matches:
         steps: list[Record] = [self._step]
         steps += [{"step": float(match[1])} for match in named]
         for name, pattern in self._patterns.items():
-            for match in pattern.finditer(text):
+            sheet = self.sheets[name]
+            for match in compiled(pattern).finditer(text):
+                value = captured(match)
+                if value is None or (not sheet.sections and is_setting(pattern, match)):
+                    continue
                 step = steps[bisect(places, bisect(lines, match.start()))]
-                if isinstance(own := cells.cell(match.groupdict().get("step") or ""), float):
-                    step = {"step": own}
-                if (value := captured(match)) is not None:
-                    self.sheets[name].add({"text": value, **step})
+                own = cells.cell(match["step"] or "") if "step" in match.re.groupindex else None
+                sheet.add({"text": value, **({"step": own} if isinstance(own, float) else step)})
         self._step = steps[-1]
 
 

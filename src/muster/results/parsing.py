@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from muster.core.errors import InputError, suggest
 from muster.core.mask import Mask
 from muster.results import formats
-from muster.results.cells import Batch
+from muster.results.cells import Batch, Record
 from muster.results.events import reader as events
 from muster.results.events.wire import starts_a_frame
 from muster.results.formats.base import Reader
@@ -21,6 +22,9 @@ from muster.results.sheet import Sheet
 from muster.results.source import Source, stream
 
 _FAULTS = ("wrong", "inplace_wrong", "nan_iterations")  # counts that must be 0
+_BAD_LOSS = re.compile(r"""(?:[lL]oss|LOSS)['"]? ?[=:] *(?:tensor\()?(-?(?i:nan|inf))(?![\w/])""")
+_LAST_WORD = re.compile(r"(?<![\w./-])(?:(?:[bB]est|[mM]in) (?:\w+ )?)?[\w./]+$")
+_IN_TRAINING = re.compile(r"(?i)(?:step|iter|iteration|epoch|batch)\b[ =:#\[]{1,9}\d")
 
 
 def format_names() -> list[str]:
@@ -32,23 +36,52 @@ def parse(
     format: str | None = None,
     on_text: Callable[[str], None] | None = None,
     ended_well: bool = False,
+    any_loss: bool = True,
 ) -> list[Sheet]:
-    """A sheet for each format that the log holds, the main one first. `on_text` sees the text."""
+    """A sheet for each format that the log holds, the main one first. `on_text` sees the text.
+    With `any_loss`, a loss that is not finite counts in a line of no known format too."""
     if format and format not in format_names():
         raise InputError(f'there is no format "{format}". {suggest(format, format_names())}')
     source = Source(file)
+    losses: Record = {}
     if starts_a_frame(source.head) and format in (None, events.FORMAT):
         sheets = [events.read_events(stream(source.chunks()))]
     else:
         kinds = [kind for kind in formats.readers() if format is None or format in kind.names]
         mask = Mask.for_file(Path(str(getattr(file, "name", "/"))))  # a run's log may hold secrets
-        sheets = parse_text(map(mask.hide, source.blocks()), kinds, on_text, ended_well)
+
+        def see(text: str) -> None:
+            losses.update(_bad_losses(text) if any_loss else ())
+            if on_text:
+                on_text(text)
+
+        sheets = parse_text(map(mask.hide, source.blocks()), kinds, see, ended_well)
     for sheet in sheets:
         inspect(sheet)
         if source.broken:
             sheet.section.status = "truncated"
             sheet.note("it is cut off: the compressed data is not whole")
+    if losses and format in (None, "muster") and not any(sheet.problems for sheet in sheets):
+        if not any(sheet.format == "muster" for sheet in sheets):
+            sheets.append(Sheet("muster"))
+        own = next(sheet for sheet in sheets if sheet.format == "muster")
+        own.add_figures(losses)
+        inspect(own)
     return sheets
+
+
+def _bad_losses(text: str) -> Iterator[tuple[str, float]]:
+    """Those that are not finite, in lines of any form, such as `Epoch 2, loss: nan`."""
+    for line in text.split("\n") if _BAD_LOSS.search(text) else ():
+        if "it/s" in line or "%|" in line:  # Lightning's progress bar starts with a NaN
+            continue
+        for match in _BAD_LOSS.finditer(line):
+            start, end = max(0, match.start() - 200), match.start() + len("loss")
+            name, value = _LAST_WORD.search(line, start, end), float(match[1])
+            # Among a job's settings, a limit may well be infinite.
+            training = _IN_TRAINING.search(line, start, end + 200)
+            if name and is_loss(name[0]) and (math.isnan(value) or training):
+                yield name[0].lower(), value
 
 
 def parse_text(

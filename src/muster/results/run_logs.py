@@ -79,10 +79,13 @@ class RunLogs:
         retried = len(attempts) > 1
         for rank in sorted({rank for _, logs in attempts for rank in logs}):
             whole, host, name = Output(), "", ""
+            any_loss = True  # until a later attempt has a loss, and so has done that work again
             for attempt, logs in attempts:
                 if rank not in logs:
                     continue
-                output = read_output([logs[rank]], metrics, attempt.status == "ok", retried)
+                ended_well = attempt.status == "ok"
+                output = read_output([logs[rank]], metrics, ended_well, retried, any_loss)
+                any_loss &= not output.has_loss
                 if retried and (steps := output.steps):
                     self.steps.setdefault(str(attempt.number), list(steps))
                 if whole:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from muster.core.mask import Mask
 from muster.core.nodes import shell_argv
 from muster.core.text import screen_lines
 from muster.fleet.node import Node
@@ -39,6 +40,7 @@ async def follow(
     on_line: Callable[[str], None] = lambda line: None,
     env: Mapping[str, str] | None = None,
     cwd: str = "/",
+    mask: Mask | None = None,
 ) -> Followed:
     """Run a program for as long as it takes. Raises HostError if it cannot start."""
     tail, rest = deque[str](maxlen=_TAIL), b""
@@ -47,6 +49,7 @@ async def follow(
         nonlocal rest
         whole, _, rest = (rest + (data or b"\n")).rpartition(b"\n")
         rest = rest[-10_000:]
+        whole = mask.show_bytes(whole) if mask else whole  # before a line is cut inside a secret
         for line in filter(str.strip, screen_lines(whole, 500)):
             tail.append(line)
             on_line(line)

@@ -1,6 +1,7 @@
 """Runs this node's share of each job, and reports on them with `events`."""
 
 import os
+import re
 import signal as names
 import threading
 import time
@@ -49,7 +50,8 @@ class _Job:
             )
 
     def report(self) -> None:
-        sizes_due = 0.0
+        began = time.monotonic()
+        sizes_due, torchruns_due = 0.0, began + 1
         while not self.over.wait(0.1):
             if outbox.backed_up():
                 continue
@@ -57,6 +59,9 @@ class _Job:
             if time.monotonic() >= sizes_due:
                 sizes_due = time.monotonic() + 1
                 self.send_sizes()
+            if time.monotonic() >= torchruns_due:  # ever more seldom, since it reads all of /proc
+                torchruns_due = time.monotonic() + (time.monotonic() - began) / 10
+                self.send_torchruns()
         self.send_output(everything=True)
         self.send_sizes()
         for rank in self.ranks:
@@ -74,6 +79,16 @@ class _Job:
         for rank in self.ranks:
             if rank.log_error:
                 outbox.event(events.LogError(self.key, rank.number, rank.log_error))
+
+    def send_torchruns(self) -> None:
+        """Only torchrun gives a process an error file, and with it the number of its nodes."""
+        tops = [rank.pid for rank in self.ranks if rank.pid and rank.status is None]
+        for pid in system.descendants(tops):
+            variables = native.read(f"/proc/{pid}/environ")
+            nodes = re.search(r"\bGROUP_WORLD_SIZE=(\d+)", variables)
+            if nodes and "TORCHELASTIC_ERROR_FILE=" in variables:
+                outbox.event(events.Torchrun(self.key, int(nodes.group(1))))
+                return
 
     def launchers(self) -> List[Started]:
         return [self.session.launcher] if self.session and self.session.launcher else []

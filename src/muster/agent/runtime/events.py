@@ -31,6 +31,13 @@ class LogSizes(NamedTuple):
     sizes: List[List[int]]  # [rank, bytes]
 
 
+class Torchrun(NamedTuple):
+    """The job runs a torchrun here, for this many nodes."""
+
+    job: str
+    nodes: int
+
+
 class LogError(NamedTuple):
     job: str
     rank: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,10 +57,13 @@ def command(
     from muster.config.secrets import Concealer
     from muster.hosts.compose import find_project
     from muster.hosts.composing import ComposeRequest, compose
+    from muster.transfer.images.build import refuse_secret_arguments
 
     project, target = find_project(file), node_path(dest) if dest else None
     hosts = Hosts(choice, changes=action != "ps")
     layer = hosts.environment("env", "pass_env", "secrets")
+    given = {change.name: change.value for change in layer.env if not change.secret}
+    refuse_secret_arguments(more, os.environ | given | hosts.builder.secrets)
     layer = Concealer(hosts.builder.secrets, hosts.builder.named).conceal_env(layer)
     order = ComposeRequest(
         action, more, project, target, everything, force, layer, hosts.builder.secrets

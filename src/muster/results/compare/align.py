@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from muster.core.errors import InputError, suggest
 from muster.core.measures import EVERY_METRIC, Expect, Table
+from muster.core.text import UNREADABLE
+from muster.results.cells import field_name
 from muster.results.compare import keys, shapes
 from muster.results.compare.shapes import Wide
 from muster.results.compare.sides import find
@@ -34,6 +38,9 @@ def align(
     `with_records` says that the result's steps or sizes can be had too. Runs that are yet to start
     have no figures, and `declared` names those that they will have.
     """
+    asked = [*declared, *matching.key, *matching.rename, *matching.where, *matching.where.values()]
+    _refuse_unreadable(result, reference, asked)
+    _refuse_unreadable(reference, result, asked)
     result, reference = _same_shape(result, reference, matching, declared)
     # Or a column of `130 ± 2` would count as a remark, and pass without being compared.
     measured = keys.measured_columns(result, reference, declared)
@@ -81,6 +88,21 @@ def align(
             for name, way in expect.better.items()
         },
     )
+
+
+def _refuse_unreadable(table: Table, other: Table, asked: Sequence[str]) -> None:
+    """In a file that is not UTF-8, a letter such as é is lost. That is harmless in a remark, but
+    a name or a key would no longer match its namesake."""
+    lost = {field_name(text): text for text in _texts(table) if UNREADABLE in text}
+    for text in (*_texts(other), *asked) if lost else ():
+        damaged = lost.get(field_name(re.sub(r"[^\0-\x7f]", UNREADABLE, text)))
+        if damaged and UNREADABLE not in text:
+            message = f'"{damaged}" cannot be read, and may be "{text}". Save the file as UTF-8.'
+            raise InputError(message, table.source)
+
+
+def _texts(table: Table) -> Iterator[str]:
+    return itertools.chain(table.columns, *table.rows)
 
 
 def _same_shape(

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import math
 import re
 
+from muster.core.mask import HIDDEN, without_credentials
+from muster.core.secrets import is_secret
 from muster.results import units
 from muster.results.cells import Record
 from muster.results.formats.steplines import StepLines
-from muster.results.names import is_loss
 
 _NAME = r"[A-Za-z_][\w./@-]{0,200}"
 # The fields go on to the end of the line, or to the next step on it.
 _FIELDS = rf"[ \t]+{_NAME}=\S*(?:[ \t]+(?!step=)\S+)*"
 _RESULT = re.compile(rf"result:(?<![\w-]result:)[ \t]+({_NAME}=.*)")
-_NAN_LOSS = re.compile(r"(?<![\w./-])([\w./]{0,80}loss)= *(?:tensor\()?-?(?:nan|NaN)\b")
+_COUNT = r" *\d{1,18}(?:,\d{3}){0,5}"
 _SPACED_UNIT = r"[nuµm]?s|secs?|seconds?|min|[kKMGT]i?B(?:/s)?|[kMB]"
 
 
 class KeyValue(StepLines):
     names = ("muster",)
-    markers = ("step=", "result: ", "loss=")
+    markers = ("step=", "result: ")
     # Not `--max-step=5`, nor `warmup_step=5`.
-    step_line = re.compile(rf"step=(?<![\w-]step=) *\d{{1,18}}(?:/ *\d{{1,18}})?{_FIELDS}")
+    step_line = re.compile(rf"step=(?<![\w-]step=){_COUNT}(?:/{_COUNT})?{_FIELDS}")
     field = re.compile(
         rf"(?<!\S)({_NAME})=(?:[ \t]+(?![ \t]|{_NAME}=))?"  # a number may be padded
         r"([\w.]{0,30}[(\[][^()=]{0,200}(?:=[^()]{0,200})?[)\]](?![^\s,;])"  # a tensor has spaces
@@ -31,23 +31,15 @@ class KeyValue(StepLines):
 
     def line(self, line: str) -> None:
         super().line(line)
-        if match := _RESULT.search(line):
+        if "result:" in line and (match := _RESULT.search(line)):
             for figures in match[1].split("result:"):  # ranks that share a log may share a line
                 self.sheet.add_figures(self.record(figures))
-        # A NaN loss counts in any other line too, but Lightning's progress bar starts with one.
-        if "loss=" in line and (match := _NAN_LOSS.search(line)) and is_loss(match[1]):
-            before = line[: match.end()]
-            if not (
-                self.step_line.search(before)
-                or _RESULT.search(before)
-                or "it/s" in line
-                or "%|" in line
-            ):
-                self.sheet.add_figures({match[1]: math.nan})
 
     def values(self, label: str, text: str) -> Record:
         if label == "step" and "/" in text:
             step, _, total = text.partition("/")
             return self.values("step", step) | self.values("steps", total)
         value = units.read(text, label)
+        if isinstance(value, str):  # it may be a secret that only the job knew
+            value = HIDDEN if is_secret(label, value) else without_credentials(value)
         return {} if value is None else {label: value}

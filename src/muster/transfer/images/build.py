@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ _CONTEXTS = "~/.cache/muster/builds"
 _RECIPES = ("Dockerfile", "Containerfile", "dockerfile")
 # The engines keep these out of an image's history, unless the Dockerfile declares them.
 _PROXY = re.compile(r"(?i)(https?|ftp|all)_proxy")
+_ARGUMENT = re.compile(r"--build-arg[=\0]([\w.-]+)(=?)([^\0]*)")
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,29 @@ def plan_build(
         if not given and name not in os.environ:
             raise InputError(f"--build-arg {name} has no value, and ${name} is not set here.")
         value = value if given else os.environ[name]
-        if is_secret(name, value) or any(credentials_in(value)):
-            if not _PROXY.fullmatch(name) or re.search(rf"(?im)^\s*ARG\s.*\b{name}\b", text):
-                raise InputError(
-                    f"--build-arg {name} is a secret, and would stay in the image's history. "
-                    f"Export it, give `--secret {name}`, and in place of ARG write "
-                    f"`RUN --mount=type=secret,id={name} {name}=$(cat /run/secrets/{name}) COMMAND`"
-                    ". If it is no secret, give it another name."
-                )
+        if _is_secret(name, value):
             env[name] = value
         words += ["--build-arg", name if name in env else f"{name}={value}"]
+    refuse_secret_arguments(words, os.environ | env, text)
     return Build(folder, recipe, tag, tuple(words), env)
+
+
+def refuse_secret_arguments(words: Sequence[str], env: Mapping[str, str], recipe: str = "") -> None:
+    """Raises InputError if a `--build-arg` among `words` gives or names a secret."""
+    for name, given, value in _ARGUMENT.findall("\0".join(words)):
+        declared = re.search(rf"(?im)^\s*ARG\s.*\b{name}\b", recipe)
+        kept = declared or not _PROXY.fullmatch(name)
+        if kept and _is_secret(name, value if given else env.get(name, "")):
+            raise InputError(
+                f"--build-arg {name} is a secret, and would stay in the image's history. Export "
+                f"it, give `--secret {name}` (or `secrets` in a Compose file), and in place of ARG "
+                f"write `RUN --mount=type=secret,id={name} {name}=$(cat /run/secrets/{name}) "
+                "COMMAND`. If it is no secret, give it another name."
+            )
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return is_secret(name, value) or any(credentials_in(value))
 
 
 async def build_image(engine: Engine, build: Build, setting: TransferContext) -> None:
@@ -90,13 +103,13 @@ async def build_image(engine: Engine, build: Build, setting: TransferContext) ->
         folder, recipe = await _send_context(engine, build, setting)
     setting.note(f"Building {build.tag} on {node.name}.")
     argv = engine.argv("build", "-t", build.tag, "-f", recipe, *build.flags, folder)
-    hide = Mask({name + SURE_SUFFIX: value for name, value in build.env.items()}).show
-    done = await follow(node, argv, lambda x: setting.note(f"  | {hide(x)}"), build.env)
+    mask = Mask({name + SURE_SUFFIX: value for name, value in build.env.items()})
+    done = await follow(node, argv, lambda line: setting.note(f"  | {line}"), build.env, mask=mask)
     if done.status:
         problem = f"could not build {build.tag} (exit status {done.status})"
         if "unknown flag: --secret" in done.excerpt:
             problem += ": --secret needs Docker's buildx plugin there, or Podman"
-        raise HostError(node.name, problem, hide(done.excerpt), "environment")
+        raise HostError(node.name, problem, done.excerpt, "environment")
 
 
 async def _send_context(engine: Engine, build: Build, setting: TransferContext) -> tuple[str, str]:
