@@ -16,7 +16,7 @@ from muster.core.record import RunRecord
 from muster.engine.context import Context
 from muster.engine.images import has_changed
 from muster.engine.inputs.changes import Change
-from muster.engine.inputs.nodes import PYTHON, NodeStates
+from muster.engine.inputs.nodes import PYTHON, NodeStates, import_folders
 from muster.engine.resume import FINISHED, Plan, Planned
 from muster.fleet.fleet import Fleet, fan_out
 from muster.fleet.node import Node
