@@ -17,7 +17,7 @@ from muster.results.parsing import inspect, parse
 from muster.results.sheet import Sheet
 
 PROFILE = "deepspeed-flops"  # of one step, so any other source of records is better
-_LOSS = re.compile(r"(?:loss|Loss|LOSS)\W{1,9}\d")
+_LOSS = re.compile(r"loss\W{1,9}\d")
 _HF = "hf-trainer"
 # Hugging Face divides the work of all attempts by the time or the steps of the last one.
 _HF_SUMMARY = ("train_", "samples_per_s", "tokens_per_s", "step_time_ms")
@@ -29,7 +29,7 @@ class Output:
     matches: dict[str, Sheet] = field(default_factory=dict)  # by metric
     warnings: list[str] = field(default_factory=list)
     recounted: set[str] = field(default_factory=set)  # metrics that may have a step's match twice
-    has_loss: bool = False  # in a line of any form
+    has_loss: bool = False  # in a line of any form; looked for only `with_steps`
 
     def __bool__(self) -> bool:
         return bool(self.sheets or self.matches)
@@ -53,7 +53,7 @@ def read_output(
 
     def see(text: str) -> None:
         matches.search(text)
-        output.has_loss = output.has_loss or bool(_LOSS.search(text))
+        output.has_loss = output.has_loss or bool(with_steps and _LOSS.search(text.lower()))
 
     for path in paths:
         try:

@@ -22,9 +22,9 @@ from muster.results.sheet import Sheet
 from muster.results.source import Source, stream
 
 _FAULTS = ("wrong", "inplace_wrong", "nan_iterations")  # counts that must be 0
-_BAD_LOSS = re.compile(r"""(?:[lL]oss|LOSS)['"]? ?[=:] *(?:tensor\()?(-?(?i:nan|inf))(?![\w/])""")
-_LAST_WORD = re.compile(r"(?<![\w./-])(?:(?:[bB]est|[mM]in) (?:\w+ )?)?[\w./]+$")
-_IN_TRAINING = re.compile(r"(?i)(?:step|iter|iteration|epoch|batch)\b[ =:#\[]{1,9}\d")
+_BAD_LOSS = re.compile(r"""loss['"]? ?[=:] *(?:tensor\()?(-?(?:nan|inf))(?![\w/])""")
+_LAST_WORD = re.compile(r"(?<![\w./-])(?:(?:best|min) (?:\w+ )?)?[\w./]+$")
+_IN_TRAINING = re.compile(r"(?:step|iter|iteration|epoch|batch)\b[ =:#\[]{1,9}\d")
 
 
 def format_names() -> list[str]:
@@ -72,6 +72,7 @@ def parse(
 
 def _bad_losses(text: str) -> Iterator[tuple[str, float]]:
     """Those that are not finite, in lines of any form, such as `Epoch 2, loss: nan`."""
+    text = text.lower()  # far quicker than a search that ignores case
     for line in text.split("\n") if _BAD_LOSS.search(text) else ():
         if "it/s" in line or "%|" in line:  # Lightning's progress bar starts with a NaN
             continue
@@ -81,7 +82,7 @@ def _bad_losses(text: str) -> Iterator[tuple[str, float]]:
             # Among a job's settings, a limit may well be infinite.
             training = _IN_TRAINING.search(line, start, end + 200)
             if name and is_loss(name[0]) and (math.isnan(value) or training):
-                yield name[0].lower(), value
+                yield name[0], value
 
 
 def parse_text(

@@ -120,7 +120,11 @@ def read(text: str, name: str) -> Value | None:
     try:
         return float(text)
     except ValueError:
-        text = text.strip().rstrip(",;")
+        return _read_text(text.strip().rstrip(",;"), name)
+
+
+@functools.lru_cache(maxsize=4096)  # a log repeats such texts as `68.5GiB(86%)` in every step
+def _read_text(text: str, name: str) -> Value | None:
     value = cells.cell(text)
     if value is None:  # `N/A` is a gap among rates, but it can be a last value
         return (text or "(empty)") if names.reduction(name) == "last" else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from muster.core.mask import HIDDEN, without_credentials
@@ -40,6 +41,12 @@ class KeyValue(StepLines):
             step, _, total = text.partition("/")
             return self.values("step", step) | self.values("steps", total)
         value = units.read(text, label)
-        if isinstance(value, str):  # it may be a secret that only the job knew
-            value = HIDDEN if is_secret(label, value) else without_credentials(value)
+        if isinstance(value, str):
+            value = _shown(label, value)
         return {} if value is None else {label: value}
+
+
+@functools.lru_cache(maxsize=4096)
+def _shown(label: str, text: str) -> str:
+    """It may be a secret that only the job knew."""
+    return HIDDEN if is_secret(label, text) else without_credentials(text)
