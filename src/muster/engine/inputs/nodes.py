@@ -248,12 +248,6 @@ def import_folders(python: Python | None) -> dict[str, int]:
     return {f: n for f, n in folders.items() if f != _OWN_SOURCE or f.endswith("-packages")}
 
 
-def import_folders(python: Python | None) -> dict[str, int]:
-    """With their inodes. A checkout of Muster is no part of the job, and the nodes may lack it."""
-    folders = dict(zip(python.path, python.inodes, strict=False)) if python else {}
-    return {f: n for f, n in folders.items() if f != _OWN_SOURCE or f.endswith("-packages")}
-
-
 def is_in_place(run: Run, unseen: Collection[Source]) -> bool:
     """Whether the job's folder is the controller's own, if it is there at all."""
     if not run.sync:
