@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 from muster.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from muster.api import Interrupted, Result, State, cancel, detach, dry_run, restore, run, status
+    from muster.api.checks import CheckResult, check
+    from muster.api.comparing import CompareResult, compare
+    from muster.api.experiments import DryRun, Interrupted, detach, dry_run, run
+    from muster.api.files import sync
+    from muster.api.folders import cancel, logs, records, restore, rows, status, wait
+    from muster.api.outcome import Transfer
+    from muster.api.parsing import ParseResult, parse
+    from muster.api.planning import PlanResult, plan
+    from muster.api.shell import ExecResult, exec
+    from muster.app.result import Result
+    from muster.app.state import State
     from muster.core.errors import InputError, MusterError
     from muster.core.observer import Observer
     from muster.core.record import Failure, RunRecord
@@ -16,38 +26,66 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Check",
+    "CheckResult",
+    "CompareResult",
+    "DryRun",
+    "ExecResult",
     "Failure",
     "InputError",
     "Interrupted",
     "MusterError",
     "Observer",
+    "ParseResult",
+    "PlanResult",
     "Result",
     "RunRecord",
     "State",
+    "Transfer",
     "__version__",
     "cancel",
+    "check",
+    "compare",
     "detach",
     "dry_run",
+    "exec",
+    "logs",
+    "parse",
+    "plan",
+    "records",
     "restore",
+    "rows",
     "run",
     "status",
+    "sync",
+    "wait",
 ]
 
+# No module directly in this package may have one of these names: importing it would replace it.
 _HOMES = {
-    "Check": "results.verdict",
-    "Failure": "core.record",
-    "InputError": "core.errors",
-    "MusterError": "core.errors",
-    "Observer": "core.observer",
-    "RunRecord": "core.record",
+    "api.checks": ("CheckResult", "check"),
+    "api.comparing": ("CompareResult", "compare"),
+    "api.experiments": ("DryRun", "Interrupted", "detach", "dry_run", "run"),
+    "api.files": ("sync",),
+    "api.folders": ("cancel", "logs", "records", "restore", "rows", "status", "wait"),
+    "api.outcome": ("Transfer",),
+    "api.parsing": ("ParseResult", "parse"),
+    "api.planning": ("PlanResult", "plan"),
+    "api.shell": ("ExecResult", "exec"),
+    "app.result": ("Result",),
+    "app.state": ("State",),
+    "core.errors": ("InputError", "MusterError"),
+    "core.observer": ("Observer",),
+    "core.record": ("Failure", "RunRecord"),
+    "results.verdict": ("Check",),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Loaded when first used, so that each command starts with only what it needs."""
-    if name not in __all__:
-        raise AttributeError(f"module 'muster' has no attribute {name!r}")
-    return getattr(importlib.import_module("muster." + _HOMES.get(name, "api")), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"muster.{home}"), name)
+    raise AttributeError(f"module 'muster' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
+import muster
 from lab.machine import REPOSITORY
-from muster import api
 from results.logs import megatron, nccl
 
 EXAMPLE = REPOSITORY / "examples/collectives"
@@ -33,7 +33,7 @@ def table(file):
 
 @pytest.mark.parametrize("name, runs", [("experiment", 120), ("training", 27), ("tccl-search", 1)])
 def test_the_real_ones_need_no_cluster_for_a_dry_run(example, name, runs):
-    assert len(list(api.dry_run(example.folder / f"{name}.yaml"))) == runs
+    assert len(list(muster.dry_run(example.folder / f"{name}.yaml"))) == runs
 
 
 def test_the_small_one_runs_and_is_pivoted(example):

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+import muster
 from lab.machine import REPOSITORY
-from muster import api
 from workloads.ranks import on_ranks
 
 
@@ -26,7 +26,7 @@ def test_every_method_reaches_the_same_loss(recipe):
 def test_the_real_one_is_planned_without_a_cluster_and_the_trainer_takes_its_flags(recipe):
     done = recipe.run("--dry-run")
     assert "skipped" not in done.text and "Warning" not in done.text
-    runs = [preview.record.run for preview in api.dry_run(recipe.folder / "experiment.yaml")]
+    runs = [preview.record.run for preview in muster.dry_run(recipe.folder / "experiment.yaml")]
     variants = {"built-in", "megatron", "megatron-deepspeed", "internevo"}
     assert {run.params["variant"] for run in runs} == variants
     assert all(run.world_size == run.params["cp"] for run in runs)

@@ -1,6 +1,6 @@
 import pytest
 
-from muster.cli.views.transfers import node_path
+from muster.api.arguments import node_path
 
 
 @pytest.mark.parametrize(

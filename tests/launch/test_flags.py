@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from muster.api import dry_run
+from muster import dry_run
 from muster.core.cluster import Host
 from muster.core.container import Container, Mount
 from muster.core.errors import InputError

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from lab.machine import wait_for
-from muster.api import dry_run
+from muster import dry_run
 from muster.core.errors import InputError
 from project import finish
 

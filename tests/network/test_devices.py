@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from muster import api
+import muster
 from muster.core.errors import InputError
 from muster.network.pathfinder import graphfile
 
@@ -110,4 +110,4 @@ def test_each_rank_gets_the_graph(project, with_graph):
 )
 def test_a_layout_that_would_break_nccl_is_refused(with_graph, keys, message):
     with pytest.raises(InputError, match=message):
-        api.dry_run(with_graph(**keys))
+        muster.dry_run(with_graph(**keys))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from muster import api
+import muster
 from muster.core.errors import InputError
 from muster.network.pathfinder import saved
 from muster.network.pathfinder.order import arrange
@@ -74,4 +74,4 @@ def test_a_file_that_does_not_fit_is_refused(project, document, message):
     project.write("paths.json", json.dumps(document))
     file = project.experiment(cluster={"local": 2, "network": {"order": "paths.json"}}, run="true")
     with pytest.raises(InputError, match=message):
-        api.dry_run(file)
+        muster.dry_run(file)

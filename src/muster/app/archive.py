@@ -22,7 +22,7 @@ _STAYS = (
     "muster/cli/",
     "muster/config/",
     "muster/examples/",
-    "muster/api.py",
+    "muster/api/",
     "muster/__main__.py",
 )
 _MAIN = b"from muster.app.main import main\n\nmain()\n"

@@ -23,6 +23,7 @@ from muster.engine.inputs.tracker import Tracker
 from muster.launch.prelude import secret_carriers, unmarked
 from muster.report.conclusion import finalize
 from muster.results import tables, verdict
+from muster.results.rows import Row, record_rows, run_rows
 from muster.results.verdict import Check
 from muster.store.files import Store
 
@@ -43,6 +44,17 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.exit_status == 0
+
+    def __repr__(self) -> str:
+        return f"<Result in {self.out}: {verdict.summary(self.runs, self.checks)}>"
+
+    def rows(self) -> list[Row]:
+        """A row for each run, as `pandas.DataFrame` takes them."""
+        return run_rows(self.runs)
+
+    def records(self) -> list[Row]:
+        """A row for each step or message size of each run."""
+        return record_rows(Store(self.out), self.runs)
 
     def to_json(self) -> dict[str, Any]:
         """The document that --json prints."""

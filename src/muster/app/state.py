@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from muster.app import control, plan
@@ -32,6 +33,7 @@ from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.results import tables, verdict
 from muster.results.live import Progress, progress
+from muster.results.rows import Row, record_rows, run_rows
 from muster.store import lock
 from muster.store.files import Store
 
@@ -57,6 +59,26 @@ class State:
     @property
     def live(self) -> bool:
         return self.controller not in ("finished", "dead")
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    def __repr__(self) -> str:
+        return f"<State of {self.out}: {self.controller}. {self.summary}>"
+
+    def rows(self) -> list[Row]:
+        """A row for each run, as `pandas.DataFrame` takes them."""
+        return run_rows(self.runs)
+
+    def records(self) -> list[Row]:
+        """A row for each step or message size of each run that has ended."""
+        if self.remote and (self.live or self.out == self.remote):
+            raise MusterError(
+                f"the records are in {self.remote}. They come back when the experiment has ended, "
+                "to the results folder on the machine that started it."
+            )
+        return record_rows(Store(Path(self.out)), self.runs)
 
     def to_json(self) -> dict[str, Any]:
         """The document that --json prints."""

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from muster.core.durations import parse_duration
+
+if TYPE_CHECKING:
+    from muster.api.hosts import Hosts
+    from muster.core.observer import Observer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,3 +55,14 @@ def host_options(function: F) -> F:
     for option in reversed(options):
         function = option(function)
     return function
+
+
+def hosts_from(
+    flags: dict[str, Any], changes: bool = False, observer: Observer | None = None
+) -> Hosts:
+    """Takes the arguments of `host_options` out of `flags`."""
+    from muster.api.hosts import Hosts
+    from muster.cli.views.notes import Notes
+
+    where: Any = {name: flags.pop(name) for name in ("hosts", "hostfile", "cluster", "exclude")}
+    return Hosts(where | {"observer": observer or Notes()}, changes)

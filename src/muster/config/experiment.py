@@ -1,4 +1,4 @@
-"""An experiment file, checked and resolved into a Manifest."""
+"""An experiment, from a file or a mapping, checked and resolved into a Manifest."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from muster.config import yamlfile
+from muster.config import mapping, yamlfile
 from muster.config.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.config.environment import EnvironmentBuilder, active_environment
 from muster.config.fields import validate, where_is
@@ -22,8 +22,9 @@ from muster.config.secrets import Concealer
 from muster.config.sweep import MAX_RUNS, refuse_idle_placeholders
 from muster.config.values import current_folder
 from muster.config.variants import split_variants
+from muster.core import debug
 from muster.core.errors import InputError, suggest
-from muster.core.manifest import Manifest, Run
+from muster.core.manifest import NO_FILE, Manifest, Run
 from muster.results.compare.sides import refuse_own_reference
 from muster.store.files import Store
 
@@ -32,16 +33,24 @@ class Experiment:
     """Raises InputError for anything that is wrong with the files. Touches no host."""
 
     def __init__(
-        self, path: Path, choice: HostChoice | None = None, settings: Sequence[str] = ()
+        self,
+        source: str | os.PathLike[str] | Mapping[str, Any],
+        choice: HostChoice | None = None,
+        settings: Sequence[str] = (),
     ) -> None:
-        self._path = Path(os.path.normpath(current_folder() / path))
         self._settings = tuple(settings)
         self._builder = EnvironmentBuilder()
         self._clusters: list[LoadedCluster] = []
         self._variants: list[Variant] = []
 
-        tree = yamlfile.load_file(path, "experiment file")
-        self._top = next((key.where for key in tree), str(path))
+        if isinstance(source, Mapping):
+            path, tree = Path(NO_FILE), mapping.load_mapping(source)
+            self._top = mapping.ORIGIN
+        else:
+            path = Path(source).expanduser()
+            tree = yamlfile.load_file(path, "experiment file")
+            self._top = next((key.where for key in tree), str(path))
+        self._path = Path(os.path.normpath(current_folder() / path))
         self._tree = tree
         for key in tree:
             if key in ClusterKeys.model_fields and key not in ExperimentKeys.model_fields:
@@ -77,7 +86,9 @@ class Experiment:
 
     @property
     def name(self) -> str:
-        return self._keys.name or self._path.stem
+        return self._keys.name or (
+            mapping.ORIGIN if self._path.name == NO_FILE else self._path.stem
+        )
 
     def keep_earlier_ids(self, store: Store, manifest: Manifest) -> bool:
         """Whether the results folder has runs that `resolve` may name otherwise from now on."""
@@ -152,6 +163,7 @@ class Experiment:
         )
         self._check_named(manifest)
         manifest = Concealer(self.secrets, self._builder.named).conceal(manifest)
+        debug.hide(self.secrets)
         if not self._keys.expect:
             return manifest
         expect = build_expect(self._keys.expect, manifest, self._where("expect"))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from muster.config import yamlfile
+from muster.config.mapping import plain_data
 from muster.config.values import Text
 from muster.core.errors import InputError, suggest
 from muster.core.manifest import param_text
@@ -30,7 +30,7 @@ def setting_lines(settings: Mapping[str, object] | Sequence[str]) -> list[str]:
     """A program's settings as --set would give them."""
     if not isinstance(settings, Mapping):
         return [settings] if isinstance(settings, str) else list(settings)
-    plain = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
+    plain = plain_data(settings, "set")
     return [f"{name}={param_text(value)}" for name, value in plain.items()]
 
 

@@ -16,6 +16,7 @@ from muster.core.steps import Step
 from muster.core.sync import Sync
 
 Launcher = Literal["torch", "node", "none", "mpi", "torchrun", "deepspeed"]
+NO_FILE = "<mapping>"  # the last part of `source`, where a program gave the experiment
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from muster.core.record import RunRecord
+if TYPE_CHECKING:
+    from muster.core.record import RunRecord
 
 
 class Observer:
@@ -25,3 +27,6 @@ class Observer:
 
     def finished(self, record: RunRecord) -> None:
         """A run has its final status and its metrics."""
+
+    def copied(self, done: int, total: int) -> None:
+        """`muster.sync` has sent this many bytes."""

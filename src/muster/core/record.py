@@ -37,6 +37,9 @@ class Failure:
     lines: tuple[str, ...] = ()  # the end of the culprit's log, with secrets hidden
     log: str | None = None  # relative to the results folder
 
+    def __repr__(self) -> str:
+        return f"<Failure [{self.cause}]: {self.message[:120]}>"
+
     def __str__(self) -> str:
         last = f"{self.advice} Log: {self.log}" if self.log else self.advice
         lines = [f"{self.message} [{self.cause}]", *(f"  {line}" for line in self.lines), last]
@@ -92,6 +95,12 @@ class RunRecord:
     reductions: dict[str, str] = field(default_factory=dict)  # by metric: "last", "median", ...
     input_warnings: list[str] = field(default_factory=list)  # of the last command that took it
     output_warnings: list[str] = field(default_factory=list)  # found again whenever logs are read
+
+    def __repr__(self) -> str:
+        cause = f" [{self.failure.cause}]" if self.failure else ""
+        figures = "".join(f" {name}={value:.5g}" for name, value in list(self.metrics.items())[:3])
+        more = " ..." * (len(self.metrics) > 3)
+        return f"<RunRecord {self.run.label[:100]}: {self.status}{cause}{figures}{more}>"
 
     @property
     def warnings(self) -> list[str]:

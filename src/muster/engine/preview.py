@@ -34,6 +34,9 @@ class Preview:
     job: Job | None  # a skipped run has none
     changes: Sequence[Change] = ()  # of a finished run's inputs, as far as this machine can tell
 
+    def __repr__(self) -> str:
+        return f"<Preview of {self.record.run.label[:100]}: {self.plan.value}>"
+
 
 def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
     """The true number for local nodes, what a Slurm job asks for, and else the assumption."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from muster.core.durations import format_duration
+from muster.core.manifest import NO_FILE
 from muster.core.record import Failure, RunRecord
 from muster.core.shell import show_slots
 from muster.core.text import count
@@ -132,6 +133,8 @@ def repeating(folder: Folder) -> Child:
     manifest = folder.manifest
     settings = (word for setting in manifest.settings for word in ("--set", setting))
     command = shlex.join(["muster", "run", manifest.source, *settings, "--fresh"])
+    if manifest.source.endswith(NO_FILE):
+        command = "muster.run(experiment, fresh=True)  # with the mapping that the program gave"
     started = [record for record in folder.records if record.attempts]
     codes = (record.code for record in started if record.code and record.code.commit)
     jobs = [record.versions.get("job") or {} for record in started]

@@ -134,9 +134,7 @@ class RemoteController:
             proof.unlink()
         self._in_place = sharing == "own"
         self._remote.out = str(root) if self._in_place else f"{base}/results"
-        source = Path(manifest.source)
-        status = source.stat()
-        if await _identity(node, source) != [status.st_size, status.st_mtime_ns, status.st_ino]:
+        if not await _sees_folder(node, Path(manifest.source)):
             self._copy = f"{base}/code"
         self._has_key = bool(cluster.ssh.key and await _identity(node, Path(cluster.ssh.key)))
 
@@ -152,6 +150,14 @@ class RemoteController:
             raise outcome
         files = count(len(listing.paths), "file")
         self._observer.note(f"The code is in {node.name}:{self._copy} ({files}).")
+
+
+async def _sees_folder(node: Node, source: Path) -> bool:
+    """An experiment from a mapping has no file, and then any other in its folder tells."""
+    if not (file := next(filter(os.path.isfile, (source, *source.parent.glob("*"))), None)):
+        return False
+    status = file.stat()
+    return await _identity(node, file) == [status.st_size, status.st_mtime_ns, status.st_ino]
 
 
 async def _identity(node: Node, path: Path) -> object:

@@ -20,10 +20,10 @@ def command(folder: str, force: bool, as_json: bool) -> None:
     Example:
       muster cancel results/long-context
     """
-    from muster.app import commands
+    from muster.api.folders import cancel
     from muster.cli.views import states
     from muster.cli.views.progress import progress_view
 
     with progress_view(live=False) as view:
-        state = commands.cancel(folder, view, force)
+        state = cancel(folder, force=force, observer=view)
     states.show(state, as_json)

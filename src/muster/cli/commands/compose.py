@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from pathlib import Path
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import on_fleet
-from muster.cli.images import Hosts
-from muster.cli.options import PATH, host_options, json_option
+from muster.cli.options import PATH, host_options, hosts_from, json_option
 from muster.cli.views.output import print_table
-from muster.cli.views.transfers import finalize, node_path, transfer_view
+from muster.cli.views.transfers import show_hosts, transfer_view
 from muster.core.errors import HostError
 
 if TYPE_CHECKING:
@@ -33,16 +30,7 @@ _ACTIONS = ("build", "up", "down", "restart", "ps")
 @click.option("-d", "--detach", is_flag=True, hidden=True, expose_value=False)  # as it always is
 @host_options
 @json_option
-def command(
-    action: str,
-    more: tuple[str, ...],
-    file: tuple[Path, ...],
-    dest: str | None,
-    everything: bool,
-    force: bool,
-    as_json: bool,
-    **choice: Any,
-) -> None:
+def command(action: str, as_json: bool, **flags: Any) -> None:
     """Copy the project's folder to every host, and run Compose there.
 
     The file may use ${MUSTER_HOST}, ${NODE_RANK}, ${NNODES} and ${MASTER_ADDR}. `up` leaves the
@@ -53,23 +41,15 @@ def command(
       muster compose up -f docker/compose.yaml -w 'gpu[01-08]'
       muster compose build -- --build-arg BASE=pytorch:24.07
     """
-    from muster.config.secrets import Concealer
-    from muster.hosts.compose import find_project
-    from muster.hosts.composing import ComposeRequest, compose
+    from muster.api.images import compose
 
-    project, target = find_project(file), node_path(dest) if dest else None
-    hosts = Hosts(choice, changes=action != "ps")
-    layer = hosts.environment("env", "pass_env", "secrets")
-    layer = Concealer(hosts.builder.secrets, hosts.builder.named).conceal_env(layer)
-    order = ComposeRequest(
-        action, more, project, target, everything, force, layer, hosts.builder.secrets
-    )
-    with transfer_view(hosts.cluster) as setting:
-        outcomes = on_fleet(hosts.cluster, lambda fleet: compose(fleet, order, setting))
+    with transfer_view() as view:
+        result = compose(hosts_from(flags, action != "ps", view), action, **flags)
     if action in ("up", "restart", "ps") and not as_json:
-        _print_services({host.name: outcomes[host.name] for host in hosts.cluster.hosts})
+        _print_services(result.hosts)
     text = {"build": "built", "down": "down"}.get(action)
-    finalize(hosts.cluster, outcomes, as_json, (lambda _: text) if text else None, _fields)
+    show_hosts(result, as_json, (lambda _: text) if text else None)
+    sys.exit(result.exit_status)
 
 
 def _print_services(outcomes: dict[str, list[Service] | HostError]) -> None:
@@ -80,7 +60,3 @@ def _print_services(outcomes: dict[str, list[Service] | HostError]) -> None:
             rows += found or [[host, "-", "-", "no containers", "-"]]
     if rows:
         print_table(["host", "service", "container", "state", "image"], rows)
-
-
-def _fields(services: list[Service]) -> dict[str, Any]:
-    return {"status": "ok", "containers": [dataclasses.asdict(service) for service in services]}

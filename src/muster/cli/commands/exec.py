@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from muster.cli.hosts import load_plain_hosts, note, on_fleet
 from muster.cli.options import duration, host_options, json_option
 
 
@@ -58,19 +57,16 @@ def command(
 
     Exit status: 0 it succeeded on every host, 1 it did not, 2 bad input, 130 interrupted.
     """
+    from muster.api.shell import execute
     from muster.cli.prompts import password_asker
     from muster.cli.views import exec
-    from muster.hosts.shell.execute import Execution, Request
+    from muster.cli.views.notes import Notes
+    from muster.hosts.shell.execute import Request
 
-    text = words[0] if len(words) == 1 else shlex.join(words)
-    if not text.strip():
-        raise click.UsageError("the command is empty.")
-    cluster = load_plain_hosts(**where)
-    kind = exec.AsJson if as_json else exec.Grouped if group else exec.Streamed
-    view = kind([host.name for host in cluster.hosts])
-    request, ask = Request(text, timeout, sudo, fanout), password_asker()
+    request = Request(words[0] if len(words) == 1 else shlex.join(words), timeout, sudo, fanout)
+    view = exec.AsJson() if as_json else exec.Grouped() if group else exec.Streamed()
     try:
-        on_fleet(cluster, lambda fleet: Execution(fleet, request, view, ask, note).on_all_hosts())
+        execute(request, view, password_asker(), observer=Notes(), **where)
     except KeyboardInterrupt:
         sys.exit(view.finalize(interrupted=True))
     sys.exit(view.finalize(interrupted=False))

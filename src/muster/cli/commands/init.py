@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
-from muster.cli.options import PATH, host_options
+from muster.cli.options import PATH, host_options, hosts_from
+from muster.cli.views.notes import note, note_errors
 from muster.core.errors import InputError, MusterError
 
 _CLUSTER, _EXPERIMENT = Path("cluster.yaml"), Path("experiment.yaml")
@@ -88,7 +88,8 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
         if not mint.hostfile:
             raise InputError("HOSTFILE is not set. Set it, or give -w.", str(mint_file))
         where["hostfile"] = mint.hostfile
-    loaded = load_hosts(**where)
+    hosts = hosts_from(where)
+    loaded = hosts.loaded
     cluster, partition = loaded.cluster, None
     if cluster.allocation or loaded.fallback:
         given = os.environ.get("SLURM_JOB_PARTITION") if cluster.allocation else None
@@ -97,7 +98,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     if cluster.allocation or not partition:
         active = active_environment()
         folders = str(current_folder()), (active.venv or active.conda) if active else ""
-        findings = on_fleet(cluster, lambda f: each_node(f, lambda node: survey(node, *folders)))
+        findings = hosts.on_each(lambda node: survey(node, *folders))
     write_text(_CLUSTER, starter.cluster_text(cluster, partition, findings, mint))
     write_text(_EXPERIMENT, starter.experiment_text(cluster, findings, mint))
     failed = note_errors(findings)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
 from pathlib import Path
@@ -10,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import each_node, note
-from muster.cli.options import PATH, duration, host_options, json_option
+from muster.cli.options import PATH, duration, host_options, hosts_from, json_option
+from muster.cli.views.notes import note
 from muster.cli.views.output import print_json, print_table
-from muster.core.errors import HostError, InputError
+from muster.core.errors import InputError
 from muster.core.hostlist import fold
 
 if TYPE_CHECKING:
-    from muster.cli.subjects import Target
-    from muster.fleet.fleet import Fleet
     from muster.health.occupancy import Occupancy
 
 
@@ -49,54 +46,20 @@ def command(
 
     Exit status: 0 all is well; 1 a host was not reached, or with --free none is free; 2 bad input.
     """
-    import asyncio
-    import contextlib
-
-    from muster.cli.subjects import load_targets
-    from muster.fleet.fleet import Fleet
-    from muster.fleet.interrupts import run_interruptibly
+    from muster.api.hardware import nodes
 
     if watch and as_json:
         raise InputError("--json prints one document, and --watch never ends. Keep one.")
-    targets = load_targets(file, where)
 
-    async def look() -> dict[str, Occupancy]:
-        async with contextlib.AsyncExitStack() as stack:
-            enter = stack.enter_async_context
-            fleets = [await enter(Fleet(target.loaded.cluster, note=note)) for target in targets]
-            while True:
-                hosts = await _look(fleets, targets)
-                if not watch:
-                    return hosts
-                click.clear()
-                note(time.strftime("%H:%M:%S"))
-                _show(hosts, free, as_json)
-                await asyncio.sleep(interval)
+    def redraw(hosts: dict[str, Occupancy]) -> None:
+        click.clear()
+        note(time.strftime("%H:%M:%S"))
+        _show(hosts, free, as_json)
 
-    hosts = run_interruptibly(look())
+    hosts = nodes(hosts_from(where), file, redraw if watch else None, interval)
     _show(hosts, free, as_json)
     states = {host.state for host in hosts.values()}
     sys.exit(int("free" not in states if free else "down" in states))
-
-
-async def _look(fleets: list[Fleet], targets: list[Target]) -> dict[str, Occupancy]:
-    """A host is free only if it is so for each variant that may use it."""
-    from muster.health.occupancy import Occupancy, occupancy
-
-    hosts: dict[str, Occupancy] = {}
-    for fleet, target in zip(fleets, targets, strict=True):
-        for run in target.runs:
-            work = functools.partial(occupancy, cluster=fleet.cluster, run=run)
-            wanted = [
-                host
-                for host in fleet.cluster.hosts
-                if host.name not in hosts or hosts[host.name].state == "free"
-            ]
-            for name, found in (await each_node(fleet, work, wanted)).items():
-                if isinstance(found, HostError):
-                    found = Occupancy("down", f"it {found.problem}. {found.advice}".rstrip())
-                hosts[name] = found
-    return hosts
 
 
 def _show(hosts: dict[str, Occupancy], only_free: bool, as_json: bool) -> None:

@@ -40,18 +40,17 @@ def command(
       muster parse logs/ --csv > steps.csv
       mpirun all_reduce_perf -b 8 -e 1G -f 2 | muster parse - --json
     """
+    from muster.api.parsing import parse
     from muster.cli.views import parsed
-    from muster.results.logfiles import STDIN, read_logs
+    from muster.results.logfiles import STDIN
 
     if format in ("csv", "json", "table"):  # what people expect of a flag of this name
         as_csv, as_json, format = format == "csv", format == "json", None
     if as_csv and as_json:
         raise InputError("--csv and --json exclude each other. Choose one.")
-    if not files and sys.stdin.isatty():
-        raise InputError("name a log to read, or pipe one in.")
-    paths = files or (Path(STDIN),)
-    logs = list(read_logs(paths, format))
-    several = len(paths) > 1 or paths[0].is_dir()
+    piped = [] if files or sys.stdin.isatty() else [STDIN]
+    result = parse(files, piped, format=format, strict=strict)
+    logs, several = result.logs, result.several
     if as_json:
         parsed.print_documents(logs, several, records=not summary)
     elif as_csv:
@@ -59,8 +58,4 @@ def command(
     else:
         parsed.print_tables(logs, records=not summary, everything=everything)
     parsed.print_warnings(logs)
-    sys.exit(
-        1
-        if strict and any(log.problems or log.summary.refused or log.cut_off for log in logs)
-        else 0
-    )
+    sys.exit(result.exit_status)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import each_node, load_hosts, note, note_errors, on_fleet
-from muster.cli.options import duration, host_options, json_option
+from muster.cli.options import duration, host_options, hosts_from, json_option
+from muster.cli.views.notes import note, note_errors
 from muster.cli.views.output import print_json, print_table
 from muster.core.errors import HostError
 from muster.core.hostlist import by_value, fold
@@ -44,12 +44,9 @@ def status(wait: float | None, as_json: bool, **where: Any) -> None:
 
     Exit status: 0 no port is down, 1 one is or a host was not reached, 2 bad input.
     """
-    from muster.hosts import ports
+    from muster.api.hardware import port_status
 
-    cluster = load_hosts(**where).cluster
-    hcas = cluster.network.hcas
-    results = on_fleet(cluster, lambda f: each_node(f, lambda node: ports.status(node, hcas, wait)))
-    _finish(results, as_json, need_links=True)
+    _finish(port_status(hosts_from(where), wait), as_json, need_links=True)
 
 
 @command.command("up", short_help="Switch the Gaudi ports on.")
@@ -84,15 +81,10 @@ def down(as_json: bool, **where: Any) -> None:
 
 
 def _switch(where: Any, on: bool, wait: float | None) -> dict[str, HostPorts | HostError]:
+    from muster.api.hardware import switch_ports
     from muster.cli.prompts import password_asker
-    from muster.hosts import ports
-    from muster.hosts.passwords import Password
-    from muster.hosts.root import Root
 
-    cluster, root = load_hosts(**where, changes=True).cluster, Root(Password(password_asker()))
-    return on_fleet(
-        cluster, lambda f: each_node(f, lambda node: ports.switch(node, root, on, wait))
-    )
+    return switch_ports(hosts_from(where, changes=True), password_asker(), on, wait)
 
 
 def _finish(results: dict[str, HostPorts | HostError], as_json: bool, need_links: bool) -> None:

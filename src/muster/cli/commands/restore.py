@@ -25,11 +25,11 @@ def command(folder: Path, dest: Path, run: str, as_json: bool) -> None:
     Example:
       muster restore results/sweep --run lr=0.1 ../best
     """
-    from muster import api
+    from muster.api.folders import restore
     from muster.cli.views.output import print_json
     from muster.core.text import count, printable
 
-    done = api.restore(folder, dest, run=run)
+    done = restore(folder, dest, run=run)
     if as_json:
         print_json(vars(done) | {"dest": str(done.dest), "folder": str(done.folder)})
         return

@@ -52,7 +52,7 @@ def command(
     Exit status: 0 all is well, 1 a job or host failed, 2 bad input, 3 a figure missed what was
     expected, 130 interrupted.
     """
-    from muster import api
+    from muster.api import experiments
     from muster.cli.views import previews, states, summary
     from muster.cli.views.output import short_path
     from muster.cli.views.progress import progress_view
@@ -61,12 +61,12 @@ def command(
         raise click.UsageError("--controller goes with --detach.")
     if dry_run:
         with progress_view(live=False) as view:
-            planned = api.dry_run(file, observer=view, **flags)
+            planned = experiments.dry_run(file, observer=view, **flags)
         previews.show(planned, as_json)
         return
     if detach:
         with progress_view(live=False) as view:
-            state = api.detach(file, controller=controller, observer=view, **flags)
+            state = experiments.detach(file, controller=controller, observer=view, **flags)
         states.show(state, as_json)
         if state.live:
             place = shlex.quote(short_path(Path(state.out)))
@@ -75,8 +75,8 @@ def command(
         sys.exit(state.exit_status)
     try:
         with progress_view() as view:
-            result = api.run(file, observer=view, **flags)
-    except api.Interrupted as interrupt:
+            result = experiments.run(file, observer=view, **flags)
+    except experiments.Interrupted as interrupt:
         result = interrupt.result
     summary.show(result, as_json, flags["fresh"])
     sys.exit(result.exit_status)

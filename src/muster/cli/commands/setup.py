@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from muster.cli.hosts import load_hosts
-from muster.cli.options import host_options, json_option
+from muster.cli.options import host_options, hosts_from, json_option
 
 
 def _steps(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
@@ -45,12 +44,12 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool, **where: Any) 
     from muster.hosts.setup.runner import Setup
     from muster.hosts.setup.steps import choose
 
-    loaded = load_hosts(**where, changes=True)
-    steps, prepare = choose(names, build_prepare(loaded.keys.prepare))
-    hosts = [host.name for host in loaded.cluster.hosts]
     with contextlib.ExitStack() as bar:
-        setting = bar.enter_context(transfer_view(loaded.cluster))
-        setup = Setup(loaded.cluster, prepare, steps, dry_run, password_asker(), setting)
+        chosen = hosts_from(where, changes=True, observer=bar.enter_context(transfer_view()))
+        steps, prepare = choose(names, build_prepare(chosen.loaded.keys.prepare))
+        cluster, context = chosen.cluster, chosen.transfer_context
+        hosts = [host.name for host in cluster.hosts]
+        setup = Setup(cluster, prepare, steps, dry_run, password_asker(), context)
         try:
             run_interruptibly(setup.run())
         finally:  # after Ctrl-C too, so that what has been changed is known

@@ -25,11 +25,11 @@ def command(folder: str, stacks: bool, as_json: bool) -> None:
     Exit status: 0 while the experiment goes on, 1 if its controller is dead, and else what
     `muster run` gives.
     """
-    from muster.app import commands
+    from muster.api.folders import status
     from muster.cli.views import states
     from muster.cli.views.progress import progress_view
 
     with progress_view(live=False) as view:
-        state = commands.status(folder, view, stacks)
+        state = status(folder, stacks=stacks, observer=view)
     states.show(state, as_json)
     sys.exit(state.exit_status)

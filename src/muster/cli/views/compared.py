@@ -6,28 +6,21 @@ from pathlib import Path
 
 import click
 
+from muster.api.comparing import CompareResult
 from muster.cli.views.output import one_line, print_json, print_table
-from muster.core.codec import to_plain
-from muster.core.measures import Expect
 from muster.core.text import count
 from muster.results.captions import reductions_line
-from muster.results.compare.checks import Check, Comparison
+from muster.results.compare.checks import Check
 from muster.results.tables import format_cell, format_mean
 from muster.results.verdict import checks_summary
 
 _MOST_ROWS = 200
 
 
-def show(done: Comparison, expect: Expect, status: int, as_json: bool) -> None:
+def show(result: CompareResult, as_json: bool) -> None:
+    done, expect = result.comparison, result.expect
     if as_json:
-        checks = [to_plain(c) | {"deviation_percent": to_plain(c.deviation)} for c in done.checks]
-        about: dict[str, object] = {
-            "key": expect.key,
-            "matched_rows": done.matched,
-            "notes": done.notes,
-        }
-        about |= {"warnings": done.warnings, "reductions": done.reductions}
-        print_json({"passed": not status, "exit_status": status, **about, "checks": checks})
+        print_json(result.to_json())
     elif done.checks:
         shown = done.checks
         if len(shown) > _MOST_ROWS:

@@ -6,9 +6,9 @@ import os
 import select
 import signal
 from collections import defaultdict
-from collections.abc import Sequence
 
-from muster.cli.hosts import note
+from muster.api.shell import INTERRUPTED, Collector
+from muster.cli.views.notes import note
 from muster.cli.views.output import print_json
 from muster.core.errors import MusterError
 from muster.core.hostlist import fold
@@ -16,22 +16,14 @@ from muster.core.text import screen_lines
 from muster.hosts.shell.session import STDERR, STDOUT, Ending
 
 _LONGEST_LINE = 1 << 20
-_INTERRUPTED = Ending(error="was interrupted")
 
 
-class View:
-    def __init__(self, hosts: Sequence[str]) -> None:
-        self.endings = dict.fromkeys(hosts, _INTERRUPTED)  # in the cluster's order
+class View(Collector):
+    def __init__(self) -> None:
+        super().__init__()
         self._unwritable: OSError | None = None
         self._running = True
-        self._held: dict[tuple[str, int], bytearray] = defaultdict(bytearray)
         self._terminal = [os.isatty(1), os.isatty(2)]
-
-    def output(self, host: str, stream: int, data: bytes) -> None:
-        self._held[host, stream] += data
-
-    def ended(self, host: str, ending: Ending) -> None:
-        self.endings[host] = ending
 
     def finalize(self, interrupted: bool) -> int:
         """Show the rest, and return the exit status. Raises MusterError."""
@@ -47,7 +39,7 @@ class View:
         """Name the hosts that failed, those with the same trouble together."""
         troubles = defaultdict(list)
         for host, ending in self.endings.items():
-            if ending.exit != 0 and not (self._unwritable and ending is _INTERRUPTED):
+            if ending.exit != 0 and not (self._unwritable and ending is INTERRUPTED):
                 troubles[ending.error or f"exited with status {ending.exit}"].append(host)
         for trouble, hosts in troubles.items():
             note(f"muster: {fold(hosts)} {trouble}")
@@ -95,8 +87,8 @@ class Streamed(View):
 
 
 class Grouped(View):
-    def __init__(self, hosts: Sequence[str]) -> None:
-        super().__init__(hosts)
+    def __init__(self) -> None:
+        super().__init__()
         self._whole: dict[tuple[str, int], bytes] = {}
         self._distinct: dict[bytes, bytes] = {}  # so that equal output is kept once
 
@@ -121,15 +113,5 @@ class Grouped(View):
 
 class AsJson(View):
     def close(self) -> None:
-        hosts = {
-            host: {
-                "exit": ending.exit,
-                "stdout": self._held[host, STDOUT].decode(errors="replace"),
-                "stderr": self._held[host, STDERR].decode(errors="replace"),
-                "error": ending.error and f"{host} {ending.error}",
-                "reached": ending.reached,
-            }
-            for host, ending in self.endings.items()
-        }
-        print_json({"hosts": hosts})
+        print_json(self.result().to_json())
         super().close()

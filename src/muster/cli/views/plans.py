@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
-from typing import Any
 
 import click
 
+from muster.api.planning import PlanResult
 from muster.cli.views.output import one_line, print_table
 from muster.sizing.megatron import megatron_flags, megatron_notes
 from muster.sizing.memory import USABLE
@@ -17,40 +17,23 @@ _SHOWN = 12
 _FITS = {True: "yes", False: "no", None: "?"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Budget:
-    tokens: float
-    mfu: float
+def show_flags(plan: Plan) -> None:
+    click.echo(" ".join(megatron_flags(plan.model, plan.best.layout)))
+    for note in megatron_notes(plan.model, plan.best.layout):
+        click.echo(note, err=True)
+    if plan.best.fits is False:
+        click.echo("Warning: this layout is unlikely to fit.", err=True)
 
 
-def document(plan: Plan, budget: Budget | None, step_seconds: float | None) -> dict[str, Any]:
-    model, best = plan.model, plan.best.layout
-    seconds = budget and plan.seconds_for(budget.tokens, budget.mfu)
-    remedy = plan.remedy() if plan.best.fits is False else None
-    return {
-        "parameters": model.parameters,
-        "active_parameters": model.active_parameters,
-        "flops_per_token": plan.flops_per_token,
-        "model": dataclasses.asdict(model) | {"seq": plan.seq},
-        "device": dataclasses.asdict(plan.device),
-        "layouts": [_described(option) for option in plan.options],
-        "savings": [_described(option) for option in plan.savings()],
-        "remedy": remedy and _described(remedy),
-        "budget": budget and dataclasses.asdict(budget) | {"seconds": seconds},
-        "measured": step_seconds and plan.rates(step_seconds),
-        "megatron_flags": " ".join(megatron_flags(model, best)).split(),
-        "megatron_notes": megatron_notes(model, best),
-    }
-
-
-def show(plan: Plan, budget: Budget | None, step_seconds: float | None, everything: bool) -> None:
+def show(result: PlanResult, everything: bool) -> None:
+    plan, budget, step_seconds = result.plan, result.budget, result.step_time
     _heading(plan)
     if step_seconds:
         rates = plan.rates(step_seconds)
         shares = f", MFU {rates['mfu']:.1f}%, HFU {rates['hfu']:.1f}%" if "mfu" in rates else ""
         speed = f"{rates['tokens_per_s']:,.0f} tokens/s, {rates['tflops_per_gpu']:.1f} TFLOP/s"
         click.echo(f"Step:    {step_seconds:g} s is {speed} per device{shares}")
-    if budget and (seconds := plan.seconds_for(budget.tokens, budget.mfu)):
+    if budget and (seconds := budget.seconds):
         time = f"{seconds / 86400:,.1f} days" if seconds > 172800 else f"{seconds / 3600:.3g} hours"
         click.echo(
             f"Time:    {budget.tokens:,.0f} tokens at {budget.mfu:.3g}% MFU take {time} "
@@ -121,13 +104,6 @@ def _savings(plan: Plan) -> None:
     ]
     parts = [part.name for part in dataclasses.fields(plan.best.memory)]
     print_table(["zero", "recompute", *parts, "total", "fits"], rows)
-
-
-def _described(option: Option) -> dict[str, Any]:
-    parts = {f"{name}_gib": size for name, size in dataclasses.asdict(option.memory).items()}
-    verdict = {"fits": option.fits, "efficiency": round(option.efficiency, 4)}
-    layout = dataclasses.asdict(option.layout) | {"dp": option.layout.dp}
-    return layout | {"memory_gib": option.memory.total} | parts | verdict
 
 
 def _name(option: Option) -> str:

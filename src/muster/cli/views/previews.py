@@ -5,32 +5,26 @@ from __future__ import annotations
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import click
 
-from muster.api import DryRun
+from muster.api.experiments import DryRun
 from muster.cli.views.output import print_json
-from muster.core.codec import to_plain
 from muster.core.job import NodeJob, Process
 from muster.core.mask import HIDDEN
 from muster.core.shell import show_slots
 from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.engine.inputs.changes import listed
-from muster.engine.preview import Preview
 from muster.launch.build import PRELUDE, RUN_PRELUDE
-from muster.results.tables import run_document
-
-_MOST_WITH_FILES = 1000
 
 
 def show(planned: DryRun, as_json: bool) -> None:
     """With Slurm, standard output has the batch script alone, so that sbatch can take it."""
-    scripts = planned.scripts()
     if as_json:
-        print_json({"runs": [_document(one) for one in planned], "scripts": to_plain(scripts)})
+        print_json(planned.to_json())
         return
+    scripts = planned.scripts()
     for one in planned:
         run = one.record.run
         shape = f"{count(run.nodes, 'node')} x {count(run.ranks_per_node, 'rank')}"
@@ -48,21 +42,6 @@ def show(planned: DryRun, as_json: bool) -> None:
         by_hand = f" By hand: sbatch {shlex.quote(script.path)}" if script.path else ""
         click.echo(printable(heading + by_hand), err=True)
         click.echo(script.text)
-
-
-def _document(one: Preview) -> dict[str, Any]:
-    hosts = [node.host for node in one.job.nodes] if one.job else []
-    more: dict[str, Any] = {
-        "hosts": hosts,
-        "remark": one.record.run.remark,
-        "job": to_plain(one.job),
-    }
-    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
-        for node in more["job"]["nodes"][1:]:
-            node["files"] = {}
-    for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
-        more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
-    return run_document(one.record) | more
 
 
 def _step_lines(steps: Iterable[Step]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from muster.api import Result
+from muster.app.result import Result
 from muster.cli.views.output import one_line, print_json, print_table, short_path
 from muster.cli.views.runtable import print_runs, warning_lines
 from muster.results.compare.checks import OF_THE_REFERENCE

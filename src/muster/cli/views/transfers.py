@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from muster.cli.hosts import note, note_errors
+from muster.cli.views.notes import Notes, note, note_errors
 from muster.cli.views.output import print_json
-from muster.core.errors import HostError, InputError
+from muster.core.errors import HostError
 from muster.core.hostlist import by_value, fold
-from muster.core.nodes import is_at_home, normal_path
+from muster.core.observer import Observer
 from muster.core.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from muster.core.cluster import Cluster
-    from muster.transfer.relay.payload import TransferContext
+    from muster.api.outcome import Transfer
 
 T = TypeVar("T")
 
@@ -40,25 +37,20 @@ def size_text(size: float) -> str:
 
 
 @contextlib.contextmanager
-def transfer_view(cluster: Cluster) -> Iterator[TransferContext]:
+def transfer_view() -> Iterator[Observer]:
     """A bar that is redrawn in a terminal, and is a line every few seconds anywhere else."""
-    from muster.transfer.relay.payload import TransferContext
-
     view = _Bar() if sys.stderr.isatty() else _Lines()
     try:
-        yield TransferContext(cluster.network, view.note, view.advance)
+        yield view
     finally:
         view.close()
 
 
-class _Lines:
+class _Lines(Notes):
     def __init__(self) -> None:
         self._shown = time.monotonic()
 
-    def note(self, message: str) -> None:
-        note(message)
-
-    def advance(self, done: int, total: int) -> None:
+    def copied(self, done: int, total: int) -> None:
         if time.monotonic() - self._shown >= _LINE_EVERY:
             self._shown, share = time.monotonic(), done / max(total, 1)
             bar = "#" * round(share * _WIDTH)
@@ -78,7 +70,7 @@ class _Bar(_Lines):
         self.close()
         note(message)
 
-    def advance(self, done: int, total: int) -> None:
+    def copied(self, done: int, total: int) -> None:
         if not self._bar:
             from rich import progress
             from rich.console import Console
@@ -102,40 +94,12 @@ class _Bar(_Lines):
             self._bar = None
 
 
-def finalize(
-    cluster: Cluster,
-    outcomes: Mapping[str, T | HostError],
-    as_json: bool,
-    text: Callable[[T], str] | None,
-    fields: Callable[[T], dict[str, Any]],
-    **heading: Any,
-) -> None:
-    """Print each host's outcome, equal ones together, and exit with 1 if a host has failed."""
-    ordered = {host.name: outcomes[host.name] for host in cluster.hosts}
+def show_hosts(result: Transfer[T], as_json: bool, text: Callable[[T], str] | None) -> None:
+    """Each host's outcome, equal ones together."""
     if as_json:
-        hosts = {
-            name: {"status": "failed", "error": str(outcome)}
-            if isinstance(outcome, HostError)
-            else {**fields(outcome), "error": None}
-            for name, outcome in ordered.items()
-        }
-        print_json({**heading, "hosts": hosts})
+        print_json(result.to_json())
     elif text:
-        said = ((n, text(o)) for n, o in ordered.items() if not isinstance(o, HostError))
-        for hosts_text, line in _folded(said):
-            click.echo(printable(f"{hosts_text}: {line}"))
-    if note_errors(ordered):
-        sys.exit(1)
-
-
-def _folded(lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(fold(names), line) for line, names in by_value(lines).items()]
-
-
-def node_path(text: str) -> str:
-    """A destination as typed. `~` is each host's home, and a relative one starts here."""
-
-    if not text or re.match(r"[\w.@\[\],-]+:[/~]", text):
-        raise InputError(f'"{text}" is not a path. Write only the path, and name hosts with -w.')
-    path = normal_path(text) if is_at_home(text) else os.path.abspath(text)
-    return path + "/" * (text.endswith("/") and path != "/")
+        said = ((n, text(one)) for n, one in result.hosts.items() if not isinstance(one, HostError))
+        for line, names in by_value(said).items():
+            click.echo(printable(f"{fold(names)}: {line}"))
+    note_errors(result.hosts)

@@ -41,6 +41,9 @@ class Check:
     def __str__(self) -> str:
         return f"{self.row}: {self.message}"
 
+    def __repr__(self) -> str:
+        return f"<Check {'passed' if self.passed else 'missed'}: {self}>"
+
     @property
     def remark(self) -> str:
         """The message, less the numbers that a table has in its other columns."""

@@ -1,4 +1,4 @@
-"""`muster bench`: each module here turns its flags into an experiment for `cli.benches`."""
+"""`muster bench`."""
 
 from __future__ import annotations
 

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from muster.cli.benches import bench_options, run_bench
-from muster.cli.workloads import METHODS, count, length, several, workload_keys, workload_options
+from muster.cli.workloads import METHODS, count, length, several, workload_options
 
 _LAYOUTS = ("zigzag", "striped", "contiguous")
-_SETTINGS = ("method", "seq", "layout", "batch", "heads", "kv_heads", "head_size", "mask", "window")
 
 
 @click.command("attention", short_help="Time the ways to split attention across ranks.")
@@ -54,11 +53,6 @@ def command(extra: tuple[str, ...], **flags: Any) -> None:
       muster bench attention -w 'gpu[01-04]' --seq 128K,512K,1M
       muster bench attention --ranks-per-node 2 --method burst,ring -- --no-overlap
     """
-    settings = {name: flags.pop(name) for name in (*_SETTINGS, "iters", "dtype", "device")}
-    if settings["heads"] and settings["kv_heads"]:
-        from muster.sizing.request import check_groups
+    from muster.api.bench.workloads import attention_keys
 
-        check_groups(settings["heads"], settings["kv_heads"])
-    keys = workload_keys("attention", settings, extra)
-    # The length at which a method stops fitting is one of the findings.
-    run_bench("attention", keys | {"allow_failure": ["gpu-out-of-memory"]}, **flags)
+    run_bench("attention", attention_keys(extra, flags), flags)

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from muster.cli import collectives
 from muster.cli.benches import bench_options, run_bench
-from muster.cli.libraries import library_variants
-from muster.core.errors import InputError, suggest
+from muster.core.errors import suggest
 
 _ALL = "all_reduce,all_gather,reduce_scatter,broadcast,reduce,all_to_all,sendrecv"
 _TOOLS = ("torch", "nccl-tests", "rccl-tests", "hccl_demo")
+_SWEEP = ("min_bytes", "max_bytes", "factor", "iters", "warmup", "dtype")
+_TOOL = ("names", "device", "backend", "tool", "tool_dir", "no_mpi", "library")
 
 
 def _size(text: str) -> int:
@@ -63,17 +63,7 @@ def _names(context: click.Context, option: click.Parameter, values: tuple[str, .
     help="A library to compare, with what to preload and to set for it.",
 )
 @bench_options
-def command(
-    names: list[str],
-    no_check: bool,
-    device: str | None,
-    backend: str | None,
-    tool: str,
-    tool_dir: str | None,
-    no_mpi: bool,
-    library: tuple[str, ...],
-    **flags: Any,
-) -> None:
+def command(no_check: bool, **flags: Any) -> None:
     """Time the collectives over a range of sizes, and verify their results.
 
     algbw and busbw are defined as in nccl-tests. The built-in tool needs only PyTorch.
@@ -84,27 +74,9 @@ def command(
       muster bench collectives --tool nccl-tests --tool-dir /opt/nccl-tests/build \\
         --library stock --library 'ours /opt/ours/libnccl.so NCCL_ALGO=Ring'
     """
-    shape = ("min_bytes", "max_bytes", "factor", "iters", "warmup", "dtype")
-    sweep = collectives.Sweep(**{name: flags.pop(name) for name in shape}, check=not no_check)
-    if sweep.min_bytes and sweep.max_bytes and sweep.min_bytes > sweep.max_bytes:
-        raise InputError("--min-bytes is above --max-bytes.")
-    own = tool == "torch"
-    unused = {
-        "--device": device and not own,
-        "--backend": backend and not own,
-        "--tool-dir": tool_dir and own,
-        "--no-mpi": no_mpi and not tool.endswith("-tests"),
-    }
-    if flag := next((flag for flag, misplaced in unused.items() if misplaced), None):
-        raise InputError(f"{flag} does not apply to --tool {tool}.")
-    if no_mpi and (flags["nodes"] or 1) > 1:
-        raise InputError("without MPI, each node would run a test of its own. Use --nodes 1.")
+    from muster.api.bench.collectives import Sweep, collective_keys
+    from muster.cli.views.collectives import print_sizes
 
-    if own:
-        keys = collectives.built_in(sweep, device, backend)
-    elif tool == "hccl_demo":
-        keys = collectives.hccl_demo(sweep, tool_dir)
-    else:
-        keys = collectives.nccl_tests(sweep, tool_dir, mpi=not no_mpi)
-    keys |= {"sweep": {"collective": names}, **library_variants(library, keys["run"])}
-    run_bench("collectives", keys, details=collectives.print_sizes, **flags)
+    sweep = Sweep(**{name: flags.pop(name) for name in _SWEEP}, check=not no_check)
+    keys = collective_keys(sweep, flags["nodes"], **{name: flags.pop(name) for name in _TOOL})
+    run_bench("collectives", keys, flags, print_sizes)

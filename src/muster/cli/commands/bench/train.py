@@ -7,14 +7,9 @@ from typing import Any
 import click
 
 from muster.cli.benches import bench_options, run_bench
-from muster.cli.workloads import METHODS, count, length, several, workload_keys, workload_options
-from muster.core.errors import InputError
+from muster.cli.workloads import METHODS, count, length, several, workload_options
 
 _COUNTS = several(count)
-_SIZES = ("layers", "hidden", "heads", "kv_heads", "ffn", "vocab")
-_SMALL = {"layers": 4, "hidden": 128, "heads": 4, "vocab": 256, "seq": 128}
-_LAYOUT = ("tp", "pp", "cp", "global_batch", "micro_batch")
-_OTHERS = ("attention", "recompute", "steps", "peak_tflops", "dtype", "device")
 
 
 @click.command("train", short_help="Time real training under each parallel layout.")
@@ -71,26 +66,6 @@ def command(preset: str | None, fsdp: bool, extra: tuple[str, ...], **flags: Any
       muster bench train -w 'gpu[01-02]' --preset llama-2-7b --fsdp --tp 1,2,4
       muster bench train --ranks-per-node 2 --cp 2 --attention burst,ring --seq 256
     """
-    import dataclasses
+    from muster.api.bench.workloads import train_keys
 
-    from muster.sizing import presets
-    from muster.sizing.request import Request
-
-    sizes = presets.preset(preset) if preset else dict(_SMALL)
-    sizes |= {name: value for name in ("arch", *_SIZES) if (value := flags.pop(name))}
-    if "experts" in sizes:
-        raise InputError(f"{preset} is a mixture of experts, and the trainer's models are dense.")
-    shape = dataclasses.asdict(Request(**sizes).model()[0])
-    model = {"arch": sizes.get("arch", "gpt"), **{name: shape[name] for name in _SIZES}}
-    model |= {"seq": flags.pop("seq") or sizes["seq"], **{n: flags.pop(n) for n in _LAYOUT}}
-    if preset:
-        model["micro_batch"] = model["micro_batch"] or 1
-    settings = model | {name: flags.pop(name) for name in _OTHERS}
-    settings |= {"lr": 3e-4, "save_every": 0}
-    keys = workload_keys("gpt", settings, ["--fsdp"] * fsdp + list(extra))
-    keys["model"] = {
-        name: f"{{{{ {name} }}}}" if isinstance(value, list) else value
-        for name, value in model.items()
-        if value
-    } | {"zero": 3 * fsdp, "sequence_parallel": False}
-    run_bench("train", keys | {"allow_failure": ["gpu-out-of-memory"]}, **flags)
+    run_bench("train", train_keys(preset, fsdp, extra, flags), flags)

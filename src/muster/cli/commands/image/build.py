@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from pathlib import Path
+import sys
 from typing import Any
 
 import click
 
-from muster.cli.images import Hosts, ImageDistribution, spread_image
 from muster.cli.options import PATH, host_options, json_option
 
 
@@ -39,53 +36,14 @@ from muster.cli.options import PATH, host_options, json_option
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
 @host_options
 @json_option
-def command(
-    folder: Path,
-    tag: str,
-    file: Path | None,
-    build_arg: tuple[str, ...],
-    secret: tuple[str, ...],
-    on: str | None,
-    network: str,
-    target: str | None,
-    no_cache: bool,
-    as_json: bool,
-    **choice: Any,
-) -> None:
+def command(as_json: bool, **flags: Any) -> None:
     """Build the image in DIR on one machine, and copy it to every host.
 
     \b
     Example:
       muster image build . -t burst:latest --build-arg BASE=pytorch:24.07 --on gpu01
     """
-    from muster.transfer.images.build import build_image, plan_build
-    from muster.transfer.images.engine import Engine, full_tag
-    from muster.transfer.images.spread import Placed, own_engine
+    from muster.api.images import build
+    from muster.cli.views.images import watch
 
-    flags = [f"--network={network}", *["--no-cache"] * no_cache]
-    flags += [f"--target={target}"] if target else []
-    recipe = Path(os.path.abspath(file)) if file else None
-    build = plan_build(
-        Path(os.path.abspath(folder)), recipe, full_tag(tag), build_arg, secret, flags
-    )
-    hosts = Hosts(choice)
-    builder = hosts.one(on) if on else None
-
-    async def work(on_hosts: ImageDistribution) -> None:
-        if await on_hosts.spread.pass_on(build.tag):
-            return
-        async with contextlib.AsyncExitStack() as stack:
-            if builder:
-                engine = await on_hosts.engine_on(builder)
-            else:
-                here = await stack.enter_async_context(own_engine())
-                first = on_hosts.engines[0]
-                engine = here if isinstance(here, Engine) and not first.node.host.local else first
-            before = await engine.image(build.tag)
-            await build_image(engine, build, on_hosts.setting)
-            await on_hosts.spread.copy(build.tag, engine)
-        own = on_hosts.spread.outcomes.get(engine.name)
-        if isinstance(own, Placed) and not own.image.same_as(before):
-            on_hosts.spread.outcomes[engine.name] = Placed(own.image, "built")
-
-    spread_image(hosts, build.tag, as_json, work)
+    sys.exit(watch(build, as_json, flags))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
 
-from muster.cli.images import Hosts, ImageDistribution, spread_image
 from muster.cli.options import host_options, json_option
 
 
@@ -16,7 +16,7 @@ from muster.cli.options import host_options, json_option
 @click.option("--on", metavar="HOST", help="Pull only there, or on `local`, and pass it on.")
 @host_options
 @json_option
-def command(tag: str, once: bool, on: str | None, as_json: bool, **choice: Any) -> None:
+def command(as_json: bool, **flags: Any) -> None:
     """Pull TAG on every host.
 
     A host that cannot reach the registry gets a copy from one that can, or from this machine.
@@ -25,15 +25,7 @@ def command(tag: str, once: bool, on: str | None, as_json: bool, **choice: Any) 
     Example:
       muster image pull registry.example.org/nvidia/pytorch:24.07-py3 --once
     """
-    from muster.transfer.images.engine import full_tag
+    from muster.api.images import pull
+    from muster.cli.views.images import watch
 
-    tag, hosts = full_tag(tag), Hosts(choice)
-    puller = hosts.one(on) if on else None
-
-    async def work(on_hosts: ImageDistribution) -> None:
-        if puller:
-            await on_hosts.spread.pull_on(tag, await on_hosts.engine_on(puller))
-        else:
-            await on_hosts.spread.pull(tag, once)
-
-    spread_image(hosts, tag, as_json, work)
+    sys.exit(watch(pull, as_json, flags))

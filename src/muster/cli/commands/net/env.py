@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.hosts import note, note_errors, on_fleet
-from muster.cli.options import PATH, host_options, json_option
+from muster.cli.options import PATH, host_options, hosts_from, json_option
+from muster.cli.views.notes import note, note_errors
 from muster.cli.views.output import print_json, print_table
 from muster.core.errors import InputError
 from muster.core.hostlist import by_value, fold
@@ -43,14 +43,14 @@ def command(file: Path | None, shell: bool, as_json: bool, **where: Any) -> None
     Exit status: 0 all is well; 1 a host was not reached, the hosts do not reach each other, or a
     setting of yours cannot work; 2 bad input.
     """
-    from muster.cli.subjects import load_targets
     from muster.network.script import env_script
 
     if shell and as_json:
         raise InputError("both --shell and --json are given. Keep one.")
+    chosen = hosts_from(where)
     results = [
-        on_fleet(target.loaded.cluster, functools.partial(_find, runs=target.runs))
-        for target in load_targets(file, where)
+        chosen.on_fleet(functools.partial(_find, runs=target.runs), target.loaded.cluster)
+        for target in chosen.targets(file)
     ]
     found = [entry for entries, _ in results for entry in entries]
     hosts = _first_of_each(found)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from muster.cli.hosts import load_hosts, note, on_fleet
-from muster.cli.options import PATH, host_options, json_option
+from muster.cli.options import PATH, host_options, hosts_from, json_option
+from muster.cli.views.notes import note
 from muster.core.durations import parse_duration
 from muster.core.errors import InputError, MusterError
 
 if TYPE_CHECKING:
-    from muster.config.cluster import LoadedCluster
-    from muster.config.environment import EnvironmentBuilder
+    from muster.api.hosts import Hosts
     from muster.network.pathfinder.ranks import JobEnvironment
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
@@ -70,14 +68,9 @@ def command(context: click.Context, /, **flags: Any) -> None:
     Exit status: 0 there is a ring, even if some links are slow; 1 a host was left out, or no ring
     connects; 2 bad input; 130 interrupted.
     """
-    from muster.config.environment import EnvironmentBuilder
-
     _check_flags(context)
-    builder = EnvironmentBuilder()
-    choice = {key: flags[key] for key in ("hosts", "hostfile", "cluster", "exclude")}
-    loaded = load_hosts(**choice, builder=builder)
     try:
-        well = _find(loaded, lambda: _environment(loaded, builder), flags)
+        well = _find(hosts_from(flags), flags)
     except OSError as error:
         raise MusterError(f"cannot write {error.filename}: {error.strerror}.") from None
     except KeyboardInterrupt:
@@ -86,14 +79,13 @@ def command(context: click.Context, /, **flags: Any) -> None:
     sys.exit(0 if well else 1)
 
 
-def _find(
-    loaded: LoadedCluster, environment: Callable[[], JobEnvironment], flags: dict[str, Any]
-) -> bool:
+def _find(chosen: Hosts, flags: dict[str, Any]) -> bool:
     from muster.cli.views import paths
     from muster.network.pathfinder import account, devices, graphfile, hosts
     from muster.network.pathfinder.finder import Settings
     from muster.network.pathfinder.journal import Journal
 
+    loaded = chosen.loaded
     cluster, inside, out = loaded.cluster, flags["devices"], flags["out"]
     names = [host.name for host in cluster.hosts[: 1 if inside else None]]
     if (flags["best"] or 0) > len(names):
@@ -107,7 +99,7 @@ def _find(
     paths.check_outputs({"--out": journal.path, **outputs}, loaded.files)
     settings = Settings(flags["duration"], flags["budget"], flags["rounds"], flags["best"])
     request = hosts.Request(
-        journal, settings, environment, note, flags["transport"], flags["reuse"]
+        journal, settings, lambda: _environment(chosen), note, flags["transport"], flags["reuse"]
     )
 
     files = {"Saved": journal.path}
@@ -118,12 +110,12 @@ def _find(
                 paths.check_graph(numbers, like)
 
         ranks = flags["ranks"]
-        found = on_fleet(cluster, lambda f: devices.find_device_ring(f, request, ranks, check))
+        found = chosen.on_fleet(lambda f: devices.find_device_ring(f, request, ranks, check))
         if flags["nccl_graph"]:
             files["NCCL graph"] = flags["nccl_graph"]
             paths.write_graph(found, flags["nccl_graph"], like)
     else:
-        found = on_fleet(cluster, lambda fleet: hosts.find_path(fleet, request))
+        found = chosen.on_fleet(lambda fleet: hosts.find_path(fleet, request))
         files |= paths.write_page(found, journal.path, flags["html"])
         if flags["write_hostfile"]:
             files["Hostfile"] = flags["write_hostfile"]
@@ -132,13 +124,13 @@ def _find(
     return account.went_well(found)
 
 
-def _environment(loaded: LoadedCluster, builder: EnvironmentBuilder) -> JobEnvironment:
+def _environment(chosen: Hosts) -> JobEnvironment:
     from muster.config.environment import active_environment
-    from muster.config.subject import any_run
     from muster.network.pathfinder.ranks import JobEnvironment
 
-    run = any_run(loaded, builder)
-    return JobEnvironment(run.environment[0], active_environment(), builder.secrets, run.workdir)
+    (target,) = chosen.targets(None)
+    run = target.runs[0]
+    return JobEnvironment(run.environment[0], active_environment(), target.secrets, run.workdir)
 
 
 def _check_flags(context: click.Context) -> None:

@@ -1,22 +1,14 @@
-"""The flags of `muster bench collectives` as an experiment's keys, and its table."""
+"""The flags of `muster bench collectives` as an experiment's keys."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
-
-from muster.cli.benches import shell_words, workload_program
-from muster.cli.libraries import node_path
-from muster.cli.views.output import print_table
+from muster.api.bench.experiment import shell_words, workload_program
+from muster.api.bench.libraries import library_variants, node_path
 from muster.core.errors import InputError
-
-if TYPE_CHECKING:
-    from muster.api import Result
-
-_FIGURES = ("time_us", "algbw_gb_s", "busbw_gb_s", "wrong")
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,41 @@ class Sweep:
         return self.min_bytes or min(1024, most), most
 
 
-def built_in(sweep: Sweep, device: str | None, backend: str | None) -> dict[str, Any]:
+def collective_keys(
+    sweep: Sweep,
+    nodes: int | None,
+    names: list[str],
+    device: str | None,
+    backend: str | None,
+    tool: str,
+    tool_dir: str | None,
+    no_mpi: bool,
+    library: Sequence[str],
+) -> dict[str, Any]:
+    if sweep.min_bytes and sweep.max_bytes and sweep.min_bytes > sweep.max_bytes:
+        raise InputError("--min-bytes is above --max-bytes.")
+    own = tool == "torch"
+    unused = {
+        "--device": device and not own,
+        "--backend": backend and not own,
+        "--tool-dir": tool_dir and own,
+        "--no-mpi": no_mpi and not tool.endswith("-tests"),
+    }
+    if flag := next((flag for flag, misplaced in unused.items() if misplaced), None):
+        raise InputError(f"{flag} does not apply to --tool {tool}.")
+    if no_mpi and (nodes or 1) > 1:
+        raise InputError("without MPI, each node would run a test of its own. Use --nodes 1.")
+
+    if own:
+        keys = _built_in(sweep, device, backend)
+    elif tool == "hccl_demo":
+        keys = _hccl_demo(sweep, tool_dir)
+    else:
+        keys = _nccl_tests(sweep, tool_dir, mpi=not no_mpi)
+    return keys | {"sweep": {"collective": names}, **library_variants(library, keys["run"])}
+
+
+def _built_in(sweep: Sweep, device: str | None, backend: str | None) -> dict[str, Any]:
     options = {f"--{name.replace('_', '-')}": value for name, value in vars(sweep).items()}
     options |= {"--device": device, "--backend": backend, "--check": None}
     words = [*_given(options), *([] if sweep.check else ["--no-check"])]
@@ -45,7 +71,7 @@ def built_in(sweep: Sweep, device: str | None, backend: str | None) -> dict[str,
     return {"run": f"{program} --collective {{{{ collective }}}} {shell_words(words)}"}
 
 
-def nccl_tests(sweep: Sweep, folder: str | None, mpi: bool) -> dict[str, Any]:
+def _nccl_tests(sweep: Sweep, folder: str | None, mpi: bool) -> dict[str, Any]:
     """rccl-tests has the same programs and flags."""
     least, most = sweep.accelerator_sizes
     options = {"-b": least, "-e": most, "-f": sweep.factor, "-n": sweep.iters, "-w": sweep.warmup}
@@ -57,7 +83,7 @@ def nccl_tests(sweep: Sweep, folder: str | None, mpi: bool) -> dict[str, Any]:
     return {"launcher": "none", "nodes": 1, "run": f"{program} {words} -g {{{{ ranks_per_node }}}}"}
 
 
-def hccl_demo(sweep: Sweep, folder: str | None) -> dict[str, Any]:
+def _hccl_demo(sweep: Sweep, folder: str | None) -> dict[str, Any]:
     if folder is None:
         raise InputError("hccl_demo needs --tool-dir, the folder that has run_hccl_demo.py.")
     if sweep.warmup is not None or sweep.dtype not in ("float", "bfloat16"):
@@ -78,39 +104,6 @@ def hccl_demo(sweep: Sweep, folder: str | None) -> dict[str, Any]:
             + shell_words([*words, *([] if sweep.check else ["--no_correctness"])])
         ),
     }
-
-
-def print_sizes(result: Result) -> None:
-    """A row for each size. Libraries stand side by side, each with its ratio to the first."""
-    from muster.results.tables import format_cell, stored_records
-    from muster.store.files import Store
-
-    rows: dict[tuple[str, int, int], dict[str, Any]] = {}
-    # A library's failed run may have timed another library.
-    for run in (run for run in result.runs if run.status == "ok" or "variant" not in run.params):
-        for record in stored_records(Store(result.out), run.id):
-            if "size_bytes" in record:
-                key = run.params["collective"], run.run.repeat, int(record["size_bytes"])
-                rows.setdefault(key, {})[str(run.params.get("variant", ""))] = record
-    names = list(dict.fromkeys(str(run.params.get("variant", "")) for run in result.runs))
-    if len(names) > 1:
-        columns = [f"{name} busbw_gb_s" for name in names] + [f"{n}/{names[0]}" for n in names[1:]]
-        cells = [_side_by_side([row.get(name, {}) for name in names]) for row in rows.values()]
-    else:
-        columns = list(_FIGURES)
-        cells = [[row[names[0]].get(name) for name in _FIGURES] for row in rows.values()]
-    if rows:
-        lines = [(key[0], key[2], *figures) for key, figures in zip(rows, cells, strict=True)]
-        print_table(
-            ["collective", "size_bytes", *columns], [list(map(format_cell, line)) for line in lines]
-        )
-        click.echo()
-
-
-def _side_by_side(records: Sequence[dict[str, Any]]) -> list[Any]:
-    first, *others = (record.get("algbw_gb_s") for record in records)
-    ratios = [f"{other / first:.2f}x" if first and other else None for other in others]
-    return [*(record.get("busbw_gb_s") for record in records), *ratios]
 
 
 def _given(options: dict[str, Any]) -> list[Any]:

@@ -1,13 +1,14 @@
-"""What `muster run`, `status` and `cancel` do, for programs."""
+"""`muster run`."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any
 
+from muster.api.arguments import StrPath, absolute, optional_path, refuse_unknown
+from muster.api.hosts import HostFlags, host_choice
 from muster.app import commands, starting
 from muster.app.batch import submission
 from muster.app.foreground import count_accelerators
@@ -16,58 +17,36 @@ from muster.app.remote.relocation import relocated
 from muster.app.request import RunRequest
 from muster.app.result import Result
 from muster.app.state import State
-from muster.config.cluster import HostChoice
 from muster.config.experiment import Experiment
-from muster.config.values import current_folder
 from muster.config.variants import setting_lines
+from muster.core.codec import to_plain
 from muster.core.errors import InputError, disk_errors
 from muster.core.observer import Observer
-from muster.core.record import RunRecord
-from muster.engine.inputs.restore import Restored
-from muster.engine.inputs.restore import restore as restore_code
+from muster.core.shell import show_slots
+from muster.core.text import count
 from muster.engine.preview import Preview, known_accelerators, preview
 from muster.engine.resume import Planned
 from muster.results.outputs import check_output
-from muster.results.verdict import Check
+from muster.results.rows import run_rows
+from muster.results.tables import run_document
 from muster.store.files import Store
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = [
-    "Check",
-    "DryRun",
-    "Interrupted",
-    "Observer",
-    "Result",
-    "RunRecord",
-    "State",
-    "cancel",
-    "detach",
-    "dry_run",
-    "restore",
-    "run",
-    "status",
-]
-
-StrPath = str | os.PathLike[str]
+_MOST_WITH_FILES = 1000
 
 
-class Flags(TypedDict, total=False):
+class Flags(HostFlags, total=False):
     """The flags of `muster run`, as keyword arguments."""
 
     out: StrPath | None
     set: Mapping[str, object] | Sequence[str]  # {"seq": [1024, 2048]}, or KEY=VALUE words
-    hosts: str | Sequence[str] | None
-    hostfile: StrPath | None
-    cluster: StrPath | None
-    exclude: str | Sequence[str] | None
     fresh: bool
     keep: bool
     wait: bool
     junit: StrPath | None
     metrics_file: StrPath | None
-    observer: Observer | None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -85,6 +64,21 @@ class DryRun:
     store: Store
     order: RunRequest
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    ok = True
+    exit_status = 0
+
+    def __repr__(self) -> str:
+        manifest = self.order.manifest
+        return f"<DryRun of {manifest.name}: {count(len(manifest.runs), 'run')}>"
+
+    def rows(self) -> list[dict[str, Any]]:
+        return run_rows([one.record for one in self._planned()])
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        scripts = to_plain(self.scripts())
+        return {"runs": [_document(one) for one in self], "scripts": scripts}
 
     def __iter__(self) -> Iterator[Preview]:
         return preview(self.order.manifest, self.store, self._planned())
@@ -104,8 +98,8 @@ class DryRun:
         )
 
 
-def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
-    """Run an experiment file to its end.
+def run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> Result:
+    """Run an experiment to its end. It is a file, or a mapping with a file's keys.
 
     Bad input raises InputError before anything starts. A run that fails raises nothing: it is in
     the Result.
@@ -123,8 +117,10 @@ def run(file: StrPath, **flags: Unpack[Flags]) -> Result:
     return result
 
 
-def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flags]) -> State:
-    """Start an experiment file, and return while it runs. `controller` is a host to run it from."""
+def detach(
+    file: StrPath | Mapping[str, Any], *, controller: str | None = None, **flags: Unpack[Flags]
+) -> State:
+    """Start an experiment, and return while it runs. `controller` is a host to run it from."""
     call = _Call(file, flags)
     store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
     if controller is not None and any(cluster.allocation for cluster in clusters):
@@ -149,7 +145,7 @@ def detach(file: StrPath, *, controller: str | None = None, **flags: Unpack[Flag
     return state
 
 
-def dry_run(file: StrPath, **flags: Unpack[Flags]) -> DryRun:
+def dry_run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> DryRun:
     """The Job that `run` would start for each run. Touches no host, and writes nothing."""
     call = _Call(file, flags)
     manifest = call.resolve(known_accelerators(call.order.manifest)).manifest
@@ -167,40 +163,15 @@ def dry_run(file: StrPath, **flags: Unpack[Flags]) -> DryRun:
     return DryRun(call.store, call.order, call.secrets)
 
 
-def status(out: StrPath, *, stacks: bool = False, observer: Observer | None = None) -> State:
-    """Where the experiment in a results folder stands. `out` may be HOST:DIR."""
-    return commands.status(os.fspath(out), observer or Observer(), stacks)
-
-
-def cancel(out: StrPath, *, observer: Observer | None = None, force: bool = False) -> State:
-    """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
-    a Slurm job that cannot be seen from here."""
-    return commands.cancel(os.fspath(out), observer or Observer(), force)
-
-
-def restore(out: StrPath, dest: StrPath, *, run: str) -> Restored:
-    """Write the code that made a run into the new folder `dest`. `run` is an id, its start, or
-    parameters such as "lr=0.1"."""
-    with disk_errors(_absolute(dest)):
-        return restore_code(_absolute(out), run, _absolute(dest))
-
-
 class _Call:
-    """An experiment file and flags, read and checked."""
+    """An experiment and flags, read and checked."""
 
-    def __init__(self, file: StrPath, flags: Flags) -> None:
-        if unknown := flags.keys() - Flags.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    def __init__(self, file: StrPath | Mapping[str, Any], flags: Flags) -> None:
+        refuse_unknown(flags, Flags)
         self.observer = flags.get("observer") or Observer()
-        choice = HostChoice(
-            _joined(flags.get("hosts")),
-            _path(flags.get("hostfile")),
-            _path(flags.get("cluster")),
-            _joined(flags.get("exclude")),
-        )
         settings = setting_lines(flags.get("set", ()))
-        self._experiment = Experiment(Path(file).expanduser(), choice, settings)
-        self.store = Store(_absolute(flags.get("out") or Path("results", self._experiment.name)))
+        self._experiment = Experiment(file, host_choice(flags), settings)
+        self.store = Store(absolute(flags.get("out") or Path("results", self._experiment.name)))
         self._experiment.check_out(self.store.root)
         manifest = self._experiment.resolve()
         with disk_errors(self.store.root):
@@ -237,18 +208,21 @@ class _Call:
         return self.order
 
 
-def _joined(names: str | Sequence[str] | None) -> str | None:
-    return names if names is None or isinstance(names, str) else ",".join(names)
-
-
-def _path(name: StrPath | None) -> Path | None:
-    return None if name is None else Path(name).expanduser()
-
-
-def _absolute(name: StrPath) -> Path:
-    return Path(os.path.normpath(current_folder() / Path(name).expanduser()))
+def _document(one: Preview) -> dict[str, Any]:
+    hosts = [node.host for node in one.job.nodes] if one.job else []
+    more: dict[str, Any] = {
+        "hosts": hosts,
+        "remark": one.record.run.remark,
+        "job": to_plain(one.job),
+    }
+    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
+        for node in more["job"]["nodes"][1:]:
+            node["files"] = {}
+    for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
+        more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
+    return run_document(one.record) | more
 
 
 def _output(name: StrPath | None) -> str | None:
-    check_output(_path(name))
-    return None if name is None else str(_absolute(name))
+    check_output(optional_path(name))
+    return None if name is None else str(absolute(name))

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from muster.cli.benches import literal, variables
+from muster.api.bench.experiment import literal, variables
 from muster.core.errors import InputError
 from muster.core.shell import quote_path
 

@@ -1,0 +1,1 @@
+"""All that the commands do, for programs. `muster` has the public names."""

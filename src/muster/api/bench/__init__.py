@@ -1,0 +1,1 @@
+"""`muster bench`: each built-in workload as an experiment."""

@@ -1,0 +1,117 @@
+"""What is done with a results folder: `status`, `wait`, `logs`, `cancel`, `restore`, its rows."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import os
+import time
+from typing import TYPE_CHECKING, Any, TextIO
+
+from muster.api.arguments import StrPath, absolute, seconds
+from muster.app import commands
+from muster.app.logs import LogChoice
+from muster.app.result import Result
+from muster.app.state import State
+from muster.core.errors import InputError, disk_errors
+from muster.core.observer import Observer
+from muster.core.text import count
+
+if TYPE_CHECKING:
+    from muster.engine.inputs.restore import Restored
+
+Place = StrPath | State | Result  # DIR, HOST:DIR, or what `run` or `detach` returned
+
+_PAUSE_HERE, _PAUSE_ELSEWHERE = 1.0, 15.0  # at most; a scheduler must not be asked too often
+
+
+class LogText(str):
+    """The text of a log. `print` shows all of it."""
+
+    ok = True
+    exit_status = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {"text": str(self)}
+
+    def __repr__(self) -> str:
+        return f"<LogText: {count(len(self.splitlines()), 'line')}, ending in {self[-60:]!r}>"
+
+
+def status(out: Place, *, stacks: bool = False, observer: Observer | None = None) -> State:
+    """Where the experiment in a results folder stands. `out` may be HOST:DIR."""
+    return commands.status(_place(out), observer or Observer(), stacks)
+
+
+def wait(
+    out: Place, *, timeout: float | str | None = None, observer: Observer | None = None
+) -> State:
+    """Wait until the experiment in a results folder has ended. After `timeout` it raises
+    TimeoutError. That and Ctrl-C leave the experiment running."""
+    limit = 0 if timeout == 0 else seconds(timeout, "timeout")
+    deadline, pause = time.monotonic() + (math.inf if limit is None else limit), 0.1
+    while (state := status(out, observer=observer)).live:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"the experiment in {state.out} has not ended. {state.detail}")
+        near = state.controller == "running" and not (state.jobs or state.remote)
+        pause = min(pause * 1.5, _PAUSE_HERE if near else _PAUSE_ELSEWHERE)
+        time.sleep(min(pause, left))
+    return state
+
+
+def logs(
+    out: Place,
+    *,
+    run: str | None = None,
+    rank: int = 0,
+    attempt: int | None = None,
+    tail: int | None = None,
+    follow: bool = False,
+    file: TextIO | None = None,
+    observer: Observer | None = None,
+) -> LogText:
+    """A rank's log. With `follow`, it returns when the experiment has ended. `file`, such as
+    sys.stdout, gets the text as it comes."""
+    for flag, number in (("--attempt", attempt), ("--tail", tail)):
+        if number is not None and number < 0:
+            raise InputError(f"{number} is not 0 or more.", flag)
+    decoder, pieces = codecs.getincrementaldecoder("utf-8")("replace"), []
+
+    def write(data: bytes, last: bool = False) -> None:
+        pieces.append(decoder.decode(data, last))
+        if file:
+            print(pieces[-1], end="", file=file, flush=True)
+
+    choice = LogChoice(run, int(rank), attempt and int(attempt), tail and int(tail), follow)
+    commands.logs(_place(out), choice, observer or Observer(), write)
+    write(b"", last=True)
+    return LogText("".join(pieces))
+
+
+def cancel(out: Place, *, observer: Observer | None = None, force: bool = False) -> State:
+    """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
+    a Slurm job that cannot be seen from here."""
+    return commands.cancel(_place(out), observer or Observer(), force)
+
+
+def rows(out: Place) -> list[dict[str, Any]]:
+    """A row for each run in a results folder, as `pandas.DataFrame` takes them."""
+    return status(out).rows()
+
+
+def records(out: Place) -> list[dict[str, Any]]:
+    """A row for each step or message size of each run in a results folder."""
+    return status(out).records()
+
+
+def restore(out: Place, dest: StrPath, *, run: str) -> Restored:
+    """Write the code that made a run into the new folder `dest`. `run` is an id, its start, or
+    parameters such as "lr=0.1"."""
+    from muster.engine.inputs.restore import restore as restore_code
+
+    with disk_errors(absolute(dest)):
+        return restore_code(absolute(_place(out)), run, absolute(dest))
+
+
+def _place(out: Place) -> str:
+    return os.fspath(out.out if isinstance(out, State | Result) else out)
