@@ -1,13 +1,14 @@
 """What a run reads that the controller cannot see: the node's own files and Python packages."""
 
 import contextlib
+import functools
 import glob
 import hashlib
 import json
 import os
 import re
 import time
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from muster.agent.probes import file_types, walk
 from muster.agent.runtime import native
@@ -31,6 +32,14 @@ def identities(paths: List[str]) -> List[Optional[List[int]]]:
         except (OSError, ValueError):
             found.append(None)
     return found
+
+
+def view(path: List[str]) -> str:
+    """Equal on two nodes only if the import `path` leads to the very same folders on both. Copies
+    of one disk image have the same inodes, so a local disk counts with its machine."""
+    boot = native.read("/proc/sys/kernel/random/boot_id")
+    found = identities([*path, *(folder for folder, _ in libraries(path))])
+    return str([one and [*one[:2], boot if os.major(one[2]) else ""] for one in found])
 
 
 def fingerprints(path: str, name: str, skip: str = "", library: bool = False) -> Dict[str, str]:
@@ -93,14 +102,13 @@ def _packages(folder: str, imports: List[str]) -> Iterator[Tuple[str, str]]:
     installed: Dict[str, int] = {}  # when, by the name that is imported
     for info in _matching(folder, "*.dist-info", "*.egg-info"):
         name, _, version = os.path.splitext(os.path.basename(info))[0].partition("-")
-        record = native.read(info + "/RECORD")
-        # Only the code: an installer's notes and scripts differ from one install to the next.
-        code = sorted(re.findall(r"(?m)^[^.,][^,]*\.(?:py|so)[.\d]*,.*$", record))
-        content = hashlib.sha256(native.fsencode("".join(code))).hexdigest()[:12]
+        try:
+            stamp = walk.stamp_of(os.stat(native.fsencode(info + "/RECORD")))
+            content, modules = _record(info + "/RECORD", stamp)
+            installed.update(dict.fromkeys(modules, stamp.mtime))
+        except OSError:
+            content = ""
         yield PACKAGE + name.lower(), f"{version.partition('-')[0]} {content}"
-        with contextlib.suppress(OSError):
-            when = os.stat(native.fsencode(info + "/RECORD")).st_mtime_ns
-            installed.update(dict.fromkeys((re.split(r"[/.]", line)[0] for line in code), when))
     if os.path.basename(folder) in _SITES:
         for module in imports:
             for file in _modules(native.fsencode(f"{folder}/{module}")):
@@ -108,6 +116,15 @@ def _packages(folder: str, imports: List[str]) -> Iterator[Tuple[str, str]]:
                     stamp = walk.stamp_of(os.stat(file))
                     if stamp.mtime > installed.get(module, 0):
                         yield native.fsdecode(file), _fingerprint(native.fsdecode(file), stamp)
+
+
+@functools.lru_cache(None)
+def _record(path: str, stamp: walk.Stamp) -> Tuple[str, Set[str]]:
+    """A hash of a package's code, and the names under which it is imported. The other lines, for
+    an installer's notes and scripts, differ from one install to the next."""
+    code = sorted(re.findall(r"(?m)^[^.,][^,]*\.(?:py|so)[.\d]*,.*$", native.read(path)))
+    content = hashlib.sha256(native.fsencode("".join(code))).hexdigest()[:12]
+    return content, {top.partition(".")[0] for top in {line.partition("/")[0] for line in code}}
 
 
 def _modules(package: bytes) -> Iterator[bytes]:

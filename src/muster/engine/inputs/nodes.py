@@ -92,7 +92,12 @@ class NodeInputs:
     ) -> NodeStates:
         """Raises HostError."""
         unseen = await self.unseen(run, nodes)
-        states = await on_all(self._state(run, node, frozen, unseen, python) for node in nodes)
+        states = await on_all(self._own_files(run, node, frozen, unseen) for node in nodes)
+        pythons = await self._packages(run, nodes, frozen, unseen, python)
+        states = [
+            state | {PYTHON: own} if own else state
+            for state, own in zip(states, pythons, strict=True)
+        ]
         return NodeStates(
             python, {node.name: state for node, state in zip(nodes, states, strict=True)}
         )
@@ -172,53 +177,69 @@ class NodeInputs:
         found = [c for c in found if c.name not in here.quiet or c.name in reads.named]
         return changes.for_training(found, before, now, reads)
 
-    async def _state(
-        self, run: Run, node: Node, frozen: Inputs, unseen: list[Source], python: Python | None
-    ) -> State:
-        locator, archive = self._tracker.locator, self._tracker.archive
-        skip, state = _skip_pattern(run.inputs.ignore), State()
-
-        async def files(name: str, library: bool = False) -> dict[str, str]:
-            path = locator.on_nodes(name)
-            found = await node.call(
-                agent_inputs.fingerprints, path=path, name=name or ".", skip=skip, library=library
-            )
-            named = {one.removeprefix("./") or one: value for one, value in found.items()}
-            return {n: f for n, f in named.items() if not is_ignored(run.inputs.ignore, n)}
-
+    async def _own_files(self, run: Run, node: Node, frozen: Inputs, unseen: list[Source]) -> State:
+        locator, state = self._tracker.locator, State()
         for source in unseen:
             if source.kind not in ("sync", "tracked"):
-                state[source.key] = await files(source.name, source.kind == "library")
-        tree = await asyncio.to_thread(archive.merged, frozen.trees.values()) or Tree()
-        if (
-            run.sync
-            and run.sync.dest
-            and "\0" not in run.sync.dest
-            and not is_in_place(run, unseen)
-        ):
-            dest, root = run.sync.dest, locator.relative(run.sync.root)
+                is_library = source.kind == "library"
+                state[source.key] = await self._files(run, node, source.name, is_library)
+        dest = run.sync.dest if run.sync else None
+        if run.sync and dest and "\0" not in dest and not is_in_place(run, unseen):
+            root, tree = locator.relative(run.sync.root), await self._tree(frozen)
             sent = {f"{dest}/{locator.inside(name, root)}" for name in tree.files}
-            state[f"folder {dest}"] = {
-                n: f for n, f in (await files(dest)).items() if n not in sent
-            }
-        if run.container and run.container.name:
-            state[PYTHON] = await ask_container(node, run)
-        elif python:
-            sources = (s for s in locator.reads(run).sources if s.kind == "folder")
-            covered = [
-                *(f"{_OWN_SOURCE}/{name}" for name in _OWN_PACKAGES),
-                *(locator.path(source.name) for source in sources),
-            ]
-            if run.sync and not any(source.kind == "sync" for source in unseen):
-                covered += (os.path.realpath(f"{run.sync.root}/{one}") for one in run.sync.paths)
-            imports = sorted({w[7:] for w in tree.mentions if w.startswith("import ")})
-            state[PYTHON] = await node.call(
-                agent_inputs.python, list(python.path), imports, covered, skip
-            )
-            state[PYTHON].pop(f"{agent_inputs.PACKAGE}nodemuster", None)  # Muster itself
-            for program in python.programs:
-                state[PYTHON] |= {} if "/.muster/" in program else await files(program)
+            found = await self._files(run, node, dest)
+            state[f"folder {dest}"] = {n: f for n, f in found.items() if n not in sent}
         return {part: found for part, found in state.items() if found}
+
+    async def _packages(
+        self,
+        run: Run,
+        nodes: Sequence[Node],
+        frozen: Inputs,
+        unseen: list[Source],
+        python: Python | None,
+    ) -> list[dict[str, str]]:
+        """For each node. Of those that share an environment, one reads it for all."""
+        if run.container and run.container.name:
+            return await on_all(ask_container(node, run) for node in nodes)
+        if not python:
+            return [{} for _ in nodes]
+        locator, path = self._tracker.locator, list(python.path)
+        covered = [f"{_OWN_SOURCE}/{name}" for name in _OWN_PACKAGES]
+        covered += (locator.path(s.name) for s in locator.reads(run).sources if s.kind == "folder")
+        if run.sync and not any(source.kind == "sync" for source in unseen):
+            covered += (os.path.realpath(f"{run.sync.root}/{one}") for one in run.sync.paths)
+        words = (await self._tree(frozen)).mentions
+        imports = sorted({w.removeprefix("import ") for w in words if w.startswith("import ")})
+        programs = [program for program in python.programs if "/.muster/" not in program]
+
+        async def read(node: Node) -> dict[str, str]:
+            skip = _skip_pattern(run.inputs.ignore)
+            found = await node.call(agent_inputs.python, path, imports, covered, skip)
+            found.pop(f"{agent_inputs.PACKAGE}nodemuster", None)  # Muster itself
+            for program in programs:
+                found |= await self._files(run, node, program)
+            return found
+
+        views = await on_all(node.call(agent_inputs.view, [*path, *programs]) for node in nodes)
+        readers = dict(zip(views, nodes, strict=True))
+        answers = dict(zip(readers, await on_all(map(read, readers.values())), strict=True))
+        return [answers[view] for view in views]
+
+    async def _files(
+        self, run: Run, node: Node, name: str, library: bool = False
+    ) -> dict[str, str]:
+        path, ignore = self._tracker.locator.on_nodes(name), run.inputs.ignore
+        found = await node.call(
+            agent_inputs.fingerprints, path, name or ".", _skip_pattern(ignore), library
+        )
+        named = {one.removeprefix("./") or one: value for one, value in found.items()}
+        return {n: f for n, f in named.items() if not is_ignored(ignore, n)}
+
+    async def _tree(self, frozen: Inputs) -> Tree:
+        return (
+            await asyncio.to_thread(self._tracker.archive.merged, frozen.trees.values()) or Tree()
+        )
 
 
 def import_folders(python: Python | None) -> dict[str, int]:
