@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from muster.api.arguments import StrPath, absolute, optional_path, refuse_unknown
 from muster.api.hosts import HostFlags, host_choice
-from muster.app import commands, starting
+from muster.app import commands, plugins, starting
 from muster.app.batch import submission
 from muster.app.foreground import Foreground, count_accelerators
 from muster.app.remote.controller import RemoteController
@@ -106,6 +106,8 @@ def run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> Result:
     """
     call = _Call(file, flags)
     store, observer = call.store, call.observer
+    if call.order.on_slurm:
+        call.warn_of_plugins()
     with disk_errors(store.root):
         if login := call.order.login:
             result = call.remote_controller(login).attend()
@@ -131,6 +133,7 @@ def detach(
     store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
     if controller is not None and any(cluster.allocation for cluster in clusters):
         raise InputError("an allocation can be used only from inside it.", "--controller")
+    call.warn_of_plugins()
     with disk_errors(store.root):
         if (host := call.order.login if controller is None else controller) is not None:
             remote = call.remote_controller(host)
@@ -204,6 +207,11 @@ class _Call:
     @property
     def secrets(self) -> Mapping[str, str]:
         return self._experiment.secrets
+
+    def warn_of_plugins(self) -> None:
+        """Before a controller starts in another process."""
+        for warning in plugins.warnings():
+            self.observer.note(warning)
 
     def remote_controller(self, host: str) -> RemoteController:
         return RemoteController(host, self.store, self.order, self.secrets, self.observer)

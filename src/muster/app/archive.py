@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from muster.app import plugins
 from muster.core.cluster import Cluster
 from muster.core.environment import Environment
 from muster.core.files import replacing
@@ -78,7 +79,7 @@ def _files() -> dict[str, bytes]:
             relative = path.relative_to(_SOURCE).as_posix()
             if path.is_file() and "__pycache__" not in relative and not relative.startswith(_STAYS):
                 files[relative] = path.read_bytes()
-    return files
+    return files | plugins.packed()[1]
 
 
 def _bytecode() -> dict[str, bytes]:

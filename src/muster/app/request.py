@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.inputs import Inputs
@@ -86,15 +87,19 @@ def read_request(folder: Path) -> RunRequest:
 
 
 def carry(secrets: Mapping[str, str]) -> dict[str, str]:
-    return {SECRETS_VARIABLE: json.dumps(dict(secrets))}
+    verbose = {debug.VARIABLE: "1"} if debug.is_on() else {}
+    return {SECRETS_VARIABLE: json.dumps(dict(secrets)), **verbose}
 
 
 def carried_secrets(manifest: Manifest) -> dict[str, str]:
     """A script that was submitted by hand has only the variables of the shell that did so."""
     if (text := os.environ.pop(SECRETS_VARIABLE, None)) is not None:
-        return dict(json.loads(text))
+        debug.hide(secrets := dict[str, str](json.loads(text)))
+        return secrets
     layers = (layer for run in manifest.runs for layer in run.environment)
     changes = (change for layer in layers for change in layer.env if change.secret)
     shell = {name + end: value for name, value in os.environ.items() for end in ("", SURE_SUFFIX)}
     marked = secrets_of(manifest, shell)
-    return marked | {c.value: os.environ[c.name] for c in changes if c.name in os.environ}
+    secrets = marked | {c.value: os.environ[c.name] for c in changes if c.name in os.environ}
+    debug.hide(secrets)
+    return secrets

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from muster.cli.verbose import add_verbose
 from muster.core.errors import suggest
 
 
@@ -17,6 +18,7 @@ class LazyGroup(click.Group):
     def __init__(self, *arguments: Any, package: str, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._package = package
+        add_verbose(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         (folder,) = importlib.import_module(self._package).__path__
@@ -28,4 +30,5 @@ class LazyGroup(click.Group):
                 return None
             ctx.fail(f'there is no command "{cmd_name}". {suggest(cmd_name, known)}')
         command: click.Command = importlib.import_module(f"{self._package}.{cmd_name}").command
+        add_verbose(command)
         return command

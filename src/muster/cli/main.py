@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from muster.cli.groups import LazyGroup
+from muster.cli.verbose import trace_end
 from muster.core.collector import collect_less
 from muster.core.errors import MusterError
 from muster.core.version import VERSION
@@ -18,7 +19,11 @@ class _Main(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         _prepare_process()
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except BaseException as error:
+                trace_end(ctx, error)
+                raise
         except MusterError as error:
             from muster.core.text import printable
 

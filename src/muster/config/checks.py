@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 from muster.config.fields import Duration, Line, Many, Section, parsed_by
 from muster.config.values import Text
-from muster.core.checks import BUILT_IN, ENTRY_POINTS, Checks, SiteCheck
+from muster.core import plugins
+from muster.core.checks import BUILT_IN, Checks, SiteCheck
 from muster.core.errors import InputError, suggest
 
 
@@ -54,8 +55,6 @@ def require_known(pattern: str, added: Sequence[SiteCheck], where: str) -> None:
     """Raises InputError unless `pattern` matches the name of some check."""
     names = [*BUILT_IN, *(check.name for check in added)]
     if not fnmatch.filter(names, pattern):
-        from importlib.metadata import entry_points  # slow, so only when it is needed
-
-        names += entry_points(group=ENTRY_POINTS).names
+        names += (point.name for point in plugins.find(plugins.CHECKS))
     if not fnmatch.filter(names, pattern):
         raise InputError(f'there is no check "{pattern}". {suggest(pattern, names)}', where)

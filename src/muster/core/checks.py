@@ -17,7 +17,6 @@ BUILT_IN = (
     *("clock", "disk", "shm", "memlock", "memory", "cpus", "hugepages", "governor"),
     *("build-locks", "scripts", "job-environment", "odd-one-out", "matmul", "all-reduce"),
 )
-ENTRY_POINTS = "muster.checks"
 
 
 @dataclass(frozen=True)

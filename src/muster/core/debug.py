@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from muster.core.mask import Mask
 
 log = logging.getLogger("muster")
+VARIABLE = "MUSTER_DEBUG"  # tells a controller in another process to keep a log too
 
-_secrets: dict[frozenset[tuple[str, str]], None] = {frozenset(): None}
+_secrets: set[tuple[str, str]] = set()
 
 
 class suppress:
@@ -39,9 +40,13 @@ class suppress:
         return True
 
 
+def is_on() -> bool:
+    return log.isEnabledFor(logging.DEBUG)
+
+
 def trace(error: BaseException, what: str = "ignored") -> None:
     """Only messages that are written for users are logged. Any other may quote a secret."""
-    if not log.isEnabledFor(logging.DEBUG):
+    if not is_on():
         return
     said = f": {error}" if isinstance(error, MusterError | OSError) else ""
     places, frame = [], error.__traceback__
@@ -54,31 +59,27 @@ def trace(error: BaseException, what: str = "ignored") -> None:
 
 def hide(secrets: Mapping[str, str]) -> None:
     """Mask these too, from here on."""
-    _secrets[frozenset(secrets.items())] = None
+    _secrets.update(secrets.items())
 
 
-def write_to(path: str | os.PathLike[str]) -> logging.Handler:
+def write_to(path: str | os.PathLike[str]) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)
-    return handler
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1)
 def _mask(secrets: frozenset[tuple[str, str]]) -> Mask:
     from muster.core.mask import Mask
 
-    return Mask.of_job(dict(secrets))
+    # A name may have had several values, and a number before it does not change its meaning.
+    return Mask.of_job({f"{n}_{name}": value for n, (name, value) in enumerate(secrets)})
 
 
 def _masked(record: logging.LogRecord) -> bool:
-    text = record.getMessage()
-    # The largest first, or one secret inside another could leave the rest of that one readable.
-    for secrets in sorted(_secrets, key=len, reverse=True):
-        text = _mask(secrets).show(text)
-    record.msg, record.args = text, ()
+    record.msg, record.args = _mask(frozenset(_secrets)).show(record.getMessage()), ()
     return True
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from muster.agent.probes import facts
 from muster.agent.runtime import commands, events, guardian, rpc, wire
+from muster.core import debug
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.durations import format_duration
@@ -192,8 +193,10 @@ class Node:
         message = rpc.pack(header, rpc.by_name(function, args, kwargs))
         self._send(*message)
         self._unconfirmed.append(message)
+        debug.log.debug("%s: call %d, %s", self.name, number, header["call"])
         try:
             result: T = await reply
+            debug.log.debug("%s: call %d returned", self.name, number)
             return result
         finally:
             del self._calls[number]

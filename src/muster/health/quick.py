@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from muster.core.checks import Finding
 from muster.fleet.fleet import on_all
-from muster.health import gpu_rules, host_rules
+from muster.health import gpu_rules, host_rules, site
 from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen
 
@@ -52,11 +52,12 @@ async def judge(survey: HostProbe) -> list[Finding]:
     """The warnings and failures."""
     checks, node = survey.cluster.checks, survey.node
     seen = {name: rule(survey) for name, rule in RULES.items() if checks.enabled(name)}
-    if added := [check for check in checks.add if check.quick and checks.enabled(check.name)]:
-        from muster.health.site import run_command
-
-        results = await on_all(run_command(check, node, checks.timeout) for check in added)
-        seen.update(zip((check.name for check in added), results, strict=True))
+    added = (check for check in checks.add if check.quick and checks.enabled(check.name))
+    work = {check.name: site.run_command(check, node, checks.timeout) for check in added}
+    for name, load in site.quick_plugins().items():
+        if checks.enabled(name):
+            work[name] = site.run_plugin(load, node, checks.timeout)
+    seen.update(zip(work, await on_all(work.values()), strict=True))
     findings = (Finding(node.name, name, *one) for name, ones in seen.items() for one in ones)
     return [finding for finding in findings if finding.status in ("warn", "fail")]
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import get_args
 
-from muster.core.checks import ENTRY_POINTS, Finding, SiteCheck, Verdict
+from muster.core import debug
+from muster.core.checks import Finding, SiteCheck, Verdict
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.nodes import shell_argv
+from muster.core.plugins import CHECKS, find, is_quick
 from muster.fleet.node import Node
 from muster.health.verdicts import Seen, fail, ok, skip
 
@@ -33,9 +36,18 @@ async def run_command(check: SiteCheck, node: Node, timeout: float) -> list[Seen
 
 def plugins() -> dict[str, Callable[[], Plugin]]:
     """What loads each of them."""
-    from importlib.metadata import entry_points
+    return {point.name: point.load for point in find(CHECKS)}
 
-    return {point.name: point.load for point in entry_points(group=ENTRY_POINTS)}
+
+@functools.cache
+def quick_plugins() -> dict[str, Callable[[], Plugin]]:
+    """Those that `muster run` does too. `muster check` reports one that does not load."""
+    found = {}
+    for name, load in plugins().items():
+        with debug.suppress(Exception):
+            if is_quick(load()):
+                found[name] = load
+    return found
 
 
 async def run_plugin(load: Callable[[], Plugin], node: Node, timeout: float) -> list[Seen]:

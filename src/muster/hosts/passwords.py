@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from muster.core import debug
+
 Ask = Callable[[str], Awaitable[str | None]]  # given a prompt; None when nobody can be asked
 
 _REFUSALS = 2  # a third often locks the account
@@ -84,6 +86,7 @@ class Password:
         if not self._asked:
             self._asked = True
             self._value = await self._ask(prompt)
+            debug.hide({"PASSWORD": self._value or ""})
         if self._value is None:
             raise NoPassword
         if self._refusals >= _REFUSALS:

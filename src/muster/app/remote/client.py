@@ -22,6 +22,7 @@ from muster.app.messages import replay
 from muster.app.remote.service import Session
 from muster.backends.slurm.script import NO_PYTHON, python_finder
 from muster.backends.ssh.transport import SshTransport
+from muster.core import debug
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError, MusterError
@@ -130,6 +131,7 @@ class Remote:
     def _argv(self) -> list[str]:
         program = quote_path(f"{_PROGRAMS}/{archive.name()}")
         lines = python_finder(self.pythons, f"{program} service {quote_path(self.out)}")
+        lines = [*[f"export {debug.VARIABLE}=1"] * debug.is_on(), *lines]
         # On one line, for csh. A login shell has the PATH and settings that Slurm's commands need.
         script = " ".join(s if s.endswith((" do", " then")) else f"{s};" for s in lines)
         shell = 'command -v bash >/dev/null && exec bash -lc "$0"; exec sh -c "$0"'

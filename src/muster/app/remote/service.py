@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.agent.runtime import rpc, wire
-from muster.app import state
+from muster.app import plugins, state
 from muster.app.hangup import Hangup, LeftRunning, on_hangup
 from muster.app.logs import LogChoice, show_logs
 from muster.app.messages import Sender
@@ -68,6 +68,7 @@ def count(session: Session, request: RunRequest) -> tuple[int, ...]:
 def detach(session: Session, request: RunRequest, secrets: dict[str, str]) -> State:
     from muster.app import starting
 
+    plugins.require()
     return starting.detach(session.store, request, secrets, session.sender)
 
 
@@ -75,6 +76,7 @@ def attend(session: Session, request: RunRequest, secrets: dict[str, str]) -> in
     """Returns the exit status."""
     from muster.app.batch.follow import Follower
 
+    plugins.require()
     return (
         Follower(session.store, request, secrets, session.sender, session.hangup).run().exit_status
     )

@@ -31,7 +31,7 @@ def command(folder: Path, dest: Path, run: str, as_json: bool) -> None:
 
     done = restore(folder, dest, run=run)
     if as_json:
-        print_json(vars(done) | {"dest": str(done.dest), "folder": str(done.folder)})
+        print_json(done.to_json())
         return
     lines = [f"Wrote {count(done.files, 'file')} of run {done.run} to {done.dest}."]
     lines += [f"The experiment's folder is {done.folder}."] * (done.folder != done.dest)

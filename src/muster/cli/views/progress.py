@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
+from muster.core import debug
 from muster.core.durations import format_duration
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
@@ -58,6 +59,7 @@ class Lines(Observer):
         sys.stderr.flush()
 
     def note(self, message: str) -> None:
+        debug.log.debug("said: %s", printable(message))
         self._waiting.put(printable(message))
 
     def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from muster.core.errors import InputError
 from muster.core.record import RunRecord
@@ -26,6 +27,16 @@ class Restored:
     not_kept: list[str]  # data, and files with keys, of which only the size and time are known
     commit: str | None
     warnings: list[str]
+
+    ok = True
+    exit_status = 0
+
+    def __repr__(self) -> str:
+        return f"<Restored: run {self.run} in {self.dest}>"
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        return vars(self) | {"dest": str(self.dest), "folder": str(self.folder)}
 
 
 def restore(out: Path, choice: str, dest: Path) -> Restored:

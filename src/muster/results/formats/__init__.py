@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 
+from muster.core import plugins
 from muster.results.formats.base import Reader
 from muster.results.formats.burstengine import BurstEngine
 from muster.results.formats.flops import FlopsProfile
@@ -38,10 +39,8 @@ BUILT_IN: tuple[type[Reader], ...] = (
 @functools.cache
 def readers() -> tuple[type[Reader], ...]:
     """Those of other packages come first, so that one can refine a built-in format."""
-    from importlib.metadata import entry_points
-
     added = []
-    for entry in entry_points(group="muster.formats"):
+    for entry in plugins.find(plugins.FORMATS):
         try:
             reader = entry.load()
             if not (issubclass(reader, Reader) and reader.names and reader.markers):
