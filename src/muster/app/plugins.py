@@ -12,11 +12,14 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from muster.core import debug, plugins
 from muster.core.errors import InputError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 _FOLDER, _LIST = "plugins/", "plugins.json"  # in the zipapp
 _LARGEST = 8 << 20  # bytes, of one package
@@ -30,6 +33,12 @@ class Plugin:
     group: str
     used: bool  # by a run. A check that is not `quick` belongs to `muster check` alone
     needs: dict[str, str] = field(default_factory=dict)  # packages that cannot travel, and why
+
+    @property
+    def point(self) -> EntryPoint:
+        from importlib.metadata import EntryPoint  # slow, so only when it is needed
+
+        return EntryPoint(self.name, self.value, self.group)
 
     def __str__(self) -> str:
         return f'the plug-in "{self.name}" ({self.value})'
@@ -72,7 +81,7 @@ def arrive(zipapp: Path) -> None:
     with zipfile.ZipFile(zipapp) as archive:
         listed = [Plugin(**one) for one in json.loads(archive.read(_LIST))]
     _arrived[:] = (one for one in listed if one.used)
-    plugins.carried = [EntryPoint(one.name, one.value, one.group) for one in _arrived]
+    plugins.carried = [one.point for one in _arrived]
     folder = zipapp.absolute().with_suffix(".plugins")
     if plugins.carried and not folder.exists():
         with (
@@ -89,7 +98,7 @@ def require() -> None:
     """Without one of them, a run would have other figures or checks than where it was typed."""
     for plugin in _arrived:
         try:
-            EntryPoint(plugin.name, plugin.value, plugin.group).load()
+            plugin.point.load()
             for name in plugin.needs:
                 importlib.import_module(name)
         except Exception as error:
