@@ -22,7 +22,7 @@ from muster.hosts.compose import Service, find_project
 from muster.launch.prelude import host_prelude
 from muster.transfer.files.listing import check_source
 from muster.transfer.images.archive import Archive
-from muster.transfer.images.build import plan_build
+from muster.transfer.images.build import plan_build, refuse_secret_arguments
 from muster.transfer.images.distribution import ImageDistribution
 from muster.transfer.images.engine import Image, find_engine, full_tag, group_by_image
 from muster.transfer.images.files import copy_file_to_fleet, file_images
@@ -136,6 +136,8 @@ def compose(
 ) -> Transfer[list[Service]]:
     project, target = find_project(file), node_path(dest) if dest else None
     layer, secrets = hosts.environment("env", "pass_env", "secrets"), hosts.builder.secrets
+    given = {change.name: change.value for change in layer.env if not change.secret}
+    refuse_secret_arguments(more, os.environ | given | secrets)
     layer = Concealer(secrets, hosts.builder.named).conceal_env(layer)
     request = composing.ComposeRequest(
         action, more, project, target, everything, force, layer, secrets
