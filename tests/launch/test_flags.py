@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from muster import dry_run
+from muster import backends, dry_run
 from muster.core.cluster import Host
 from muster.core.container import Container, Mount
 from muster.core.errors import InputError
@@ -19,7 +19,9 @@ def words(container=None, **facts):
     engine = Engine(user="5:6", home="/h", **facts)
     site = NodeContext(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip", engine=engine)
     run = Run("id", "true", "/code", container=container or Container("job:1"))
-    job = build_job(run, Placement((site,), "192.0.2.1", "1", slurm=True))
+    job = build_job(
+        run, Placement((site,), "192.0.2.1", "1", allocation=backends.named("slurm").allocation())
+    )
     found = shlex.split(job.nodes[0].launcher.argv[-1])
     assert "--privileged" not in found
     return found

@@ -92,7 +92,7 @@ def _choose(
 
 def _check(hosts: Hosts, target: Target, checks: Checks, deep: bool) -> list[Finding]:
     cluster = replace(target.loaded.cluster, checks=checks)
-    trials = Trials(target.secrets, active_environment(), cluster.allocation is not None)
+    trials = Trials(target.secrets, active_environment())
     subject = CheckTarget(target.runs, build_prepare(target.loaded.keys.prepare), trials, deep)
     return hosts.on_fleet(lambda fleet: Checker(fleet, subject, hosts.observer.note).run(), cluster)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from muster import backends
 from muster.api.arguments import StrPath, absolute, optional_path, refuse_unknown
 from muster.api.hosts import HostFlags, host_choice
 from muster.app import commands, plugins, starting
@@ -89,9 +90,9 @@ class DryRun:
         return submission.plan_runs(self.store, order, tracker)
 
     def scripts(self) -> list[submission.Script]:
-        """The batch scripts, on Slurm. Where sbatch is at hand, they are also written to the
+        """The batch scripts. Where their scheduler is at hand, they are also written to the
         results folder, so that they can be submitted."""
-        if not self.order.on_slurm:
+        if not self.order.submits:
             return []
         return submission.preview_scripts(
             self.store, self.order, self._planned(), here=not self.order.login
@@ -106,14 +107,14 @@ def run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> Result:
     """
     call = _Call(file, flags)
     store, observer = call.store, call.observer
-    if call.order.on_slurm:
+    if call.order.submits:
         call.warn_of_plugins()
     with disk_errors(store.root):
         if login := call.order.login:
             result = call.remote_controller(login).attend()
         else:
             commands.refuse_other_hosts(store, observer)
-            if call.order.on_slurm:
+            if call.order.submits:
                 result = starting.follow(store, call.order, call.secrets, observer)
             else:
                 here = Foreground(store, call.order, call.secrets, observer)
@@ -137,17 +138,17 @@ def detach(
     with disk_errors(store.root):
         if (host := call.order.login if controller is None else controller) is not None:
             remote = call.remote_controller(host)
-            if call.order.on_slurm:
+            if call.order.submits:
                 return remote.detach(call.order)
             return remote.detach(call.resolve(remote.count_accelerators()))
         commands.refuse_other_hosts(store, observer)
-        if call.order.on_slurm:
+        if call.order.submits:
             return starting.detach(store, call.order, call.secrets, observer)
         order = call.resolve(count_accelerators(store, call.order.manifest, observer))
         state = starting.detach(store, order, call.secrets, observer)
     if clusters[0].allocation:
         observer.note("The controller runs in this allocation, and ends with it.")
-    elif clusters[0].hosts[0].local:
+    elif backends.allocation_of(clusters[0]).one_machine:
         observer.note("The controller runs on this machine, which must stay on.")
     else:
         observer.note(
@@ -161,7 +162,8 @@ def dry_run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> DryRun
     """The Job that `run` would start for each run. Touches no host, and writes nothing."""
     call = _Call(file, flags)
     manifest = call.resolve(known_accelerators(call.order.manifest)).manifest
-    unseen = {i for i, c in enumerate(manifest.clusters) if c.hosts and not c.hosts[0].local}
+    known = (backends.named(c.backend).accelerators(c) for c in manifest.clusters)
+    unseen = {index for index, found in enumerate(known) if found is None}
     if guessed := next(
         (r for r in manifest.runs if r.per_accelerator and r.cluster in unseen), None
     ):
@@ -196,9 +198,10 @@ class _Call:
         )
         if self.order.fresh and self.order.keep:
             raise InputError("--fresh runs everything again, and --keep nothing. Give one of them.")
-        if self.order.on_slurm:
-            if len({c.slurm.login if c.slurm else False for c in manifest.clusters}) > 1:
-                message = "all variants must go to one Slurm site, or none. Split the experiment."
+        if self.order.submits:
+            schedulers = map(backends.scheduler_of, manifest.clusters)
+            if len({one and (one.key, one.login) for one in schedulers}) > 1:
+                message = "all variants must go to one scheduler, or none. Split the experiment."
                 raise InputError(message, manifest.source)
             self.resolve(known_accelerators(manifest))
         for warning in self._experiment.warnings:

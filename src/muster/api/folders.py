@@ -90,7 +90,7 @@ def logs(
 
 def cancel(out: Place, *, observer: Observer | None = None, force: bool = False) -> State:
     """Stop the experiment in a results folder, and wait until it has ended. `force` also gives up
-    a Slurm job that cannot be seen from here."""
+    a batch job that cannot be seen from here."""
     return commands.cancel(_place(out), observer or Observer(), force)
 
 

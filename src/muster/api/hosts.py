@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
+from muster import backends
 from muster.api.arguments import Names, StrPath, listed, optional_path, refuse_unknown
 from muster.api.outcome import Transfer
 from muster.config.hosts import plain_hosts
@@ -158,12 +159,7 @@ def host_choice(flags: HostFlags) -> HostChoice:
 
 
 def require_hosts(loaded: LoadedCluster) -> LoadedCluster:
-    if not loaded.cluster.hosts:
-        raise InputError(
-            "a Slurm cluster has hosts only inside an allocation. Run this command under "
-            "`salloc -N NODES`, or name hosts that you can log in to with -w.",
-            str(loaded.files[0]) if loaded.files else "",
-        )
+    backends.require_hosts(loaded.cluster, str(loaded.files[0]) if loaded.files else "")
     return loaded
 
 

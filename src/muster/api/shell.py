@@ -101,5 +101,4 @@ def execute(request: Request, collector: Collector, ask: Ask, **where: Unpack[Ho
         raise InputError("the command is empty.")
     hosts = Hosts(where, changes=True)
     collector.endings.update((host.name, INTERRUPTED) for host in hosts.cluster.hosts)
-    note = hosts.observer.note
-    hosts.on_fleet(lambda fleet: Execution(fleet, request, collector, ask, note).on_all_hosts())
+    hosts.on_fleet(lambda fleet: Execution(fleet, request, collector, ask).on_all_hosts())

@@ -1,1 +1,1 @@
-"""Controllers that do not depend on the terminal: in the background, on another host, in Slurm."""
+"""Controllers that do not depend on the terminal: in the background, on another host, in a job."""

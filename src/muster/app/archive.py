@@ -8,15 +8,20 @@ import importlib.machinery
 import importlib.util
 import io
 import marshal
+import os
+import shlex
 import sys
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from muster import backends
 from muster.app import plugins
+from muster.core import origin
 from muster.core.cluster import Cluster
 from muster.core.environment import Environment
 from muster.core.files import replacing
+from muster.core.shell import quote_path
 
 _SOURCE = Path(__file__).parents[2]  # the folder that holds the package, or the zipapp itself
 _STAYS = (
@@ -27,6 +32,8 @@ _STAYS = (
     "muster/__main__.py",
 )
 _MAIN = b"from muster.app.main import main\n\nmain()\n"
+NO_PYTHON = "muster: found no Python 3.10 or newer on this node."
+_NEW_ENOUGH = "import sys; sys.exit(sys.version_info < (3, 10))"
 USUAL_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(14, 9, -1)))
 
 
@@ -63,17 +70,30 @@ def place(folder: Path) -> Path:
 
 def pythons(cluster: Cluster, layers: Iterable[Environment], here: bool) -> list[str]:
     """Where to look for an interpreter. `here` says that this one may be there as well."""
-    if cluster.slurm and cluster.slurm.python:
-        return [cluster.slurm.python]
+    if (scheduler := backends.scheduler_of(cluster)) and scheduler.python:
+        return [scheduler.python]
     declared = (layer.venv or layer.conda for layer in layers)
     found = [f"{path}/bin/python" for path in declared if path.startswith(("/", "~"))]
     first = sys.executable if here else cluster.ssh.python
     return list(dict.fromkeys([*filter(None, [first]), *USUAL_PYTHONS, *found]))
 
 
+def python_finder(pythons: Sequence[str], arguments: str) -> list[str]:
+    """Lines of shell that run `arguments` with the first of `pythons` that is new enough."""
+    return [
+        f"for python in {' '.join(map(quote_path, pythons))}; do",
+        f"  if \"$python\" -ISc '{_NEW_ENOUGH}' 2>/dev/null; then",
+        f'    exec "$python" -E {arguments}',
+        "  fi",
+        "done",
+        f"echo {shlex.quote(NO_PYTHON)} >&2",
+        "exit 127",
+    ]
+
+
 @functools.cache
 def _files() -> dict[str, bytes]:
-    files = {"__main__.py": _MAIN}
+    files = {"__main__.py": _MAIN, f"muster/core/{origin.FILE}": os.fsencode(origin.FOLDER)}
     for package in ("muster", "muster_workloads"):
         for path in sorted((_SOURCE / package).rglob("*")):
             relative = path.relative_to(_SOURCE).as_posix()

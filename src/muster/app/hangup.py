@@ -1,4 +1,4 @@
-"""The difference between Ctrl-C, which cancels a Slurm job, and a lost terminal, which must not."""
+"""The difference between Ctrl-C, which cancels a batch job, and a lost terminal, which must not."""
 
 from __future__ import annotations
 

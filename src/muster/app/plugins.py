@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FOLDER, _LIST = "plugins/", "plugins.json"  # in the zipapp
 _LARGEST = 8 << 20  # bytes, of one package
+_GROUPS = (plugins.FORMATS, plugins.CHECKS, plugins.BACKENDS)
 _THERE = {*sys.stdlib_module_names, "muster", "muster_workloads"}
 
 
@@ -52,9 +53,9 @@ def packed() -> tuple[list[Plugin], dict[str, bytes]]:
     """The plug-ins that work here, and their files by their paths in the zipapp."""
     found: list[Plugin] = []
     files: dict[str, bytes] = {}
-    for point in (*plugins.find(plugins.FORMATS), *plugins.find(plugins.CHECKS)):
+    for point in (p for group in _GROUPS for p in plugins.find(group)):
         with debug.suppress(Exception):  # what is broken here is left out there too
-            used = plugins.is_quick(point.load()) or point.group == plugins.FORMATS
+            used = plugins.is_quick(point.load()) or point.group != plugins.CHECKS
             found.append(Plugin(point.name, point.value, point.group, used))
             files |= _follow_imports(point.module, found[-1].needs)
             if dist := point.dist:  # a package may ask for its own version

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from muster import backends
 from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.files import write_text
@@ -26,7 +27,7 @@ SECRETS_VARIABLE = "MUSTER_SECRETS"
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """The runs that one Slurm job takes, one after another."""
+    """The runs that one batch job takes, one after another."""
 
     name: str
     cluster: int
@@ -47,13 +48,13 @@ class RunRequest:
     shares: tuple[BatchPlan, ...] = ()
 
     @property
-    def on_slurm(self) -> bool:
-        return any(cluster.slurm for cluster in self.manifest.clusters)
+    def submits(self) -> bool:
+        return any(cluster.submits for cluster in self.manifest.clusters)
 
     @property
     def login(self) -> str | None:
-        slurm = self.manifest.clusters[0].slurm
-        return slurm.login if slurm else None
+        scheduler = backends.scheduler_of(self.manifest.clusters[0])
+        return scheduler.login if scheduler else None
 
     def tracker(self, store: Store, secrets: Mapping[str, str]) -> Tracker:
         own_files = filter(None, (self.junit, self.metrics_file))

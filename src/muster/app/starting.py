@@ -26,7 +26,7 @@ def detach(
     store: Store, request: RunRequest, secrets: Mapping[str, str], observer: Observer
 ) -> State:
     """Start the experiment, and leave it."""
-    if request.on_slurm:
+    if request.submits:
         with on_hangup() as hangup:
             Follower(store, request, secrets, observer, hangup).submit()
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,17 @@ from muster.app.batch.job_folder import (
     job_folders,
     live_jobs,
     open_folders,
+    poll,
     refuse_colleagues_jobs,
+    title_of,
     users_of,
 )
-from muster.app.batch.queue import Queue, give_up
+from muster.app.batch.queue import Queue
 from muster.app.batch.visibility import GIVE_UP
 from muster.app.event_log import log_count
 from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import stored_records, write_result
-from muster.backends.slurm import client
-from muster.backends.slurm.client import Job, NoAnswer
+from muster.backends.base import Job, NoAnswer
 from muster.core import lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
@@ -43,8 +43,8 @@ _LAST_BYTES = 1 << 14
 
 @dataclass
 class State:
-    """`dead` is a controller that ended before it had summed up. `unknown` is one in a Slurm job,
-    while Slurm cannot be asked or does not show the job."""
+    """`dead` is a controller that ended before it had summed up. `unknown` is one in a batch job,
+    while the scheduler cannot be asked or does not show the job."""
 
     controller: FolderState
     detail: str  # the same, as a sentence
@@ -92,7 +92,7 @@ class State:
 
 
 def look(store: Store, stacks: bool = False) -> State:
-    state = _of_slurm(store) or _of_controller(store)
+    state = _of_jobs(store) or _of_controller(store)
     manifest = manifest_of(store)
     checks = [] if state.live else verdict.judge(store, manifest, state.runs)
     state.summary = verdict.summary(state.runs, checks)
@@ -108,21 +108,20 @@ def look(store: Store, stacks: bool = False) -> State:
 
 
 def cancel(store: Store, observer: Observer, force: bool = False) -> State:
-    """Returns once nothing of the experiment is running or queued. `force` also gives up the Slurm
+    """Returns once nothing of the experiment is running or queued. `force` also gives up the batch
     jobs that cannot be seen from here."""
     manifest = manifest_of(store)
     folders = job_folders(store)
-    queue, jobs, has_slurm = Queue(observer), [], bool(folders and shutil.which("scancel"))
-    if has_slurm:
-        refuse_colleagues_jobs(folders)
-        jobs = queue.now()
+    refuse_colleagues_jobs(folders)
+    queue = Queue(observer)
+    jobs = queue.now(folders)
     for where in filter(None, (folder.out_of_sight(jobs) for folder in folders)):
         if not force:
             raise MusterError(f"{where} Nothing was cancelled: cancel it there. {GIVE_UP}")
         observer.note(f"{where} It is given up, and does nothing if it starts.")
     if busy := [f for f in folders if f.open.exists() or live_jobs([f], jobs)]:
         ours = live_jobs(busy, jobs)  # only for those is `on_finish` known to be this user's
-        (queue.cancel if has_slurm else give_up)(busy)
+        queue.cancel(busy)
         if not ours:
             write_result(store, RunRequest(manifest), stored_records(store, manifest))
         elif not lock.holder(store, beating=True):
@@ -144,17 +143,19 @@ def manifest_of(store: Store) -> Manifest:
     raise InputError(f"no experiment has started in {store.root}. {hint}")
 
 
-def _of_slurm(store: Store) -> State | None:
+def _of_jobs(store: Store) -> State | None:
     """None if no job is at work. Those that ended without a word get their result here."""
     if not (folders := open_folders(store)):
         return None
     manifest, out = manifest_of(store), str(store.root)
     try:
-        queue = client.queue(users_of(folders))
+        if absent := [f.scheduler.command for f in folders if not f.scheduler.is_installed()]:
+            raise NoAnswer(f"there is no {absent[0]} on this machine's PATH")
+        queue = poll(folders, users_of(folders))
     except NoAnswer as error:
-        detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
-        sites = sorted({f" The job went to {site}." for f in folders if (site := f.site())})
-        detail = detail.rstrip(".") + "." + "".join(sites)
+        detail = f"{title_of(folders)} does not answer, so this is only the last that was recorded"
+        sites = sorted({f" The job went to {f.site_name(s)}." for f in folders if (s := f.site())})
+        detail = f"{detail}: {error}".rstrip(".") + "." + "".join(sites)
         state = folder_state(Seen(open_jobs=True, out_of_sight=True))
         return State(state, detail, out, stored_records(store, manifest))
     unlisted = [f for f in folders if not live_jobs([f], queue) and f.open.exists()]

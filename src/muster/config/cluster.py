@@ -5,11 +5,14 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from muster.config import yamlfile
+from muster import backends
+from muster.backends.base import Choice
+from muster.config import backend_keys, yamlfile
 from muster.config.checks import ChecksKeys, build_checks
 from muster.config.environment import Env, EnvironmentBuilder, EnvironmentKeys
 from muster.config.fields import (
@@ -21,11 +24,9 @@ from muster.config.fields import (
     short_for,
     validate,
     where_is,
-    whole_number,
 )
 from muster.config.hosts import check_user, name_apart, parse_hosts, read_hostfile, without
 from muster.config.prepare import PrepareKeys
-from muster.config.slurm import SlurmKeys, allocated_hosts, build_slurm, place
 from muster.config.templates import Scope
 from muster.config.values import Text
 from muster.core import hostlist
@@ -69,11 +70,12 @@ class NetworkKeys(Section):
     graph: Line | None = None
 
 
-class ClusterKeys(EnvironmentKeys):
+class _HostLists(Section):
     hosts: Many[Annotated[HostKeys, short_for("host")]] | None = None
     hostfile: Line | None = None
-    local: Annotated[int, parsed_by(lambda text: whole_number(text, most=1024))] | None = None
-    slurm: SlurmKeys | None = None
+
+
+class ClusterKeys(backend_keys.InCluster, _HostLists, EnvironmentKeys):
     ssh: SshKeys | None = None
     network: NetworkKeys | None = None
     storage: Line | None = None
@@ -105,24 +107,31 @@ def load_cluster(
     choice: HostChoice,
     builder: EnvironmentBuilder,
     declared: Any = None,
-    slurm: SlurmKeys | None = None,
+    added: Mapping[str, Any] | None = None,
 ) -> LoadedCluster:
-    """`declared` and `slurm` are an experiment's `cluster:` and `slurm:`. With -w or --hostfile,
-    the cluster file that would otherwise apply still gives everything but the list of hosts."""
+    """`declared` is an experiment's `cluster:`, and `added` has its keys of backends. With -w or
+    --hostfile, the cluster file that would otherwise apply still gives all but the hosts."""
     if choice.hosts is not None and choice.hostfile:
         raise InputError("both --hosts and --hostfile are given. Keep one.")
     tree, where, files = _find_file(choice, declared)
     yamlfile.refuse_unfilled(tree)
     keys = validate(ClusterKeys, tree, where)
-    sources = [key for key in ("hosts", "hostfile", "local") if getattr(keys, key) is not None]
-    named = bool(sources or choice.hostfile) or choice.hosts is not None
-    sources += ["slurm"] if "slurm" in tree else []
+    own, added = backend_keys.given(keys, tree, where), added or {}
+    lists = [key for key in ("hosts", "hostfile") if getattr(keys, key) is not None]
+    sources = [*lists, *own]
     if len(sources) > 1:
         message = f"both `{sources[0]}` and `{sources[1]}` are set. Keep one."
         raise InputError(message, where_is(tree, [sources[1]], where))
 
-    request = build_slurm(keys.slurm, slurm) if slurm or "slurm" in tree else None
-    scheduled = not named and bool(request or allocated_hosts())
+    # Hosts that the user lists come first, then a backend's key, then the job that we are in.
+    scheduler, job = backends.current_job(backends.names()) or ("", None)
+    backend, chosen = "", Choice()
+    if not (lists or choice.hostfile or choice.hosts is not None):
+        backend = next(iter(own or added), scheduler)
+    if backend:
+        layers = [values[backend] for values in (own, added) if backend in values]
+        exclude = None if backend == scheduler else choice.exclude
+        chosen = backend_keys.KEYS[backend].choose(layers, exclude)
     listed = _listed_hosts(keys.hosts or [], builder)
     if choice.hostfile:
         where = "--hostfile"
@@ -134,39 +143,41 @@ def load_cluster(
     elif keys.hostfile:
         hosts = read_hostfile(keys.hostfile.local_path(), keys.hostfile.where)
         files.append(keys.hostfile.local_path())
-    elif scheduled:
-        hosts = allocated_hosts()
-    elif keys.local or not where:
-        names = [f"local{n}" for n in range(keys.local)] if keys.local else ["localhost"]
-        hosts = [Host(name, name, local=True) for name in names]
+    elif backend:
+        hosts = list(job.hosts if job and backend == scheduler else chosen.hosts)
     else:
-        hosts = listed
-    if not (hosts or scheduled):
-        raise InputError("no hosts are named. Give `hosts`, `hostfile`, `local` or `slurm`.", where)
+        hosts = listed if where else [Host("localhost", "localhost", local=True)]
+    if not (hosts or backend):
+        *others, last = (f"`{key}`" for key in ("hosts", "hostfile", *backend_keys.KEYS))
+        raise InputError(f"no hosts are named. Give {', '.join(others)} or {last}.", where)
 
     hosts, repeated = name_apart(hosts)
     if repeated:
         builder.warnings[f"{where}: {repeated[0]} is listed more than once; it counts once."] = None
     ssh = _ssh(keys.ssh or SshKeys())
-    if len(hosts) == 1 and hosts[0].target == "localhost" and not keys.ssh:
+    if len(hosts) == 1 and hosts[0].target == "localhost" and not keys.ssh and not chosen.hosts:
         hosts = [dataclasses.replace(hosts[0], local=not (hosts[0].user or hosts[0].port))]
     if keys.storage and "{{" in keys.storage:
         message = "`storage` takes no placeholder. Each experiment and run gets a folder inside it."
         raise InputError(message, keys.storage.where)
     network = keys.network or NetworkKeys()
+    machines = [(host.target, host.port or ssh.port, host.address, host.env) for host in hosts]
+    kind = [machines, ssh.jump] if chosen.hardware is None else [backend, chosen.hardware]
+    kept = without(hosts, choice.exclude) if hosts else ()
     cluster = Cluster(
-        hosts=tuple(hosts),
+        hosts=kept,
         ssh=ssh,
         network=Network(network.interface, tuple(network.hcas)),
         storage=keys.storage.node_path() if keys.storage else None,
         checks=build_checks(keys.checks),
+        identity=digest([*kind, network.interface, network.hcas]),
     )
-    machines = [(host.target, host.port or ssh.port, host.address, host.env) for host in hosts]
-    identity = digest([machines, ssh.jump, cluster.network.interface, cluster.network.hcas])
-    kept = without(hosts, choice.exclude) if hosts else ()
-    cluster = dataclasses.replace(cluster, hosts=kept, identity=identity)
-    cluster = place(cluster, request, named, choice.exclude)
-    return LoadedCluster(cluster, keys, tuple(files), not (where or scheduled), choice.any_number)
+    granted = {host.name for host in job.hosts} if job else set()
+    if job and kept and all(host.target in granted and not host.local for host in kept):
+        cluster = dataclasses.replace(cluster, backend=scheduler, allocation=job.id)
+    elif chosen.hosts or not hosts:
+        cluster = dataclasses.replace(cluster, backend=backend, config=chosen.config)
+    return LoadedCluster(cluster, keys, tuple(files), not (where or backend), choice.any_number)
 
 
 def _find_file(choice: HostChoice, declared: Any) -> tuple[Any, str, list[Path]]:

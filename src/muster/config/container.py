@@ -28,7 +28,7 @@ ContainerKey = Annotated[ContainerSection, short_for("image")]
 
 
 def build_container(
-    section: ContainerSection | None, scope: Scope, on_slurm: bool, where: str
+    section: ContainerSection | None, scope: Scope, own_runtime: str | None, where: str
 ) -> Container | None:
     """`where` is the place to blame when no single key is at fault."""
     if section is None:
@@ -50,7 +50,7 @@ def build_container(
         workdir=_inner_path(rendered(section.workdir)) if section.workdir else "",
         options=tuple(word for line in section.options for word in _words(rendered(line))),
     )
-    if problem := _conflict(container, on_slurm):
+    if problem := _conflict(container, own_runtime):
         raise InputError(f"container: {problem}", subject.where)
     return container
 
@@ -62,7 +62,7 @@ def container_identity(container: Container | None) -> dict[str, Any]:
     )
 
 
-def _conflict(container: Container, on_slurm: bool) -> str | None:
+def _conflict(container: Container, own_runtime: str | None) -> str | None:
     engine = any(runtime in ENGINES for runtime in container.candidates)
     if container.name and container.mounts:
         return "a container that is already up cannot take `mounts`. Leave them out."
@@ -75,7 +75,7 @@ def _conflict(container: Container, on_slurm: bool) -> str | None:
         )
     if container.user and not engine:
         return f"{container.candidates[0]} always runs as the user who starts it. Leave out `user`."
-    if container.candidates == ("pyxis",) and not on_slurm:
+    if container.candidates == ("pyxis",) and own_runtime != "pyxis":
         return "Pyxis is a part of Slurm, and this cluster has no `slurm`. Use another runtime."
     return None
 

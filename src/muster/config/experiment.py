@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from muster.config import mapping, yamlfile
+from muster.config import backend_keys, mapping, yamlfile
 from muster.config.cluster import ClusterKeys, HostChoice, LoadedCluster, load_cluster
 from muster.config.environment import EnvironmentBuilder, active_environment
 from muster.config.fields import validate, where_is
@@ -65,7 +65,7 @@ class Experiment:
             )
             refuse_idle_placeholders(one)
             cluster = None if (choice and choice.cluster) else keys.cluster
-            wish = cluster, keys.slurm
+            wish = cluster, backend_keys.given(keys, {}, self._top)
             if wish not in declared:
                 declared.append(wish)
                 loaded = load_cluster(choice or HostChoice(), self._builder, *wish)

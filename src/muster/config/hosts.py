@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from muster import backends
 from muster.config.values import whole_number
 from muster.core import hostlist
 from muster.core.cluster import Host
@@ -147,10 +148,8 @@ def without(hosts: list[Host], exclude: str | None) -> tuple[Host, ...]:
 def plain_hosts(names: str, exclude: str | None) -> tuple[Host, ...] | None:
     """The hosts of -w, without the imports of `load_cluster`. None where that has more to
     say: a cluster file or an allocation applies, a host is repeated, or it is this machine."""
-    if (
-        any(map(os.environ.get, ("MUSTER_CLUSTER", "SLURM_JOB_ID")))
-        or Path("cluster.yaml").exists()
-    ):
+    in_job = backends.current_job(backends.built_in())  # looking for plug-ins would be slow
+    if in_job or os.environ.get("MUSTER_CLUSTER") or Path("cluster.yaml").exists():
         return None
     hosts, repeated = name_apart(parse_hosts(names, "--hosts"))
     if repeated or not hosts or hosts[0].target == "localhost":

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any
 
+from muster.config import backend_keys
 from muster.config.container import ContainerKey
 from muster.config.environment import EnvironmentKeys
 from muster.config.fields import Count, Line, Many, parsed_by, whole_number
 from muster.config.inputs import InputsSection
 from muster.config.measures import ExpectSection, Metrics, RunFile
 from muster.config.model import ModelSection
-from muster.config.slurm import SlurmKeys
 from muster.config.steps import Steps
 from muster.config.sweep import check_name
 from muster.config.sync import SyncKey
@@ -46,10 +46,9 @@ Spares = Annotated[int, parsed_by(lambda text: whole_number(text, 0, MAX_NODES))
 Tries = Annotated[int, parsed_by(lambda text: whole_number(text, 0, 100_000))]
 
 
-class ExperimentKeys(EnvironmentKeys):
+class ExperimentKeys(backend_keys.InExperiment, EnvironmentKeys):
     name: Annotated[str, parsed_by(_folder_name)] | None = None
     cluster: Any = None
-    slurm: SlurmKeys | None = None
     nodes: Line | None = None
     ranks_per_node: Line | None = None
     launcher: Launcher | None = None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from muster import backends
 from muster.agent.probes.facts import VISIBLE_DEVICES, chosen_devices
 from muster.config import sweep
 from muster.config.cluster import LoadedCluster
@@ -110,7 +111,6 @@ class Variant:
         self._check_size(nodes)
         command = render_shell(keys.run, scope)
         check_command(keys.launcher, command, keys.run.where)
-        on_slurm = bool(cluster.slurm or cluster.allocation)
         ranks_per_node = self._shape("ranks_per_node", scope)
         if nodes * ranks_per_node > _MAX_RANKS:
             message = (
@@ -135,9 +135,9 @@ class Variant:
             environment=(builder.build(self.cluster.keys, scope), builder.build(keys, scope)),
             metrics=self._metrics,
             collect=tuple(keys.collect),
-            container=build_container(keys.container, scope, on_slurm, keys.run.where),
-            before=build_steps("before", keys.before, scope, bool(cluster.slurm)),
-            after=build_steps("after", keys.after, scope, bool(cluster.slurm)),
+            container=build_container(keys.container, scope, self._own_runtime, keys.run.where),
+            before=build_steps("before", keys.before, scope, cluster.submits),
+            after=build_steps("after", keys.after, scope, cluster.submits),
             model=model,
             skip=model.impossible if model else None,
             sync=build_sync(keys.sync, self._folder, _node_folder(workdir) if workdir else None),
@@ -155,9 +155,13 @@ class Variant:
             return dataclasses.replace(run, id=kept, alias=own)
         return dataclasses.replace(run, id=own)
 
+    @functools.cached_property
+    def _own_runtime(self) -> str | None:
+        return backends.allocation_of(self.cluster.cluster).container_runtime
+
     def _check_size(self, nodes: int) -> None:
         hosts, spares = len(self.cluster.cluster.hosts), self.keys.spares
-        if nodes + spares <= hosts or self.cluster.cluster.slurm or self.cluster.any_number:
+        if nodes + spares <= hosts or self.cluster.cluster.submits or self.cluster.any_number:
             return
         wanted = count(nodes, "node") + (f" and {count(spares, 'spare')}" if spares else "")
         have = f"the cluster has only {count(hosts, 'host')}"

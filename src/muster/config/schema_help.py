@@ -1,14 +1,12 @@
 """What an editor shows for a key, by the key's path in its file."""
 
+from muster.config.backend_keys import KEYS
+
 HELP = {
     "hosts": "Hosts with ranges, as in gpu[01-08], or a list. An item may be a mapping.",
     "hosts.address": "Where the other hosts reach this one. Detected when left out.",
     "hostfile": "A file with a host on each line, in place of `hosts`.",
-    "local": "This many nodes, all on this machine, in place of `hosts`.",
-    "slurm": "Submit to Slurm, in place of `hosts`.",
-    "slurm.login": "A login node to submit from, reached by SSH.",
-    "slurm.options": "Further flags for sbatch.",
-    "slurm.signal": "A warning before the time limit, as in USR1@300.",
+    **{path: text for key in KEYS.values() for path, text in key.help.items()},
     "ssh": "How to log in. ~/.ssh/config applies as usual.",
     "ssh.jump": "A jump host, as for ssh -J.",
     "ssh.options": "Each as for ssh -o.",

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from muster import backends
 from muster.core.cluster import Cluster
 from muster.core.environment import EnvChange, Environment
 from muster.core.errors import InputError
@@ -260,9 +261,9 @@ def _loosely(name: str) -> str:
 
 
 def _fixed_in_cluster(cluster: Cluster) -> dict[str, str]:
-    options = "\n".join(cluster.slurm.options).replace(",", " ") if cluster.slurm else ""
+    scheduler = backends.scheduler_of(cluster)
     checks = {f'the check "{check.name}"': check.run for check in cluster.checks.add}
-    return {"`slurm.options`": options, **checks}
+    return {**(scheduler.free_text if scheduler else {}), **checks}
 
 
 def _assignments(text: str) -> Iterator[tuple[str, str, str]]:

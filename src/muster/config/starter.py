@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from muster import backends
 from muster.config.mint import Mint
 from muster.config.values import Text
 from muster.core.cluster import Cluster, Host
@@ -39,11 +40,19 @@ def describe(findings: Findings) -> list[str]:
     return [" ".join(printable(line).split()) for line in lines]
 
 
-def cluster_text(cluster: Cluster, partition: str | None, findings: Findings, mint: Mint) -> str:
+def scheduler_line(cluster: Cluster) -> str | None:
+    """The key of the scheduler whose job we are in, or else of one that this machine submits to."""
+    for name in [cluster.backend] if cluster.allocation else backends.names():
+        if found := backends.named(name).suggestion(bool(cluster.allocation)):
+            return f"{name}: {_flow(found[0])}  # {found[1]}"
+    return None
+
+
+def cluster_text(cluster: Cluster, scheduler: str | None, findings: Findings, mint: Mint) -> str:
     surveys = [found for found in findings.values() if isinstance(found, HostFacts)]
     lines = [f"# {line}" for line in describe(findings)]
-    if partition:
-        lines += [f"slurm: {_flow({'partition': partition})}  # also account, time, gpus_per_node"]
+    if scheduler:
+        lines += [scheduler]
     elif cluster.hosts[0].local:
         lines += [f"local: {len(cluster.hosts)}  # this machine; for others, hosts: gpu[01-08]"]
     else:
@@ -56,7 +65,7 @@ def cluster_text(cluster: Cluster, partition: str | None, findings: Findings, mi
         lines += [f"# network: {found}  # detected when left out"]
     lines += ["", "# The job's environment.", "# venv: ~/venv  # or conda, modules"]
     lines += ["# env: {NCCL_DEBUG: WARN}"]
-    if not partition:
+    if not scheduler:
         lines += ["", "# What `muster setup` brings the hosts to.", *_prepare(surveys, mint)]
     return "\n".join(lines) + "\n"
 

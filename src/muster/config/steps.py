@@ -62,7 +62,7 @@ def _problem(key: str, step: StepSection, earlier: Sequence[Step], submitted: bo
         return None
     if key == "after":
         return (
-            "a Slurm job ends with nobody on the login node, so no `after` step can run there. "
+            "a batch job ends with nobody on the login node, so no `after` step can run there. "
             "Use `on: controller`, which is the job's first node."
         )
     if any(other.on != "login" for other in earlier):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from muster.config import backend_keys
 from muster.config.templates import Scope, render_value
 from muster.config.values import Text, as_data
 from muster.config.yamlfile import scalars
@@ -56,11 +57,11 @@ def read_axes(sweep: Mapping[Text, Any], params: Mapping[Text, Any]) -> list[Axi
 
 def refuse_idle_placeholders(tree: Mapping[Text, Any]) -> None:
     """These keys are read once for all runs, so a placeholder in them would stay as text."""
-    for key in ("name", "metrics", "expect", "slurm"):
+    for key in ("name", "metrics", "expect", *backend_keys.SECTIONS):
         for text in scalars(tree.get(Text(key), [])):
             if found := re.search(r"\{\{\s*[A-Za-z_].*?\}\}", text):
                 advice = "Write the value itself. `variants` can give runs different ones."
-                advice = advice if key in ("metrics", "slurm") else "Write the value itself."
+                advice = "Write the value itself." if key in ("name", "expect") else advice
                 message = f"`{key}` takes no placeholder such as {found[0]}. {advice}"
                 raise InputError(message, text.where)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from muster.config import yamlfile
+from muster.config import backend_keys, yamlfile
 from muster.config.mapping import plain_data
 from muster.config.values import Text
 from muster.core.errors import InputError, suggest
@@ -21,7 +21,7 @@ NOT_IN_VARIANTS = frozenset(
     | {"resubmit", "on_finish"}
 )
 # A variant changes these key by key, and replaces any other whole.
-_MERGED = ("params", "sweep", "env", "metrics", "slurm")
+_MERGED = ("params", "sweep", "env", "metrics", *backend_keys.SECTIONS)
 # Setting the first takes the place of the second.
 _DISPLACES = {"conda": "venv", "venv": "conda"}
 

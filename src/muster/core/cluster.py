@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from muster.core.checks import Checks
 from muster.core.environment import EnvChange
 from muster.core.order import HostOrder
-from muster.core.slurm import Slurm
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,19 @@ class Cluster:
     network: Network = field(default_factory=Network)
     storage: str | None = None
     checks: Checks = field(default_factory=Checks)
-    slurm: Slurm | None = None  # jobs are submitted, and so `hosts` is empty
-    allocation: str | None = None  # the Slurm job that holds the hosts; srun reaches them
+    config: dict[str, Any] | None = None  # what the backend made of its key; None inside a job
+    allocation: str | None = None  # the scheduler's job that holds the hosts
     # What a run's id knows of the cluster. Excluding a host does not change it.
     identity: str = ""
+    backend: str = ""  # its name; see `muster.backends`
+
+    def __post_init__(self) -> None:
+        if not self.backend:  # a plain list of hosts, or a file from when Slurm was the only queue
+            listed = "local" if self.hosts and self.hosts[0].local else "ssh"
+            name = "slurm" if self.config or self.allocation else listed
+            object.__setattr__(self, "backend", name)
+
+    @property
+    def submits(self) -> bool:
+        """Whether a scheduler has yet to hand out the hosts."""
+        return not self.hosts

@@ -1,4 +1,4 @@
-"""Other packages' log formats and checks: those installed here, or those that travelled along."""
+"""Other packages' log formats, checks and backends: installed here, or carried along."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-FORMATS, CHECKS = "muster.formats", "muster.checks"
+FORMATS, CHECKS, BACKENDS = "muster.formats", "muster.checks", "muster.backends"
 SKIP_VARIABLE = "MUSTER_SKIP_PLUGINS"
 
 # A controller that travelled has its sender's plug-ins, whatever is installed where it runs.

@@ -47,7 +47,7 @@ class OwnImages:
     async def is_newer(self, tag: str, engines: Sequence[Engine], was: str | None = None) -> bool:
         """Whether it has an image under this tag that should take the place of the nodes'. Some
         builders give all images one date, so it is also newer if its id `was` another."""
-        if "@" in tag or engines[0].node.host.local or "SLURM_JOB_ID" in os.environ:
+        if "@" in tag or engines[0].node.allocation.holds_controller:
             return False
         if not (mine := await self._image(tag)):
             return False

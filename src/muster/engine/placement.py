@@ -77,7 +77,7 @@ async def place(
             port,
             attempt,
             cluster.network.declared,
-            slurm=cluster.allocation is not None,
+            allocation=nodes[0].allocation,
             image_id=record.image_id if len(set(ids)) == 1 else None,
             token=secrets.token_hex(6),
         ),

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from muster.backends.local.transport import local_accelerators
+from muster import backends
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import InputError
 from muster.core.job import Job
@@ -39,12 +39,11 @@ class Preview:
 
 
 def known_accelerators(manifest: Manifest) -> tuple[int, ...]:
-    """The true number for local nodes, what a Slurm job asks for, and else the assumption."""
+    """What each backend knows without asking a node, and else the assumption."""
 
     def known(cluster: Cluster, assumed: int) -> int:
-        if cluster.slurm:
-            return cluster.slurm.gpus
-        return local_accelerators(cluster.hosts) if cluster.hosts[0].local else assumed
+        found = backends.named(cluster.backend).accelerators(cluster)
+        return assumed if found is None else found
 
     return tuple(map(known, manifest.clusters, manifest.accelerators))
 
@@ -59,7 +58,9 @@ def preview(manifest: Manifest, store: Store, planned: Iterable[Planned]) -> Ite
             continue
         cluster = manifest.clusters[run.cluster]
         hosts, network = _likely_hosts(cluster, run.nodes), cluster.network
-        alone = (hosts[0].local or len(hosts) == 1) and not (network.interface or hosts[0].address)
+        allocation = backends.allocation_of(cluster)
+        alone = allocation.one_machine or len(hosts) == 1
+        alone &= not (network.interface or hosts[0].address)
         if not record.attempts:
             record.folder = f"{manifest.name}/{run.id}-XXXXXX"
         layout = plan_layout(record, attempt, cluster, store, "own")
@@ -71,8 +72,7 @@ def preview(manifest: Manifest, store: Store, planned: Iterable[Planned]) -> Ite
             for host in hosts
         )
         address = "127.0.0.1" if alone else hosts[0].address or "<first node's address>"
-        on_slurm = bool(cluster.slurm or cluster.allocation)
-        placement = Placement(sites, address, "<free port>", attempt, network.declared, on_slurm)
+        placement = Placement(sites, address, "<free port>", attempt, network.declared, allocation)
         try:
             yield Preview(
                 record,
@@ -94,7 +94,7 @@ def _as_placed(run: Run, layout: Layout) -> Run:
 
 def _likely_hosts(cluster: Cluster, nodes: int) -> list[Host]:
     """The ones that a run gets if all are well and free, in the order of their ranks."""
-    if cluster.slurm:
+    if cluster.submits:
         return [Host(f"<node {number}>", f"<node {number}>") for number in range(nodes)]
     by_name, order = {host.name: host for host in cluster.hosts}, cluster.network.order
     chosen = arrange(order, list(by_name), nodes)[:nodes]

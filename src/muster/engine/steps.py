@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from muster import backends
 from muster.agent.probes import net
 from muster.agent.runtime import files
 from muster.core.cluster import Cluster, Host
@@ -74,7 +75,7 @@ class Steps:
             record.run, container=None, workdir=os.path.dirname(context.manifest.source)
         )
         run_dir = str(context.store.folder(record.id) / WORK)
-        if cluster.slurm or cluster.allocation or cluster.hosts[0].local:
+        if backends.allocation_of(cluster).sees_controller_files:
             run_dir = os.path.expanduser(
                 plan_layout(record, 0, cluster, context.store, "own").run_dir
             )

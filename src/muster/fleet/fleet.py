@@ -7,17 +7,15 @@ import contextlib
 import functools
 import resource
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
-from muster.backends.local.transport import LocalTransport
-from muster.backends.slurm.transport import SrunTransport
-from muster.backends.ssh.transport import SshTransport
+from muster import backends
+from muster.backends.base import Note
 from muster.core.cluster import Cluster, Host
-from muster.core.errors import HostError, InputError
+from muster.core.errors import HostError
 from muster.fleet.backup import BackupConnection
 from muster.fleet.node import Node
-from muster.fleet.transport import Transport
 
 T = TypeVar("T")
 
@@ -28,23 +26,13 @@ class Fleet:
     """Use it with `async with`: leaving the block ends the agents, and all that they started."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        lease: float = 60.0,
-        note: Callable[[str], None] = lambda message: None,
-        transport: Transport | None = None,
+        self, cluster: Cluster, lease: float = 60.0, note: Note = lambda message: None
     ) -> None:
-        if cluster.slurm:
-            raise InputError(
-                "a Slurm cluster has hosts only inside an allocation. Put `salloc -N 4` before "
-                "this command, or name SSH hosts with -w."
-            )
+        backends.require_hosts(cluster)
         self.cluster = cluster
         self._lease = lease
         self._note = note
-        self._local = transport or LocalTransport(cluster.hosts)
-        self._srun = SrunTransport(cluster, note) if cluster.allocation and not transport else None
-        self._remote = transport or self._srun or SshTransport(cluster.ssh, lease, note)
+        self.transport = backends.named(cluster.backend).transport(cluster, lease, note)
         self._nodes: dict[str, Node] = {}
         self._connecting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
@@ -55,8 +43,7 @@ class Fleet:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(node.close() for node in self._nodes.values()))
-        if self._srun:
-            await self._srun.close()
+        await self.transport.close()
 
     async def connect_all(self) -> tuple[list[Node], list[HostError]]:
         """The nodes that could be reached, in the cluster's order, and why the others could not."""
@@ -69,20 +56,24 @@ class Fleet:
             return await self._connect(host)
 
     async def _connect(self, host: Host) -> Node:
+        backend, transport = backends.named(self.cluster.backend), self.transport
+        if host.local and not backend.allocation().one_machine:  # it takes part in a transfer
+            backend = backends.named("local")
+            transport = backend.transport(self.cluster, self._lease, self._note)
         if node := self._nodes.get(host.name):
-            if not (node.lost or (self._srun and self._srun.outdated(node))):
+            if not (node.lost or transport.outdated(node)):
                 return node
             await node.close()
         async with self._logins:
-            transport = self._local if host.local else self._remote
             node = self._nodes[host.name] = await transport.open(host)
+        node.allocation = backend.allocation()
         if pids := node.greeting.unkillable:
             await node.close()
             raise unkillable(host.name, pids)
-        if isinstance(transport, SshTransport | SrunTransport):
+        if transport.reopens:
             reopen = functools.partial(transport.reopen, host)
             node.reconnect = BackupConnection(node, reopen, self._note).establish
-            node.resumable = isinstance(transport, SshTransport)  # a Slurm task ends for good
+            node.resumable = transport.logs_in
         try:
             await node.begin(self._lease)
         except BaseException:  # the next caller must not get a node without its facts

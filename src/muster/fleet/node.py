@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from muster.agent.probes import facts
 from muster.agent.runtime import commands, events, guardian, rpc, wire
+from muster.backends.base import Allocation
 from muster.core import debug
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
@@ -94,6 +95,7 @@ class Lost(NamedTuple):
 
 class Node:
     link: Link
+    allocation = Allocation()  # the Fleet sets its backend's
 
     def __init__(self, host: Host) -> None:
         self.host = host

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 from muster.core.cluster import Host
 from muster.core.errors import HostError
@@ -12,12 +11,6 @@ from muster.core.text import last_words
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.pipes import Piped
-
-
-class Transport(Protocol):
-    async def open(self, host: Host) -> Node:
-        """A node whose agent has said hello. Raises HostError."""
-        ...
 
 
 class NoHello(Exception):

@@ -50,7 +50,6 @@ class Trials:
 
     secrets: Mapping[str, str] = field(default_factory=dict)
     active: Environment | None = None
-    slurm: bool = False
 
     async def run(
         self,
@@ -76,7 +75,9 @@ class Trials:
             )
             address = network.address if network else "127.0.0.1"
             port = str(await nodes[0].call(net.free_port))
-            placement = Placement(tuple(sites), address, port, slurm=self.slurm, token=token)
+            placement = Placement(
+                tuple(sites), address, port, allocation=nodes[0].allocation, token=token
+            )
             job = build_job(run, placement, self.active, only=range(len(nodes)))
             outcome = await Supervisor(job, nodes, self.secrets, *[_ignore] * 3).run(timeout)
             await on_all(_read_end(exit, nodes, folder) for exit in outcome.exits)

@@ -6,7 +6,6 @@ import asyncio
 from dataclasses import dataclass
 
 from muster.fleet.node import Facts, Node
-from muster.fleet.pipes import capture
 from muster.hosts import ports
 
 _TIMEOUT = 20
@@ -39,13 +38,3 @@ async def survey(node: Node, folder: str, environment: str) -> HostFacts:
     return HostFacts(
         node.facts, torch.out.strip(), inside.status == 0, tuple(dict.fromkeys(adapters))
     )
-
-
-async def default_partition() -> str | None:
-    """Slurm's, if this machine can submit to one."""
-    try:
-        status, out, _ = await capture(["sinfo", "--noheader", "--format=%P"], 5)
-    except OSError:
-        return None
-    names = out.split() if status == 0 else []
-    return next((name[:-1] for name in names if name.endswith("*")), names[0] if names else None)

@@ -9,12 +9,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 
-from muster.core.container import APPTAINERS
 from muster.core.environment import Environment
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.manifest import Run
-from muster.launch import mpi, scripted, shim, srun
-from muster.launch.containers import enclose, flags
+from muster.launch import mpi, scripted, shim
+from muster.launch.containers import enclose
 from muster.launch.processes import PACKAGES_FILE, PRELUDE, RUN_PRELUDE, Launch, torch_variables
 from muster.launch.sites import NodeContext, Placement
 
@@ -43,10 +42,10 @@ def build_job(
             files[launch.paths(node)["hostfile"]] = hostfile
             share = _under_launcher(launch, node, share)
         shares.append(share)
-    if _by_srun(launch):
-        shares[0] = _with_srun(launch, shares)
+    if (starter := placement.allocation.rank_starter) and _by_cluster(launch):
+        shares[0] = starter.lead(launch, shares)
     is_mpi = run.launcher == "mpi"
-    return Job(tuple(shares), led=is_mpi or _by_srun(launch), mpi=is_mpi)
+    return Job(tuple(shares), led=is_mpi or _by_cluster(launch), mpi=is_mpi)
 
 
 def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...]:
@@ -68,13 +67,9 @@ def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...
     return tuple(processes)
 
 
-def _by_srun(launch: Launch) -> bool:
-    """An engine's containers are out of Slurm's reach, so there the image's mpirun serves."""
-    runtime = flags.engine_of(launch, 0).runtime if launch.run.container else None
-    reachable = runtime is None or runtime in APPTAINERS
-    return runtime == "pyxis" or (
-        launch.placement.slurm and launch.run.launcher == "mpi" and reachable
-    )
+def _by_cluster(launch: Launch) -> bool:
+    starter = launch.placement.allocation.rank_starter
+    return bool(starter and starter.takes(launch))
 
 
 def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
@@ -90,38 +85,16 @@ def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
         scripts["shim.py"] = shim.PYTHON_SHIM
         if run.launcher == "deepspeed":
             scripts["slots"] = scripted.deepspeed_hostfile(launch)
-    elif run.launcher == "mpi" and not _by_srun(launch):
+    elif run.launcher == "mpi" and not _by_cluster(launch):
         launcher = _launcher(launch, node, mpi.launcher_command(launch, node))
         if node == 0:
             scripts["rsh"] = mpi.remote_shell(launch)
     files = share.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
     share = dataclasses.replace(share, files=files, pipes=pipes, launcher=launcher)
-    return enclose.enclose(launch, node, share, _by_srun(launch)) if run.container else share
+    return enclose.enclose(launch, node, share, _by_cluster(launch)) if run.container else share
 
 
 def _launcher(launch: Launch, node: int, command: str) -> Process:
     process = launch.rank(node, node, command, {}, shim.REMEMBER, [shim.PREPARE_UNDO])
     log = f"{launch.placement.sites[node].attempt_dir}/{launcher_log_name(node)}"
     return dataclasses.replace(process, log=log)
-
-
-def _with_srun(launch: Launch, shares: list[NodeJob]) -> NodeJob:
-    """Under MPI each rank is a task. Otherwise a task is a node's Pyxis container."""
-    run, placement = launch.run, launch.placement
-    if run.launcher == "mpi":
-        nodes = [node for node, share in enumerate(shares) for _ in share.processes]
-        words = shim.pick_shim(placement.private, "r=$SLURM_PROCID", run.ranks_per_node)
-    else:
-        nodes = [node for node, share in enumerate(shares) if share.processes]
-        words = enclose.pick_node(placement.private, nodes)
-    if run.container and flags.engine_of(launch, 0).runtime == "pyxis":
-        words = f"{flags.pyxis_flags(launch)} {words}"
-    launcher = srun.srun_launcher(launch, len(nodes), words)
-    secrets = {k: v for share in shares for p in share.processes for k, v in p.secrets.items()}
-    return dataclasses.replace(
-        shares[0],
-        files=shares[0].files
-        | {f"{placement.pipes(0)}/{srun.TASKS_FILE}": srun.tasks_file(launch, nodes)},
-        pipes=placement.pipes(0),
-        launcher=dataclasses.replace(launcher, secrets=secrets),
-    )

@@ -58,7 +58,8 @@ esac"""
 def apart(launch: Launch, node: int) -> list[str]:
     """Open MPI names its files by the machine, so nodes that are one machine would share them."""
     sites = launch.placement.sites
-    if len({"" if s.host.local else s.address or s.host.target for s in sites}) == len(sites):
+    machines = {site.address or site.host.target for site in sites}
+    if len(machines) == len(sites) and not launch.placement.shares_machine:
         return []
     names = ("btl_vader_backing_directory", "btl_sm_backing_directory", "osc_sm_backing_directory")
     return [f"export OMPI_MCA_{name}={launch.placement.pipes(node)}" for name in names]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from muster.backends.base import Allocation
 from muster.core.cluster import Host
 from muster.core.container import Runtime
 from muster.core.nodes import at_home
@@ -21,7 +22,7 @@ class Engine:
     home: str = "~/.cache/muster/homes/own"  # the container's
     memlock: int | None = None  # the most that may be asked for; -1 for no limit
     vendor: str = ""
-    gpus: str = ""  # those that Slurm granted; an engine's containers are outside its cgroups
+    gpus: str = ""  # those that a scheduler granted; an engine's containers are outside its cgroups
     devices: tuple[str, ...] = ()  # for RDMA, and AMD's
     variables: dict[str, str] = field(default_factory=dict)  # the node's choice of accelerators
     container_id: str = ""  # of the container that is already up
@@ -56,7 +57,7 @@ class Placement:
     port: str
     attempt: int = 0
     network_is_declared: bool = False  # so it beats what a node's login scripts set
-    slurm: bool = False  # the nodes belong to a Slurm job
+    allocation: Allocation = field(default_factory=Allocation)
     image_id: str | None = None
     token: str = "XXXXXX"  # names the job's private folders and its containers
 
@@ -67,8 +68,8 @@ class Placement:
 
     @property
     def shares_machine(self) -> bool:
-        """Whether it is several local nodes. A cluster's hosts are all local, or none is."""
-        return len(self.sites) > 1 and self.sites[0].host.local
+        """Whether it is several nodes on one machine."""
+        return len(self.sites) > 1 and self.allocation.one_machine
 
     def pipes(self, node: int) -> str:
         return f"{self.private}/node-{node}"

@@ -52,8 +52,8 @@ class _Note:
 def claim(store: Store, shared: bool = False, successor: bool = False) -> Iterator[None]:
     """Hold the folder. The kernel lets go of it when the controller dies, however that happens.
 
-    `shared` says that Slurm jobs may be writing their own runs there. `successor` says that the
-    last holder is known to have been ended, as when Slurm starts a job again.
+    `shared` says that batch jobs may be writing their own runs there. `successor` says that the
+    last holder is known to have been ended, as when a scheduler starts a job again.
     """
     descriptor = _open(store)
     try:

@@ -45,15 +45,14 @@ KEYS = {
     # manifest.json
     "Manifest": "name source clusters runs settings inputs active accelerators expect "
     "allow_failure host_timeout reuse spares parallel resubmit on_finish wait login_steps_done",
-    "Cluster": "hosts ssh network storage checks slurm allocation identity",
+    # `slurm` has the keys of any backend, which keeps their names the same by itself.
+    "Cluster": "hosts ssh network storage checks slurm:config allocation identity backend",
     "Host": "name target user port address slots env local",
     "Ssh": "user port key jump options python",
     "Network": "interface hcas order",
     "HostOrder": "source ring left_out slow_hosts gb_s",
     "Checks": "disable add timeout only",
     "SiteCheck": "name run fix severity quick timeout",
-    "Slurm": "partition account qos time gpus_per_node cpus_per_node memory signal signal_lead "
-    "options exclude login python",
     "Expect": "reference key tolerance tolerances direction minimum maximum better metrics "
     "optional partial where by_record",
     "Table": "source columns rows lines params swept",

@@ -11,8 +11,12 @@ from hypothesis import strategies as st
 
 import muster
 from lab.slurm import need_slurm
-from muster.backends.slurm import client, endings
+from muster import backends
+from muster.app.batch import endings
 from muster.core import hostlist
+from muster.core.cluster import Cluster
+
+SLURM = backends.scheduler_of(Cluster((), config={"partition": "main"}, backend="slurm"))
 
 
 def scripts(project, out=None, **keys):
@@ -129,7 +133,7 @@ def test_node_lists_expand_as_scontrol_expands_them(scontrol, text):
 )
 def test_the_log_alone_tells_how_a_forgotten_job_ended(why, status, cause):
     log = f"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T00:00:00{why} ***\n"
-    found, failure = endings.meaning("7", endings.state_in_log(log), log)
+    found, failure = endings.meaning(SLURM, "7", SLURM.state_in_log(log), log)
     assert (found, failure and failure.cause) == (status, cause)
 
 
@@ -149,7 +153,7 @@ def test_accounting_tells_how_a_forgotten_job_ended(project, monkeypatch):
 def test_the_shell_s_variables_do_not_beat_a_short_option(project, monkeypatch):
     stand_in(project, monkeypatch, sbatch='echo "41$SBATCH_CONSTRAINT"')
     monkeypatch.setenv("SBATCH_CONSTRAINT", "v100")
-    assert client.submit(project.write("job", "#SBATCH -Ca100"), {}) == "41"
+    assert SLURM.submit(project.write("job", "#SBATCH -Ca100"), {}, None, print) == "41"
 
 
 def test_nothing_is_submitted_after_a_cancel_during_a_login_step(project, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from muster import backends
 from muster.config.cluster import ClusterKeys
 from muster.config.keys import ExperimentKeys
 from muster.engine.inputs.mentions import MUSTER_KEYS
@@ -351,4 +352,4 @@ def test_a_job_may_write_any_number_of_files(work):
 
 def test_the_controller_knows_the_keys_of_musters_files():
     keys = {*ExperimentKeys.model_fields, *ClusterKeys.model_fields}
-    assert set(MUSTER_KEYS.pattern.split("|")) == keys
+    assert set(MUSTER_KEYS.pattern.split("|")) | set(backends.names()) == keys

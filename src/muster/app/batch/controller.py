@@ -1,29 +1,26 @@
-"""The controller inside a Slurm job."""
+"""The controller inside a batch job."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import dataclasses
-import os
 import signal
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 
+from muster import backends
 from muster.app import control
-from muster.app.batch import submission
+from muster.app.batch import endings, submission
 from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import BEGINS, JobFolder, open_folders
 from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
 from muster.app.result import stored_records
-from muster.backends.slurm import client, endings
-from muster.backends.slurm.client import NoAnswer
-from muster.backends.slurm.script import warning_signal
-from muster.core import hostlist, lifecycle
-from muster.core.cluster import Host
+from muster.backends.base import REQUEUED, NoAnswer
+from muster.core import lifecycle
 from muster.core.environment import EnvChange
 from muster.core.errors import InputError, MusterError
 from muster.core.lifecycle import UNFINISHED
@@ -58,8 +55,11 @@ class Batch:
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
         self._order = folder.order
-        self._slurm = self._order.manifest.clusters[folder.share.cluster].slurm
-        self._job = os.environ["SLURM_JOB_ID"]
+        self._scheduler = folder.scheduler
+        backend = backends.named(self._order.manifest.clusters[folder.share.cluster].backend)
+        if not (job := backend.current_job()):
+            raise InputError(f"this is no job. Submit the script with {self._scheduler.command}.")
+        self._job, self._hosts = job.id, job.hosts
         self._secrets = carried_secrets(self._order.manifest)
         self._journal = EventLogWriter(folder.journal)
         self._controller = Controller(folder.store, self._journal, self._review)
@@ -134,7 +134,7 @@ class Batch:
             return
         work = asyncio.ensure_future(self._execute(manifest))
         loop.add_signal_handler(signal.SIGTERM, self._terminated.set)
-        if name := self._slurm and warning_signal(self._slurm):
+        if name := self._scheduler.warning_signal:
             loop.add_signal_handler(signal.Signals[f"SIG{name}"], self._warn)
         terminated = asyncio.ensure_future(self._terminated.wait())
         async with controller, control.answering(self._folder.path, controller, work.cancel):
@@ -153,14 +153,15 @@ class Batch:
         """The runs' shapes were settled before the queue, from what the job asks for."""
         index = self._folder.share.cluster
         found = (await self._controller.count_accelerators(manifest))[index]
-        if not found:  # Slurm may hand out devices of a kind that the nodes' probe does not know
+        if not found:  # it may have been given devices that the nodes' probe does not know
             runs = tuple(dataclasses.replace(run, per_accelerator=False) for run in manifest.runs)
             manifest = dataclasses.replace(manifest, runs=runs)
         elif idle := [r for r in manifest.runs if r.per_accelerator and r.ranks_per_node < found]:
             for run in idle:
                 self._idle[run.id] = (
                     f"The nodes have {found} accelerators each, and ranks_per_node is "
-                    f"{run.ranks_per_node}. Set `ranks_per_node` or `slurm.gpus_per_node`."
+                    f"{run.ranks_per_node}. Set `ranks_per_node` or "
+                    f"`{self._scheduler.key}.gpus_per_node`."
                 )
             self._journal.note(f"Warning: {self._idle[idle[0].id]}")
         store, order = self._folder.store, self._order
@@ -169,35 +170,34 @@ class Batch:
         await self._controller.execute(context, keep=order.keep)
 
     def _manifest(self) -> Manifest:
-        """The runs that are left, on the nodes that Slurm gave."""
-        hosts = tuple(Host(n, n) for n in hostlist.expand(os.environ["SLURM_JOB_NODELIST"]))
+        """The runs that are left, on the nodes that the job was given."""
         records = self._folder.unfinished()
         for record in records:
             if record.status == "running":  # the job's last life ended without a word
-                lifecycle.abandon(record, *endings.meaning(self._job, "NODE_FAIL"))
+                lifecycle.abandon(record, *endings.meaning(self._scheduler, self._job, "NODE_FAIL"))
                 lifecycle.queue(record)
                 self._folder.store.save(record)
         manifest = submission.with_runs(self._order.manifest, (record.id for record in records))
         clusters = tuple(
-            dataclasses.replace(cluster, hosts=hosts, slurm=None, allocation=self._job)
+            dataclasses.replace(cluster, hosts=self._hosts, config=None, allocation=self._job)
             for cluster in manifest.clusters
         )
         runs = tuple(map(self._told_of_warning, manifest.runs))
         return dataclasses.replace(manifest, clusters=clusters, runs=runs)
 
     def _told_of_warning(self, run: Run) -> Run:
-        if not (self._slurm and self._slurm.signal):
+        if not self._scheduler.signal:
             return run
         *layers, last = run.environment
-        env = (EnvChange("MUSTER_WARNING_SIGNAL", "set", self._slurm.signal), *last.env)
+        env = (EnvChange("MUSTER_WARNING_SIGNAL", "set", self._scheduler.signal), *last.env)
         return dataclasses.replace(run, environment=(*layers, dataclasses.replace(last, env=env)))
 
     def _warn(self) -> None:
-        assert self._slurm and self._slurm.signal
+        assert self._scheduler.signal
         self._journal.note(
-            f"Job {self._job} nears its time limit: SIG{self._slurm.signal} goes out."
+            f"Job {self._job} nears its time limit: SIG{self._scheduler.signal} goes out."
         )
-        self._warned = asyncio.ensure_future(self._controller.signal(self._slurm.signal))
+        self._warned = asyncio.ensure_future(self._controller.signal(self._scheduler.signal))
 
     async def _review(self, record: RunRecord) -> bool:
         """After each attempt: was it the job's end that ended it?"""
@@ -221,12 +221,12 @@ class Batch:
         return self._ending is not None
 
     def _is_short(self) -> bool:
-        """Slurm takes minutes to miss a node, and by then all the runs would have failed."""
+        """A scheduler takes minutes to miss a node, and by then all runs would have failed."""
         return len(set(self._lost)) > self._order.manifest.spares and self._folder.may_resubmit()
 
     async def _decide(self, otherwise: str | None = None) -> None:
         """Set `_ending` if the job is ending, and see that the work goes on if it may.
-        `otherwise` is the state to end with, should Slurm know of no end."""
+        `otherwise` is the state to end with, should the scheduler know of no end."""
         async with self._deciding:
             if self._ending:
                 return
@@ -234,42 +234,40 @@ class Batch:
                 with contextlib.suppress(asyncio.TimeoutError):
                     pause = self._asked + _ASK_EVERY - time.monotonic()
                     await asyncio.wait_for(self._terminated.wait(), max(0, pause))
-            details = await asyncio.to_thread(self._details)
-            state = endings.state_in_details(details)
+            state, requeued = await asyncio.to_thread(self._ask)
             if state == "PREEMPTED" and not self._terminated.is_set():
                 # A grace time. A job that leaves before it is over would not be requeued.
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._terminated.wait(), _LONGEST_GRACE)
-                details = await asyncio.to_thread(self._details)
-            if state:  # Slurm signals the ranks first, and writes its notice with our own signal
+                _, requeued = await asyncio.to_thread(self._ask)
+            if state:  # the ranks are signalled first, and the log's notice comes with our signal
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._terminated.wait(), 1)
             if self._terminated.is_set():
-                state = endings.state_in_log(self._folder.log(self._job) or "") or state
+                state = self._folder.state_in_log(self._job) or state
                 state = state or "CANCELLED"
             if state := state or otherwise:
-                restarts = int(details.get("Restarts", 0))
-                requeued = restarts > int(os.environ.get("SLURM_RESTART_COUNT", 0))
                 self._ending = await asyncio.to_thread(self._end, state, requeued)
 
-    def _details(self) -> dict[str, str]:
+    def _ask(self) -> tuple[str | None, bool]:
         self._asked = time.monotonic()
         try:
-            return client.details(self._job)
+            return self._scheduler.ending(self._job)
         except NoAnswer:
-            return {}
+            return None, False
 
     def _end(self, state: str, requeued: bool) -> Ending:
         down: list[str] = []
         if state == "NODE_FAIL":
             with contextlib.suppress(NoAnswer):
-                down = client.down_nodes(os.environ["SLURM_JOB_NODELIST"])
+                down = self._scheduler.down_nodes(self._hosts)
         status, failure = endings.meaning(
-            self._job, state, host=next(iter(down + self._lost[-1:]), None)
+            self._scheduler, self._job, state, host=next(iter(down + self._lost[-1:]), None)
         )
-        said = failure.message if failure else f"Slurm job {self._job} was cancelled."
-        if requeued or state == endings.REQUEUED:
-            self._journal.note(f"{said} Slurm will start it again.")
+        title = self._scheduler.title
+        said = failure.message if failure else f"{title} job {self._job} was cancelled."
+        if requeued or state == REQUEUED:
+            self._journal.note(f"{said} {title} will start it again.")
             return Ending(status, failure, goes_on=True)
         left = self._folder.unfinished()
         if state in endings.RESUMABLE and left and self._folder.may_resubmit():

@@ -1,4 +1,4 @@
-"""Summing up an experiment that several Slurm jobs work on. Any of them may be the last."""
+"""Summing up an experiment that several batch jobs work on. Any of them may be the last."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`muster run` on a Slurm cluster: submit the jobs or find them again, and follow them."""
+"""`muster run` with a scheduler: submit the jobs or find them again, and follow them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import functools
 import shutil
 from collections.abc import Mapping
 
-from muster.app.batch import submission
+from muster import backends
+from muster.app.batch import endings, submission
 from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import (
     JobFolder,
@@ -24,8 +25,7 @@ from muster.app.hangup import Hangup
 from muster.app.plan import forget_plan
 from muster.app.request import RunRequest, write_request
 from muster.app.result import Result, notify, stored_records, write_result
-from muster.backends.slurm import endings
-from muster.backends.slurm.client import Job
+from muster.backends.base import Job
 from muster.core.errors import InputError
 from muster.core.lifecycle import UNFINISHED
 from muster.core.mask import Mask
@@ -40,7 +40,7 @@ from muster.fleet.interrupts import run_interruptibly
 from muster.store import lock
 from muster.store.files import Store
 
-_LOOK_EVERY = 0.1  # at files, which costs Slurm nothing
+_LOOK_EVERY = 0.1  # at files, which costs the scheduler nothing
 
 
 class Follower:
@@ -88,10 +88,11 @@ class Follower:
                 self._sum_up()
 
     def _begin(self) -> None:
-        if not shutil.which("sbatch"):
+        scheduler = backends.scheduler_of(self._order.manifest.clusters[0])
+        if scheduler and not scheduler.is_installed():
             raise InputError(
-                "there is no sbatch on this machine's PATH. Work on a login node, or name one with "
-                "`slurm: {login: HOST}`."
+                f"there is no {scheduler.command} on this machine's PATH. Work on a login node, or "
+                f"name one with `{scheduler.key}: {{login: HOST}}`."
             )
         self._claim()
         if not self._join():
@@ -122,7 +123,7 @@ class Follower:
         """Find the jobs that are at work in this folder, and close what dead ones left open."""
         folders = job_folders(self._store)
         refuse_colleagues_jobs(folders)
-        queue = self._queue.now() if folders else []
+        queue = self._queue.now(folders) if folders else []
         refuse_unseen_jobs(folders, queue)
         live = live_jobs(folders, queue)
         if not live:
@@ -135,7 +136,7 @@ class Follower:
         busy = [f for f in folders if f.open.exists() or live_jobs([f], queue)]
         covered = {run.id for folder in busy for run in folder.order.manifest.runs}
         if not covered.issuperset(run.id for run in self._order.manifest.runs):
-            raise in_use(self._store, live)
+            raise in_use(self._store, busy, live)
         self._take(busy)
         self._observer.note(f"Picking up {count(len(live), 'job')} from the queue.")
         records = stored_records(self._store, self._order.manifest)
@@ -210,11 +211,11 @@ class Follower:
         # One that was submitted by hand opens its folder only when it starts.
         while waiting := [f for f in waiting if f.open.exists() or self._by_hand(f)]:
             self._listener.listen()
-            if (queue := self._queue.if_due()) is not None:
+            if (queue := self._queue.if_due(self._folders)) is not None:
                 self._look_at(queue)
             self._hangup.sleep(_LOOK_EVERY)
         if cut := [folder for folder in self._folders if folder.was_signalled()]:
-            self._queue.wait_for_ranks(cut, self._queue.now())
+            self._queue.wait_for_ranks(cut, self._queue.now(cut))
         self._tell_the_rest()
 
     def _by_hand(self, folder: JobFolder) -> bool:
@@ -225,7 +226,7 @@ class Follower:
             live = [job for job in folder.own(queue) if job.live]
             self._awaited[folder] = [job.id for job in live]
             for job in live:
-                # Slurm's estimate of the start moves all the time, and is no news by itself.
+                # The estimate of the start moves all the time, and is no news by itself.
                 if self._shown.get(job.id) != (news := f"{job.state} {job.reason}"):
                     self._shown[job.id] = news
                     self._observer.note(f"{job}.")

@@ -1,6 +1,6 @@
-"""The folder of each Slurm job, under jobs/ in the results folder.
+"""The folder of each batch job, under jobs/ in the results folder.
 
-It is the job's working folder too, so Slurm's queue itself says which jobs belong to a results
+The scheduler knows a job by this folder, so the queue itself says which jobs belong to a results
 folder, whoever submitted them. The file `open` stays until its runs have their final status.
 """
 
@@ -11,15 +11,14 @@ import functools
 import json
 import os
 import pwd
-import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from muster import backends
+from muster.app.batch import endings
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
-from muster.app.request import SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
-from muster.backends.slurm import client, endings
-from muster.backends.slurm.client import Job, NoAnswer, Site
-from muster.backends.slurm.script import LOG_NAME
+from muster.app.request import BatchPlan, RunRequest, carry, read_request
+from muster.backends.base import ENDED, REQUEUED, Job, NoAnswer, Scheduler, Site
 from muster.core import lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
@@ -36,7 +35,6 @@ BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.script = path / "job.sbatch"
         self.journal = path / "events.jsonl"
         self.open = path / markers.OPEN
         self.cancelled = path / markers.CANCELLED
@@ -51,6 +49,14 @@ class JobFolder:
         return next(share for share in self.order.shares if share.name == self.path.name)
 
     @functools.cached_property
+    def scheduler(self) -> Scheduler:
+        return _schedulers(self.path.parent)[self.path.name]
+
+    @property
+    def script(self) -> Path:
+        return self.path / self.scheduler.script_name
+
+    @functools.cached_property
     def store(self) -> Store:
         """The results folder as this job's controller has it. Other jobs work there too, so what
         speaks of all of a controller's runs goes to the job's own folder."""
@@ -62,8 +68,8 @@ class JobFolder:
 
     def jobs(self) -> list[str]:
         """The first job, and each resubmission."""
-        names = (path.name for path in self.path.glob(f"{markers.JOB_PREFIX}[0-9]*"))
-        return sorted((name.removeprefix(markers.JOB_PREFIX) for name in names), key=int)
+        names = (path.name for path in self.path.glob(f"{markers.JOB_PREFIX}*"))
+        return sorted((name.removeprefix(markers.JOB_PREFIX) for name in names), key=_by_age)
 
     def note_job(self, job: str) -> None:
         (self.path / f"{markers.JOB_PREFIX}{job}").touch()
@@ -75,11 +81,16 @@ class JobFolder:
         except (OSError, ValueError, TypeError):
             return None
 
+    def site_name(self, site: Site) -> str:
+        known = {f"{self.scheduler.server} on": site.controller, "reached from": site.login}
+        hosts = ", ".join(f"{words} {host}" for words, host in known.items() if host)
+        return f"cluster {site.name}" + (f" ({hosts})" if hosts else "")
+
     def note_site(self) -> None:
         """Record the cluster that is reached from here. Raises NoAnswer during an outage."""
         self._site.unlink(missing_ok=True)
         try:
-            if here := client.site():
+            if here := self.scheduler.site():
                 self._save_site(here)
         except NoAnswer as error:
             if error.may_pass:
@@ -89,7 +100,7 @@ class JobFolder:
         write_text(self._site, json.dumps(to_plain(site)) + "\n")
 
     def _sent_to(self, cluster: str) -> None:
-        """A federation, or a site's wrapper of sbatch, may choose another cluster."""
+        """A federation, or a site's wrapper, may choose another cluster."""
         if not (site := self.site()) or site.name != cluster:
             self._save_site(Site(cluster))
 
@@ -105,7 +116,7 @@ class JobFolder:
 
     def own(self, queue: Iterable[Job]) -> list[Job]:
         """Its jobs in `queue`, oldest first."""
-        return sorted((job for job in queue if self.is_at(job.folder)), key=lambda j: int(j.id))
+        return sorted((job for job in queue if self.is_at(job.folder)), key=lambda j: _by_age(j.id))
 
     def is_at(self, path: str) -> bool:
         """The folder may have another path elsewhere."""
@@ -121,30 +132,27 @@ class JobFolder:
         return out_of_sight(self, listed=any(job.id in self.jobs()[-1:] for job in own))
 
     def submit(self, secrets: Mapping[str, str], after: str | None = None) -> str:
-        slurm = self.order.manifest.clusters[self.share.cluster].slurm
-        assert slurm
-        export = slurm.option("export") or "ALL"
-        named = [name for name in export.split(",") if name not in ("NONE", "NIL")]
-        flags = ["--export=" + ",".join(named if "ALL" in named else [*named, SECRETS_VARIABLE])]
-        flags += [f"--dependency=afterany:{after}"] if after else []
         if not self.jobs():
-            self.note_site()  # first, since sbatch's answer may be lost
-        job = client.submit(self.script, carry(secrets), flags, self._sent_to)
+            self.note_site()  # first, since the answer may be lost
+        job = self.scheduler.submit(self.script, carry(secrets), after, self._sent_to)
         self.note_job(job)
         return job
 
     def log(self, job: str) -> str | None:
         """The end of what the job wrote since it last started; None if it has no log."""
         try:
-            with (self.path / LOG_NAME.replace("%j", job)).open("rb") as file:
+            with (self.path / self.scheduler.log_name(job)).open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 16)))
                 return file.read().decode(errors="replace").rpartition(BEGINS)[2]
         except OSError:
             return None
 
+    def state_in_log(self, job: str) -> str | None:
+        return self.scheduler.state_in_log(self.log(job) or "")
+
     def was_signalled(self) -> bool:
-        """Whether Slurm has told its last job to end."""
-        return any(endings.state_in_log(self.log(job) or "") for job in self.jobs()[-1:])
+        """Whether the scheduler has told its last job to end."""
+        return any(map(self.state_in_log, self.jobs()[-1:]))
 
     def unfinished(self) -> list[RunRecord]:
         records = map(self.store.load, self.share.runs)
@@ -153,22 +161,30 @@ class JobFolder:
     def ending(self, queue: Iterable[Job]) -> tuple[str | None, Status, Failure | None]:
         """For when none of its jobs is left: the last one's state, and what that means."""
         listed = {job.id: job.state for job in self.own(queue)}
-        job = max([*listed, *self.jobs()], key=int, default=None)
+        job = max([*listed, *self.jobs()], key=_by_age, default=None)
         if job is None:
             return None, "cancelled", None
-        log = self.log(job)
-        noticed = endings.state_in_log(log or "")
-        state = listed.get(job) or self._accounted(job)
+        noticed = self.state_in_log(job)
+        state = listed.get(job) or self._accounted_end(job)
         if noticed == "OUT_OF_MEMORY" and state in ("CANCELLED", "FAILED"):
             state = noticed
         # A job that was cancelled while it waited for its second start has left no notice of that.
-        state = state or ("CANCELLED" if noticed == endings.REQUEUED else noticed)
-        return state, *endings.meaning(job, state, log)
+        state = state or ("CANCELLED" if noticed == REQUEUED else noticed)
+        return state, *endings.meaning(self.scheduler, job, state, self.log(job))
 
-    def _accounted(self, job: str) -> str | None:
+    def accounted(self, job: str) -> Job | None:
+        """Many sites keep no accounts, and say so as if they did not answer."""
+        try:
+            return self.scheduler.accounted(job)
+        except NoAnswer:
+            return None
+
+    def _accounted_end(self, job: str) -> str | None:
         """On another cluster, another job has the same id."""
-        state, folder = client.accounted([job]).get(job, ("", ""))
-        return state if state in client.ENDED and (not folder or self.is_at(folder)) else None
+        found = self.accounted(job)
+        if found and found.state in ENDED and (not found.folder or self.is_at(found.folder)):
+            return found.state
+        return None
 
     def close(self, status: Status, failure: Failure | None) -> None:
         """Give the unfinished runs their final status."""
@@ -178,8 +194,31 @@ class JobFolder:
         self.open.unlink(missing_ok=True)
 
 
+def _by_age(job: str) -> tuple[int, str]:
+    return len(job), job
+
+
+@functools.cache
+def _schedulers(submission: Path) -> dict[str, Scheduler]:
+    """By the name of each job's folder. A sweep has many, and they share one large request."""
+    request = read_request(submission)
+    found = [backends.scheduler_of(cluster) for cluster in request.manifest.clusters]
+    return {plan.name: one for plan in request.shares if (one := found[plan.cluster])}
+
+
 def job_folders(store: Store) -> list[JobFolder]:
-    return [JobFolder(script.parent) for script in sorted(store.root.glob(f"{JOBS}/*/*/*.sbatch"))]
+    scripts = store.root.glob(f"{JOBS}/*/*/job.*")
+    return [JobFolder(path) for path in sorted({script.parent for script in scripts})]
+
+
+def title_of(folders: Iterable[JobFolder]) -> str:
+    return " or ".join(sorted({folder.scheduler.title for folder in folders}))
+
+
+def poll(folders: Iterable[JobFolder], users: Sequence[int]) -> list[Job]:
+    """One question to each scheduler that these folders use, if it is installed here."""
+    schedulers = {folder.scheduler.key: folder.scheduler for folder in folders}
+    return [job for one in schedulers.values() if one.is_installed() for job in one.poll(users)]
 
 
 def open_folders(store: Store) -> list[JobFolder]:
@@ -200,7 +239,7 @@ def users_of(folders: Iterable[JobFolder]) -> list[int]:
     """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
     users = {os.getuid()}
     for folder in folders:
-        with contextlib.suppress(KeyError):  # squeue refuses a user that it does not know
+        with contextlib.suppress(KeyError):  # a scheduler may refuse a user that it does not know
             users.add(pwd.getpwuid(folder.owner()).pw_uid)
     return sorted(users)
 
@@ -208,9 +247,9 @@ def users_of(folders: Iterable[JobFolder]) -> list[int]:
 def refuse_colleagues_jobs(folders: list[JobFolder]) -> None:
     """They are not in this user's queue, and so would pass for jobs that have ended."""
     others = [user for user in users_of(folders) if user != os.getuid()]
-    if others and (jobs := live_jobs(folders, client.queue(others))):
+    if others and (jobs := live_jobs(folders, poll(folders, others))):
         raise InputError(
-            f"Slurm job {', '.join(job.id for job in jobs)} of another user is working in "
+            f"{_named(folders, jobs)} of another user is working in "
             f"{folders[0].store.root}. `muster status` and `muster logs` show it, but only that "
             "user can pick it up or cancel it."
         )
@@ -230,20 +269,22 @@ def refuse_live_jobs(store: Store) -> None:
     folders = open_folders(store)
     if not folders:
         return
-    queue = []
-    if shutil.which("squeue"):
-        refuse_colleagues_jobs(folders)
-        queue = client.queue(users_of(folders))
+    refuse_colleagues_jobs(folders)
+    queue = poll(folders, users_of(folders))
     if jobs := live_jobs(folders, queue):
-        raise in_use(store, jobs)
+        raise in_use(store, folders, jobs)
     refuse_unseen_jobs(folders, queue)
     for folder in folders:
         with contextlib.suppress(OSError):
             folder.close(*folder.ending(queue)[1:])
 
 
-def in_use(store: Store, jobs: list[Job]) -> InputError:
+def in_use(store: Store, folders: list[JobFolder], jobs: list[Job]) -> InputError:
     return InputError(
-        f"Slurm job {', '.join(job.id for job in jobs)} is still working in {store.root}, on other "
-        "runs than these. Wait for it, stop it with `muster cancel`, or choose another --out."
+        f"{_named(folders, jobs)} is still working in {store.root}, on other runs than these. "
+        "Wait for it, stop it with `muster cancel`, or choose another --out."
     )
+
+
+def _named(folders: list[JobFolder], jobs: list[Job]) -> str:
+    return f"{title_of(folders)} job {', '.join(job.id for job in jobs)}"

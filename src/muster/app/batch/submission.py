@@ -1,4 +1,4 @@
-"""Dividing an experiment among Slurm jobs, and making their folders and records."""
+"""Dividing an experiment among batch jobs, and making their folders and records."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from muster import backends
 from muster.app import archive
 from muster.app.batch.job_folder import JobFolder
 from muster.app.request import BatchPlan, RunRequest, new_folder, write_request
-from muster.backends.slurm.script import Request, batch_script
+from muster.backends.base import JobRequest
 from muster.core import lifecycle
 from muster.core.codec import digest
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.manifest import Manifest, Run
+from muster.core.shell import Quoting, quote
 from muster.engine.inputs.tracker import Tracker
 from muster.engine.resume import FINISHED, SETTLED, Plan, Planned, plans_from_files
 from muster.results.evaluation import evaluate
@@ -31,6 +33,7 @@ class Script:
     text: str
     runs: tuple[str, ...]
     path: str | None  # where it is ready to be submitted by hand
+    command: str  # which does that
 
 
 def plan_runs(
@@ -52,7 +55,7 @@ def with_runs(manifest: Manifest, ids: Iterable[str]) -> Manifest:
 
 def divide(order: RunRequest, planned: Sequence[Planned]) -> RunRequest:
     """Runs of one size share a job, unless they are to run side by side. The largest goes first,
-    since Slurm is likeliest to refuse that one."""
+    since the scheduler is likeliest to refuse that one."""
     manifest = order.manifest
     groups: dict[tuple[int, int, str], list[Run]] = {}
     for run in (one.record.run for one in planned if needs_job(one)):
@@ -76,13 +79,20 @@ def divide(order: RunRequest, planned: Sequence[Planned]) -> RunRequest:
 def script_text(order: RunRequest, share: BatchPlan, folder: Path, here: bool = True) -> str:
     manifest = order.manifest
     cluster = manifest.clusters[share.cluster]
-    assert cluster.slurm
+    scheduler = backends.scheduler_of(cluster)
+    assert scheduler
     layers = next(run for run in manifest.runs if run.id == share.runs[0]).environment
     own = folder / share.name
     shape = share.nodes, share.ranks_per_node
-    request = Request(manifest.name, str(own), *shape, manifest.spares > 0, manifest.resubmit > 0)
+    request = JobRequest(
+        manifest.name, str(own), *shape, manifest.spares > 0, manifest.resubmit > 0
+    )
     argv = [str(folder.parent / archive.name()), "batch", str(own)]
-    return batch_script(cluster.slurm, request, archive.pythons(cluster, layers, here), argv)
+    words = " ".join(f'"{quote(word, Quoting.DOUBLE)}"' for word in argv)
+    lines = archive.python_finder(archive.pythons(cluster, layers, here), words)
+    if warning := scheduler.warning_signal:
+        lines.insert(0, f"trap '' {warning}  # until the controller is there to pass it on")
+    return scheduler.render(request, lines)
 
 
 def stage(store: Store, order: RunRequest, folder: Path | None = None) -> list[JobFolder]:
@@ -106,11 +116,13 @@ def preview_scripts(
     order = divide(order, planned)
     folder = store.root / JOBS / f"dry-run-{digest(order)[:8]}"
     paths: list[str | None] = [None] * len(order.shares)
-    if order.shares and here and shutil.which("sbatch"):
+    scheduler = backends.scheduler_of(order.manifest.clusters[0])
+    assert scheduler
+    if order.shares and here and scheduler.is_installed():
         lock.mark(store)
         paths = [str(one.script) for one in stage(store, order, folder)]
     return [
-        Script(script_text(order, share, folder, here), share.runs, path)
+        Script(script_text(order, share, folder, here), share.runs, path, scheduler.command)
         for share, path in zip(order.shares, paths, strict=True)
     ]
 

@@ -1,12 +1,12 @@
-"""Whether a job that squeue does not list has ended, or only cannot be seen from here."""
+"""Whether a job that the queue does not list has ended, or only cannot be seen from here."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from muster.backends.slurm import client, endings
-from muster.backends.slurm.client import NoAnswer, Site
+from muster.backends.base import NoAnswer, Site
 from muster.store import lock
 
 if TYPE_CHECKING:
@@ -21,49 +21,54 @@ def out_of_sight(folder: JobFolder, listed: bool) -> str | None:
     there, job = folder.site(), next(reversed(folder.jobs()), None)
     if listed or not (job or there):
         return None
-    name = f"Slurm job {job}" if job else "A Slurm job"
-    where = f"went to {there}" if there else "went to a cluster that was not recorded"
+    scheduler = folder.scheduler
+    name = f"{scheduler.title} job {job}" if job else f"A {scheduler.title} job"
+    site = folder.site_name(there) if there else "a cluster that was not recorded"
+    sent = f"{name} went to {site}"
     if who := lock.holder(folder.store, beating=True):
-        return f"{name} {where}, and is running ({who}), but squeue does not list it here."
-    if job and endings.state_in_log(folder.log(job) or "") in ("TIMEOUT", "CANCELLED"):
-        return None  # after Slurm's other notices, a job may be started again
+        return f"{sent}, and is running ({who}), but the queue here does not list it."
+    if job and folder.state_in_log(job) in ("TIMEOUT", "CANCELLED"):
+        return None  # after the scheduler's other notices, a job may be started again
     try:
-        here = client.site()
+        here = scheduler.site() if scheduler.is_installed() else None
     except NoAnswer as error:
         here = None
         if error.may_pass:
-            return f"{name} {where}, and Slurm does not answer: {error}"
+            return f"{sent}, and {scheduler.title} does not answer: {error}"
     if not (there and here):
         if job and _ended_here(folder, job, nameless=not (there or here)):
             return None
-        return f"{name} {where}, and nothing here shows that it has ended."
+        return f"{sent}, and nothing here shows that it has ended."
     if not here.is_same(there):
-        return f"{name} {where}, and this is {here}."
+        return f"{sent}, and this is {folder.site_name(here)}."
     return _hidden(folder, job, here) if job else None
 
 
 def _hidden(folder: JobFolder, job: str, here: Site) -> str | None:
     """On the job's own cluster."""
+    scheduler, site = folder.scheduler, folder.site_name(here)
+    name = f"{scheduler.title} job {job}"
     try:
-        details = client.details(job)
+        found = scheduler.look_up(job)
     except NoAnswer as error:
         if error.may_pass:
-            return f"Slurm does not answer about job {job}: {error}"
-        details = {}
-    state = details.get("JobState")
-    # Ids are used again once Slurm has lost its state, so the folder must agree too.
-    if state and state not in client.ENDED and folder.is_at(details.get("WorkDir", "")):
-        return f"Slurm job {job} is {state.lower()} on {here}, but squeue does not list it."
-    if not state and client.hides_jobs() and os.getuid() not in (0, folder.owner()):
-        return f"Slurm job {job} is another user's, and {here} hides other users' jobs."
+            return f"{scheduler.title} does not answer about job {job}: {error}"
+        found = None
+    # Ids are used again once a scheduler has lost its state, so the folder must agree too.
+    if found and found.live and folder.is_at(found.folder):
+        return f"{name} is {found.state.lower()} on {site}, but the queue does not list it."
+    if not found and scheduler.hides_jobs() and os.getuid() not in (0, folder.owner()):
+        return f"{name} is another user's, and {site} hides other users' jobs."
     return None
 
 
 def _ended_here(folder: JobFolder, job: str, nameless: bool) -> bool:
     """With no cluster to go by: accounting has this very job, or it died on one of these nodes.
     `nameless` says that the cluster here gives no name either, as the job's own gave none."""
-    state, workdir = client.accounted([job]).get(job, ("", ""))
-    if folder.is_at(workdir) or (nameless and state and not workdir):
-        return state in client.ENDED
+    found = folder.accounted(job)
+    if found and (folder.is_at(found.folder) or (nameless and not found.folder)):
+        return not found.live
     node = lock.last_holder(folder.store).partition(" on ")[2].partition(".")[0]
-    return bool(node) and os.getuid() in (0, folder.owner()) and client.has_node(node)
+    with contextlib.suppress(NoAnswer):
+        return bool(node) and os.getuid() in (0, folder.owner()) and folder.scheduler.has_node(node)
+    return False

@@ -17,10 +17,10 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from muster.agent.runtime import files, rpc, wire
 from muster.app import archive
+from muster.app.archive import NO_PYTHON, python_finder
 from muster.app.hangup import Hangup, handling
 from muster.app.messages import replay
 from muster.app.remote.service import Session
-from muster.backends.slurm.script import NO_PYTHON, python_finder
 from muster.backends.ssh.transport import SshTransport
 from muster.core import debug
 from muster.core.cluster import Cluster, Host, Ssh
@@ -132,7 +132,7 @@ class Remote:
         program = quote_path(f"{_PROGRAMS}/{archive.name()}")
         lines = python_finder(self.pythons, f"{program} service {quote_path(self.out)}")
         lines = [*[f"export {debug.VARIABLE}=1"] * debug.is_on(), *lines]
-        # On one line, for csh. A login shell has the PATH and settings that Slurm's commands need.
+        # On one line, for csh. A login shell has the PATH and settings that a scheduler needs.
         script = " ".join(s if s.endswith((" do", " then")) else f"{s};" for s in lines)
         shell = 'command -v bash >/dev/null && exec bash -lc "$0"; exec sh -c "$0"'
         transport = SshTransport(self.ssh, _LEASE, lambda message: None)

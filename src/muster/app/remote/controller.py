@@ -1,4 +1,4 @@
-"""An experiment whose controller is on another host: `slurm.login`, and --controller."""
+"""An experiment whose controller is on another host: a login node, or --controller."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from muster import backends
 from muster.agent.runtime import files as agent_files
 from muster.app import archive, commands
 from muster.app.hangup import on_hangup
@@ -53,8 +54,8 @@ class RemoteController:
         manifest = request.manifest
         cluster = manifest.clusters[0]
         host, ssh = login_for(name, cluster)
-        if cluster.slurm and not ssh.python:
-            ssh = dataclasses.replace(ssh, python=cluster.slurm.python)
+        if (scheduler := backends.scheduler_of(cluster)) and not ssh.python:
+            ssh = dataclasses.replace(ssh, python=scheduler.python)
         pythons = archive.pythons(cluster, manifest.runs[0].environment, here=False)
         self._remote = Remote(host, "", ssh, tuple(pythons))
         self._copy = ""  # where the code goes; nowhere if the host sees the folder itself
@@ -123,7 +124,7 @@ class RemoteController:
         manifest, root = self._request.manifest, self._store.root
         cluster, token = manifest.clusters[0], os.urandom(8).hex()
         storage = at_home(
-            (cluster.storage if cluster.slurm else None) or "~/muster", node.facts.home
+            (cluster.storage if cluster.submits else None) or "~/muster", node.facts.home
         )
         base = f"{storage}/{manifest.name}-{digest(str(root))[:8]}"
         proof = root / f".muster-proof-{token}"

@@ -7,6 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from muster import backends
 from muster.app.request import RunRequest
 from muster.core.cluster import Cluster
 from muster.core.environment import EnvChange, Environment
@@ -76,10 +77,11 @@ def relocated(request: RunRequest, copy: str) -> RunRequest:
 
 def _cluster_in_copy(cluster: Cluster, moved: Moved) -> Cluster:
     hosts = tuple(replace(host, env=_variables(host.env, moved)) for host in cluster.hosts)
-    if slurm := cluster.slurm:
-        slurm = replace(slurm, python=slurm.python and moved(slurm.python))
+    config = cluster.config
+    if config and config.get("python"):
+        config = config | {"python": moved(config["python"])}
     storage = cluster.storage and moved(cluster.storage)
-    return replace(cluster, hosts=hosts, slurm=slurm, storage=storage)
+    return replace(cluster, hosts=hosts, config=config, storage=storage)
 
 
 def _run_in_copy(run: Run, moved: Moved) -> Run:
@@ -117,9 +119,7 @@ def _variables(changes: tuple[EnvChange, ...], moved: Moved) -> tuple[EnvChange,
 
 
 def _beside_controller(manifest: Manifest, index: int) -> bool:
-    """Whether the cluster's nodes see the controller's files."""
-    cluster = manifest.clusters[index]
-    return bool(cluster.slurm or cluster.hosts[0].local)
+    return backends.allocation_of(manifest.clusters[index]).sees_controller_files
 
 
 def _uses(folder: Path, run: Run, manifest: Manifest) -> bool:

@@ -85,4 +85,4 @@ async def _fetch(node: Node, out: str, store: Store, records: Sequence[RunRecord
         patterns = [*RUN_FILES, *(f"{WORK}/{name}" for name in wanted_files(record.run))]
         await collect({node: f"{out}/runs/{record.id}"}, patterns, store.folder(record.id))
         store.save(record)  # last, so that a fetch that was cut short is made again
-    await collect({node: out}, [CONTROLLER_LOG, f"{JOBS}/*/*/slurm-*.out", *KEPT_CODE], store.root)
+    await collect({node: out}, [CONTROLLER_LOG, f"{JOBS}/*/*/*.out", *KEPT_CODE], store.root)

@@ -1,4 +1,4 @@
-"""Nodes that are processes on this machine."""
+"""Agents as children of this process, each with its share of the accelerators."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import sys
 from collections.abc import Sequence
 
 from muster.agent.probes import facts
+from muster.backends.base import BeginShell, S, Transport
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.transport import NoHello, start_agent
 
 
-class LocalTransport:
+class LocalTransport(Transport):
     def __init__(self, hosts: Sequence[Host]) -> None:
         self._names = [host.name for host in hosts if host.local]
 
@@ -26,6 +27,9 @@ class LocalTransport:
         except NoHello as silence:
             raise silence.on_node(host.name) from None
 
+    async def shell(self, host: Host, begin: BeginShell[S], timeout: float | None) -> S:
+        return await begin(["sh"], 60)
+
     def _share_of_devices(self, index: int) -> dict[str, str]:
         """NCCL refuses two ranks on one device. With too few to go round, all use the CPU."""
         vendor, devices = facts.accelerators()
@@ -37,8 +41,3 @@ class LocalTransport:
             devices = [str(within.index(d)) if d in within else d for d in devices]
         share = devices[index * each : (index + 1) * each]
         return {facts.VISIBLE_DEVICES[vendor][0]: ",".join(share) or "-1"}
-
-
-def local_accelerators(hosts: Sequence[Host]) -> int:
-    """How many accelerators each of these local nodes gets."""
-    return len(facts.accelerators()[1]) // len(hosts)

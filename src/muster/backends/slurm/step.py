@@ -1,4 +1,4 @@
-"""One srun step, with an agent on each of its nodes. agent/step.py is the other end."""
+"""One srun step, with an agent on each of its nodes. agent/runtime/step.py is the other end."""
 
 from __future__ import annotations
 

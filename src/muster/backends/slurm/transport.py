@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import asyncio
 import shutil
-from collections.abc import Callable
 
+from muster.backends.base import Note, Transport
+from muster.backends.slurm.client import is_outage
 from muster.backends.slurm.step import Step, Task
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, MusterError
-from muster.core.slurm import is_outage
 from muster.fleet import bundle
 from muster.fleet.node import Node
 from muster.fleet.transport import NoHello
@@ -21,8 +21,10 @@ _HELLO_TIMEOUT = 180  # a site's prolog may run first
 _OUTAGE_PAUSES = (2, 5, 10, 20, 30, *[60] * 9)
 
 
-class SrunTransport:
-    def __init__(self, cluster: Cluster, note: Callable[[str], None]) -> None:
+class SrunTransport(Transport):
+    reopens = True
+
+    def __init__(self, cluster: Cluster, note: Note) -> None:
         self._cluster = cluster
         self._note = note
         self._steps: list[Step] = []

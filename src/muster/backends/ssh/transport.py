@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from muster.agent.runtime.native import private_folder
+from muster.backends.base import BeginShell, Note, S, Transport
 from muster.backends.ssh.errors import explain, was_dropped
 from muster.backends.ssh.gate import Gate
 from muster.core.cluster import Host, Ssh
@@ -50,8 +51,10 @@ class Route:
         return ["ssh", *(f"-o{o}" for o in overrides), *self.options, "--", self.target, command]
 
 
-class SshTransport:
-    def __init__(self, ssh: Ssh, lease: float, note: Callable[[str], None]) -> None:
+class SshTransport(Transport):
+    reopens = logs_in = True
+
+    def __init__(self, ssh: Ssh, lease: float, note: Note) -> None:
         self._ssh = ssh
         self._lease = lease
         self._note = note
@@ -73,6 +76,19 @@ class SshTransport:
         return await self._log_in_afresh(
             host, lambda route, _: start_agent(host, route.argv(self._agent, *own), seconds)
         )
+
+    async def shell(self, host: Host, begin: BeginShell[S], timeout: float | None) -> S:
+        async def attempt(route: Route, deadline: float) -> S:
+            shell = await begin(route.argv("exec sh"), deadline)
+            self.note_first_contact(host, shell.noise)
+            return shell
+
+        # A short timeout is meant for the command; many logins at once can take longer.
+        limit = timeout and max(timeout, CONNECT_TIMEOUT + 1)
+        try:
+            return await asyncio.wait_for(self.log_in(host, attempt), limit)
+        except asyncio.TimeoutError:
+            raise HostError(host.name, "did not answer in time") from None
 
     async def log_in(self, host: Host, attempt: Callable[[Route, float], Awaitable[T]]) -> T:
         """Await `attempt(route, seconds)`, again where its NoHello may pass. Raises HostError."""

@@ -77,8 +77,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     from muster.config.mint import Mint, read_mint
     from muster.config.values import current_folder
     from muster.core.files import write_text
-    from muster.fleet.interrupts import run_interruptibly
-    from muster.hosts.probe import default_partition, survey
+    from muster.hosts.probe import survey
 
     _refuse_to_replace([_CLUSTER, _EXPERIMENT], force)
     mint = read_mint(mint_file) if mint_file else Mint()
@@ -90,16 +89,14 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
         where["hostfile"] = mint.hostfile
     hosts = hosts_from(where)
     loaded = hosts.loaded
-    cluster, partition = loaded.cluster, None
-    if cluster.allocation or loaded.fallback:
-        given = os.environ.get("SLURM_JOB_PARTITION") if cluster.allocation else None
-        partition = given or run_interruptibly(default_partition())
+    cluster = loaded.cluster
+    scheduler = starter.scheduler_line(cluster) if cluster.allocation or loaded.fallback else None
     findings: starter.Findings = {}
-    if cluster.allocation or not partition:
+    if cluster.allocation or not scheduler:
         active = active_environment()
         folders = str(current_folder()), (active.venv or active.conda) if active else ""
         findings = hosts.on_each(lambda node: survey(node, *folders))
-    write_text(_CLUSTER, starter.cluster_text(cluster, partition, findings, mint))
+    write_text(_CLUSTER, starter.cluster_text(cluster, scheduler, findings, mint))
     write_text(_EXPERIMENT, starter.experiment_text(cluster, findings, mint))
     failed = note_errors(findings)
     first = "`muster setup`, then " if failed or mint_file else ""

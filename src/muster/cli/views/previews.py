@@ -20,7 +20,7 @@ from muster.launch.build import PRELUDE, RUN_PRELUDE
 
 
 def show(planned: DryRun, as_json: bool) -> None:
-    """With Slurm, standard output has the batch script alone, so that sbatch can take it."""
+    """With a scheduler, standard output has the batch script alone, to be submitted."""
     if as_json:
         print_json(planned.to_json())
         return
@@ -39,7 +39,7 @@ def show(planned: DryRun, as_json: bool) -> None:
         click.echo(printable("\n".join(lines)) + "\n", err=bool(scripts))
     for number, script in enumerate(scripts, start=1):
         heading = f"Job {number} of {len(scripts)} takes {count(len(script.runs), 'run')}."
-        by_hand = f" By hand: sbatch {shlex.quote(script.path)}" if script.path else ""
+        by_hand = f" By hand: {script.command} {shlex.quote(script.path)}" if script.path else ""
         click.echo(printable(heading + by_hand), err=True)
         click.echo(script.text)
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 
+from muster import backends
 from muster.agent.probes.file_types import CONFIGS, PROSE, SCRIPTS
 
 LISTS_FOLDERS = "*"
@@ -20,15 +21,15 @@ _MODULE = re.compile(r"""(?: -m +|import_module\(["']|__import__\(["'])([\w.]+)"
 _VARIABLE = re.compile(r"""(?:environ(?:\.get\(|\[)\s*["']|getenv\(\s*["']|oc\.env:)(\w+)""")
 _LISTING = ("listdir", "glob", "walk", "iterdir", "scandir", "iter_modules")
 _TOP_KEY = re.compile(r"(?m)^(\w+):(.*)")
-# The controller travels without the parser of these files, so it has their keys here.
+# The controller travels without the parser of these files, so it has their keys here,
+# but for those of the backends.
 MUSTER_KEYS = re.compile(
-    "name|cluster|slurm|nodes|ranks_per_node|launcher|workdir|sync|container|before|run|after|"
+    "name|cluster|nodes|ranks_per_node|launcher|workdir|sync|container|before|run|after|"
     "model|params|sweep|variants|exclude|repeat|metrics|collect|expect|allow_failure|timeout|"
     "hang_timeout|host_timeout|reuse|retries|spares|parallel|resubmit|on_finish|inputs|secrets|"
     "pre_setup|modules|conda|venv|env|pass_env|setup|"
-    "hosts|hostfile|local|ssh|network|storage|checks|prepare"
+    "hosts|hostfile|ssh|network|storage|checks|prepare"
 )
-_CLUSTER_SIGNS = frozenset({"hosts", "hostfile", "slurm", "local"})
 
 
 def mentions(name: str, content: bytes) -> list[str]:
@@ -53,9 +54,9 @@ def _is_musters(text: str) -> bool:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         keys = dict(json.loads(text))
     is_command = re.match(r"\s*([|>]|\S+\s+\S)", str(keys.get("run", "")))
-    return all(map(MUSTER_KEYS.fullmatch, keys)) and bool(
-        is_command or keys.keys() & _CLUSTER_SIGNS
-    )
+    others = {key for key in keys if not MUSTER_KEYS.fullmatch(key)}
+    names_hosts = others or keys.keys() & {"hosts", "hostfile"}
+    return bool(is_command or names_hosts) and others <= set(backends.names())
 
 
 def _file_name(text: str, suffix: re.Match[str]) -> str:

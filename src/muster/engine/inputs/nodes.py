@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from muster.agent.probes import file_types
 from muster.agent.probes import inputs as agent_inputs
+from muster.core import origin
 from muster.core.codec import digest
 from muster.core.inputs import Inputs, Python
 from muster.core.manifest import Manifest, Run
@@ -24,7 +25,7 @@ from muster.fleet.node import Node
 
 PYTHON = "python"  # the part of a node's state that is no source's
 _OWN_VENV = frozenset({"uv", "poetry", "pdm", "pipenv"})  # these run the folder's .venv
-_OWN_SOURCE = os.path.realpath(f"{__file__}/../../../..")  # on the path of an editable Muster
+_OWN_SOURCE = origin.FOLDER  # on the path of an editable Muster
 _OWN_PACKAGES = ("muster", "muster_workloads", "nodemuster.egg-info")
 
 State = dict[str, dict[str, str]]  # of one node: the fingerprints of each source's files

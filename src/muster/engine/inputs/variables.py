@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
+from muster import backends
 from muster.core.cluster import Cluster
 from muster.core.manifest import Run
 
@@ -26,11 +27,11 @@ _PASSING = re.compile(
 def passed_in(
     run: Run, cluster: Cluster, secrets: Mapping[str, str], named: Collection[str]
 ) -> dict[str, str]:
-    """`named` are the variables that the command or the code reads. Local nodes and Slurm jobs
+    """`named` are the variables that the command or the code reads. Some backends' nodes
     inherit them from this process."""
     changes = [change for layer in run.environment for change in layer.env]
     values = {}
-    if cluster.slurm or cluster.allocation or cluster.hosts[0].local:
+    if backends.allocation_of(cluster).inherits_environment:
         fixed = {change.name for change in changes if change.action in ("set", "unset")}
         values = {
             name: os.environ[name]

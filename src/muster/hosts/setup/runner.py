@@ -50,8 +50,7 @@ class Setup:
         self._login.hint = Password(ask, hint=self._login)  # a straggler may log in after a sudo
         self._root = Root(self._login.hint)
         self._ssh = SshTransport(cluster.ssh, _LEASE, note)
-        remote = (host for host in cluster.hosts if not (host.local or cluster.allocation))
-        self._by_ssh = dict.fromkeys(remote)
+        self._by_ssh = dict.fromkeys(cluster.hosts if cluster.backend == "ssh" else ())
 
     @property
     def outcomes(self) -> dict[str, dict[str, Outcome]]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from muster.backends.ssh.transport import CONNECT_TIMEOUT, Route, SshTransport
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.fleet import LOGINS_AT_ONCE, Fleet
@@ -19,7 +18,7 @@ from muster.fleet.transport import NoHello
 from muster.hosts.passwords import HOW_TO_GIVE, Ask, NoPassword, Password, WrongPassword
 from muster.hosts.root import NoRoot, is_wrong_password
 from muster.hosts.shell.script import Script
-from muster.hosts.shell.session import SILENCE, Ending, Session, Start, WantsPassword
+from muster.hosts.shell.session import Ending, Session, Start, WantsPassword
 
 _START_TIMEOUT = 60
 
@@ -39,14 +38,12 @@ class Viewer(Protocol):
 
 
 class Execution:
-    def __init__(
-        self, fleet: Fleet, request: Request, viewer: Viewer, ask: Ask, note: Callable[[str], None]
-    ) -> None:
+    def __init__(self, fleet: Fleet, request: Request, viewer: Viewer, ask: Ask) -> None:
         self._fleet = fleet
         self._request = request
         self._viewer = viewer
         self._password = Password(ask)
-        self._ssh = SshTransport(fleet.cluster.ssh, SILENCE, note)
+        self._transport = fleet.transport
         self._running = asyncio.Semaphore(request.fanout)
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
 
@@ -63,9 +60,6 @@ class Execution:
             if isinstance(result, Exception):
                 raise result
 
-    def _by_ssh(self, host: Host) -> bool:
-        return not (host.local or self._fleet.cluster.allocation)
-
     async def _on(self, host: Host) -> None:
         async with self._running:
             try:
@@ -74,9 +68,9 @@ class Execution:
                 reason = f"{error.problem}. {error.advice}".rstrip()
                 ending = Ending(error=reason, reached=isinstance(error, NoRoot))
             else:
-                ending = await session.run(self._request.timeout, ping=self._by_ssh(host))
+                ending = await session.run(self._request.timeout, ping=self._transport.logs_in)
                 if session.silent:
-                    await self._ssh.retire(host)
+                    await self._transport.retire(host)
         self._viewer.ended(host.name, ending)
 
     async def _ready(self, host: Host) -> Session:
@@ -111,7 +105,7 @@ class Execution:
             try:
                 return await session.begin(start, deadline)
             except NoHello as failure:
-                if failure.status in (None, 255) and self._by_ssh(host):
+                if failure.status in (None, 255) and self._transport.logs_in:
                     raise
                 if request.sudo and "sudo" in failure.said:
                     raise NoRoot(host.name, f"refused sudo: {failure.last_words}") from None
@@ -119,27 +113,12 @@ class Execution:
                 problem = f"could not start a shell: {failure.last_words}"
                 raise HostError(host.name, problem, advice) from None
 
-        async def by_ssh(route: Route, deadline: float) -> Session:
-            session = await begin(_piped(route.argv("exec sh")), deadline)
-            self._ssh.note_first_contact(host, session.noise)
-            return session
+        async def by_command(argv: Sequence[str], deadline: float) -> Session:
+            return await begin(lambda out, errors: Piped(argv, out, on_errors=errors), deadline)
 
         async with self._logins:
-            if host.local:
-                return await begin(_piped(["sh"]), _START_TIMEOUT)
-            if not self._by_ssh(host):
-                node = await self._fleet.connect(host)
-                shell = functools.partial(
-                    Program, node, ["/bin/sh"], folders=(os.getcwd(), "~", "/")
-                )
-                return await begin(shell, _START_TIMEOUT)
-            # A short timeout is meant for the command; many logins at once can take longer.
-            limit = request.timeout and max(request.timeout, CONNECT_TIMEOUT + 1)
-            try:
-                return await asyncio.wait_for(self._ssh.log_in(host, by_ssh), limit)
-            except asyncio.TimeoutError:
-                raise HostError(host.name, "did not answer in time") from None
-
-
-def _piped(argv: list[str]) -> Start:
-    return lambda on_output, on_errors: Piped(argv, on_output, on_errors=on_errors)
+            if session := await self._transport.shell(host, by_command, request.timeout):
+                return session
+            node = await self._fleet.connect(host)
+            shell = functools.partial(Program, node, ["/bin/sh"], folders=(os.getcwd(), "~", "/"))
+            return await begin(shell, _START_TIMEOUT)

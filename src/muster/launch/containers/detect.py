@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from muster.core.container import ENGINES, Runtime
+from muster.core.container import APPTAINERS, ENGINES, Runtime
 from muster.core.errors import HostError
 from muster.core.nodes import FAILED, shell_argv
 from muster.core.text import last_words
@@ -18,7 +18,7 @@ _TRIALS: dict[Runtime, str] = {
     "podman": "podman version",
     "apptainer": "apptainer --version",
     "singularity": "singularity --version",
-    "pyxis": '[ -n "${SLURM_JOB_ID-}" ] && srun --help | grep -e --container-image || exit 127',
+    "pyxis": "srun --help | grep -e --container-image || exit 127",
 }
 
 
@@ -31,6 +31,8 @@ async def detect_runtime(
     """
     refusals = []
     for runtime in candidates:
+        if runtime not in (*ENGINES, *APPTAINERS, node.allocation.container_runtime):
+            continue
         ran = await run_shell(node, prelude, _TRIALS[runtime])
         if ran.status == 0:
             # Podman installs a `docker` command on request, but its flags remain its own.

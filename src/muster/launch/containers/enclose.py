@@ -7,7 +7,6 @@ passes on signals, and ends everything when its input ends, however the agent we
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from posixpath import dirname
 
 from muster.core.container import APPTAINERS
@@ -16,8 +15,8 @@ from muster.core.shell import quote
 from muster.launch.containers import flags
 from muster.launch.processes import PRELUDE, Launch
 from muster.launch.shim import SHELL, process_script, rank_script
-from muster.launch.srun import NO_HOST_PYTHON
 
+NO_HOST_PYTHON = "unset PYTHONPATH PYTHONHOME PYTHONUSERBASE VIRTUAL_ENV CONDA_PREFIX"
 # PMIx's other stores are files in slurmd's own folder, which a container does not have.
 _PMIX_BY_SOCKET = 'export PMIX_MCA_gds="${PMIX_MCA_gds-hash}"'
 # As the first process of its namespace the shell cannot be killed, but there "all" is only ours.
@@ -39,11 +38,12 @@ done 2>/dev/null
 kill -KILL $ours 2>/dev/null; kill -CONT $$"""
 
 
-def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob:
-    """`share` as it would run under a shim on the node itself, moved into the container."""
+def enclose(launch: Launch, node: int, share: NodeJob, by_cluster: bool) -> NodeJob:
+    """`share` as it would run under a shim on the node itself, moved into the container.
+    `by_cluster` says that the cluster's RankStarter starts it."""
     runtime, pipes = flags.engine_of(launch, node).runtime, launch.placement.pipes(node)
     files = dict(share.files)
-    if by_srun and launch.run.launcher == "mpi":
+    if by_cluster and launch.run.launcher == "mpi":
         for process in share.processes:
             script = _exports(launch, node) + files[f"{pipes}/rank-{process.rank}"]
             if runtime in APPTAINERS:
@@ -65,7 +65,7 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
         files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch, node))
         work = f"{SHELL} {pipes}/launch"
         share = dataclasses.replace(share, inner=share.launcher)
-    if by_srun:
+    if by_cluster:
         files[f"{pipes}/enter"] = f"{_exports(launch, node)}{work}\n"
         return dataclasses.replace(share, files=files, launcher=None)
 
@@ -104,12 +104,6 @@ def starts_anywhere(launch: Launch, node: int) -> bool:
     if not container or container.workdir:
         return False
     return bool(container.name) or not flags.engine_of(launch, node).has_workdir
-
-
-def pick_node(private: str, nodes: Sequence[int]) -> str:
-    """The command for a step that has one task on each of `nodes`."""
-    script = f'shift "$SLURM_PROCID"; exec {SHELL} "$0/node-$1/enter"'
-    return f"{SHELL} -c {quote(script)} {private} {' '.join(map(str, nodes))}"
 
 
 def _exports(launch: Launch, node: int) -> str:

@@ -85,7 +85,7 @@ async def _find(fleet: Fleet, runs: list[Run]) -> tuple[Found, bool]:
         explained = [await planner.explain(nodes, meeting, run.environment) for run in runs]
     except HostError as error:
         return [], note_errors({error.host: error})
-    if set(meeting.interfaces) == {"lo"} and not nodes[0].host.local:
+    if set(meeting.interfaces) == {"lo"} and not nodes[0].allocation.one_machine:
         note("This is one machine, so loopback serves. Name two to find the network between them.")
     found, complaints = [], []
     for run, ones in zip(runs, explained, strict=True):

@@ -1,22 +1,22 @@
-"""The `slurm:` keys, and the allocation that we are in as a source of hosts."""
+"""The `slurm:` keys."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Annotated, Any
 
+from muster.backends.base import Choice, Key
+from muster.backends.slurm.config import Slurm
 from muster.config.fields import Line, Many, Section, parsed_by, whole_number
 from muster.config.hosts import names_in
 from muster.config.values import Text
-from muster.core.cluster import Cluster, Host
-from muster.core.codec import digest
+from muster.core.codec import to_plain
 from muster.core.durations import parse_duration
 from muster.core.errors import InputError, suggest
-from muster.core.slurm import Slurm
 
 _SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "URG", "XCPU")
 # Options that would undo what Muster relies on, and what to do in their place.
@@ -101,11 +101,12 @@ class SlurmKeys(Section):
     python: Line | None = None
 
 
-def build_slurm(*layers: SlurmKeys | None) -> Slurm:
+def _choose(layers: Sequence[SlurmKeys], exclude: str | None) -> Choice:
     """Later layers win key by key, and add to `options`."""
-    values: dict[str, Any] = {}
+    # With no key at all, Slurm was chosen by the allocation that we are in.
+    values: dict[str, Any] = {} if layers else {"partition": os.environ.get("SLURM_JOB_PARTITION")}
     options: list[str] = []
-    for keys in filter(None, layers):
+    for keys in layers:
         values |= {name: value for name, value in keys if value is not None}
         options += _options(keys.options)
     if "signal" in values:
@@ -114,32 +115,22 @@ def build_slurm(*layers: SlurmKeys | None) -> Slurm:
         python = values["python"]
         values["python"] = python.node_path() if "/" in python else str(python)
     values["options"] = tuple(dict.fromkeys(reversed(options)))[::-1]
-    return Slurm(**values)
-
-
-def allocated_hosts() -> list[Host]:
-    """The nodes of the allocation that this process is in, if it is in one."""
-    names = os.environ.get("SLURM_JOB_NODELIST", "") if os.environ.get("SLURM_JOB_ID") else ""
-    return [Host(name, name) for name in names_in(names, "$SLURM_JOB_NODELIST")]
-
-
-def place(cluster: Cluster, slurm: Slurm | None, named: bool, exclude: str | None) -> Cluster:
-    """Say how the cluster's hosts are had. `slurm` is given when the files ask for Slurm, and
-    `named` when the user listed the hosts."""
-    inside = {host.name for host in allocated_hosts()}
-    if cluster.hosts and all(host.target in inside and not host.local for host in cluster.hosts):
-        cluster = dataclasses.replace(cluster, allocation=os.environ["SLURM_JOB_ID"])
-    if named or not (slurm or inside):
-        return cluster
-    # Slurm chooses the nodes, so they are no part of a run's id.
-    asked = slurm or Slurm(partition=os.environ.get("SLURM_JOB_PARTITION"))
+    asked = Slurm(**values, exclude=tuple(names_in(exclude or "", "--exclude")))
     hardware = [option for option in asked.options if option.startswith(_HARDWARE)]
     kind = [asked.login, asked.partition, asked.gpus_per_node, asked.cpus_per_node, hardware]
-    identity = digest(["slurm", kind, cluster.network.interface, cluster.network.hcas])
-    if inside:
-        return dataclasses.replace(cluster, identity=identity)
-    asked = dataclasses.replace(asked, exclude=tuple(names_in(exclude or "", "--exclude")))
-    return dataclasses.replace(cluster, slurm=asked, identity=identity)
+    return Choice(config=to_plain(asked), hardware=kind)
+
+
+KEY = Key(
+    SlurmKeys,
+    _choose,
+    {
+        "slurm": "Submit to Slurm, in place of `hosts`.",
+        "slurm.login": "A login node to submit from, reached by SSH.",
+        "slurm.options": "Further flags for sbatch.",
+        "slurm.signal": "A warning before the time limit, as in USR1@300.",
+    },
+)
 
 
 def _options(lines: list[Text]) -> list[str]:

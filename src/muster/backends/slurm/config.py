@@ -5,21 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-_OUTAGE = re.compile(
-    r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|standby mode"
-    r"|Connection (refused|reset|timed out)|Communication connection failure|temporarily unable"
-    r"|Transport endpoint is not connected|Unable to establish control"
-    r"|Message (send|receive) failure"
-)
-
-
-def is_outage(said: str) -> bool:
-    """Whether a Slurm command failed only because the controller did not answer."""
-    return bool(_OUTAGE.search(said))
+from muster.core.cluster import Cluster
+from muster.core.codec import from_plain
 
 
 @dataclass(frozen=True)
 class Slurm:
+    """These names are stored in results folders, as `Cluster.config`."""
+
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -33,6 +26,10 @@ class Slurm:
     exclude: tuple[str, ...] = ()
     login: str | None = None  # submit there, over ssh
     python: str | None = None  # the interpreter for the controller
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Slurm:
+        return from_plain(cls, cluster.config)
 
     def option(self, name: str) -> str | None:
         """The last value that `options` gives to `--name`; empty for a bare flag."""

@@ -1,0 +1,80 @@
+"""A second Slurm step, beside the agents' own, for ranks that Slurm itself must start."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from muster.core.container import APPTAINERS
+from muster.core.job import NodeJob, Process
+from muster.core.shell import quote
+from muster.launch.containers import flags
+from muster.launch.containers.enclose import NO_HOST_PYTHON
+from muster.launch.mpi import OPEN_MPI
+from muster.launch.processes import Launch
+from muster.launch.shim import PREPARE_UNDO, REMEMBER, SHELL, UNDO, pick_shim
+
+_TASKS_FILE = "tasks"
+# The MPI that is loaded decides, then the site's default, then what this Slurm was built with.
+_CHOOSE_MPI = f"""\
+muster_mpi=${{SLURM_MPI_TYPE-}}
+[ -n "$muster_mpi" ] || case $(mpirun --version 2>&1) in
+{OPEN_MPI}) muster_mpi=pmix;;
+*HYDRA*|*Intel*) muster_mpi=pmi2;;
+*) muster_mpi=$(scontrol show config | sed -n 's/^MpiDefault *= *//p') || true
+   case $muster_mpi in ''|none|'(null)') muster_mpi=pmix;; esac;;
+esac
+case $muster_mpi:$(srun --mpi=list 2>&1) in pmix:*pmix*) ;; pmix:*) muster_mpi=pmi2;; esac
+"""
+
+
+class Srun:
+    def takes(self, launch: Launch) -> bool:
+        """An engine's containers are out of Slurm's reach, so there the image's mpirun serves."""
+        runtime = _runtime(launch)
+        reachable = runtime is None or runtime in APPTAINERS
+        return runtime == "pyxis" or (launch.run.launcher == "mpi" and reachable)
+
+    def lead(self, launch: Launch, shares: Sequence[NodeJob]) -> NodeJob:
+        """Under MPI each rank is a task. Otherwise a task is a node's Pyxis container."""
+        run, placement = launch.run, launch.placement
+        if run.launcher == "mpi":
+            nodes = [node for node, share in enumerate(shares) for _ in share.processes]
+            words = pick_shim(placement.private, "r=$SLURM_PROCID", run.ranks_per_node)
+        else:
+            nodes = [node for node, share in enumerate(shares) if share.processes]
+            script = f'shift "$SLURM_PROCID"; exec {SHELL} "$0/node-$1/enter"'
+            words = f"{SHELL} -c {quote(script)} {placement.private} {' '.join(map(str, nodes))}"
+        if _runtime(launch) == "pyxis":
+            words = f"{flags.pyxis_flags(launch)} {words}"
+        # Each task's node. Slurm would sort a plain list of nodes, and with it the ranks.
+        tasks = "".join(f"{shares[node].host}\n" for node in nodes)
+        secrets = {k: v for share in shares for p in share.processes for k, v in p.secrets.items()}
+        return dataclasses.replace(
+            shares[0],
+            files=shares[0].files | {f"{placement.pipes(0)}/{_TASKS_FILE}": tasks},
+            pipes=placement.pipes(0),
+            launcher=dataclasses.replace(_launcher(launch, len(nodes), words), secrets=secrets),
+        )
+
+
+def _runtime(launch: Launch) -> str | None:
+    return flags.engine_of(launch, 0).runtime if launch.run.container else None
+
+
+def _launcher(launch: Launch, tasks: int, words: str) -> Process:
+    """`words` are more flags, and the command of each task."""
+    last = [
+        _CHOOSE_MPI if launch.run.launcher == "mpi" else "muster_mpi=none",
+        'muster_srun=$(command -v srun) || { echo "srun: command not found" >&2; exit 127; }',
+        # Each task gets a copy of this environment, so the first node's own must be out of it.
+        PREPARE_UNDO + UNDO,
+        "unset SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK",
+        *([NO_HOST_PYTHON] if launch.run.container else []),
+        f"export SLURM_HOSTFILE={launch.placement.pipes(0)}/{_TASKS_FILE}",
+    ]
+    # Without --wait, a site's WaitTime would end a rank that goes on saving after the others.
+    command = f"""\
+exec "$muster_srun" --overlap --mpi="$muster_mpi" --ntasks={tasks} --distribution=arbitrary \\
+  --whole --overcommit --cpu-bind=none --export=ALL --kill-on-bad-exit=1 --wait=0 {words}"""
+    return launch.outside(0, command, REMEMBER, last)

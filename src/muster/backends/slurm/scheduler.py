@@ -1,0 +1,140 @@
+"""Slurm's queue. Each method asks slurmctld once, or not at all."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from muster.backends.base import Job, JobRequest, NoAnswer, Note, Scheduler, Site
+from muster.backends.slurm import client, endings
+from muster.backends.slurm.config import Slurm
+from muster.backends.slurm.script import batch_script
+from muster.core import hostlist
+from muster.core.cluster import Cluster, Host
+from muster.core.errors import InputError
+
+# sbatch lets a variable beat the script. Most are named after their option.
+_VARIABLES = {
+    "time": "TIMELIMIT",
+    "mem": "MEM_PER_NODE",
+    "A": "ACCOUNT",
+    "C": "CONSTRAINT",
+    "J": "JOB_NAME",
+    "p": "PARTITION",
+    "q": "QOS",
+    "t": "TIMELIMIT",
+}
+
+
+class SlurmScheduler(Scheduler):
+    title = "Slurm"
+    key = "slurm"
+    command = "sbatch"
+    server = "slurmctld"
+    interactive = "`salloc -N NODES`"
+    script_name = "job.sbatch"
+    advice = {
+        "TIMEOUT": "Raise `slurm.time`.",
+        "OUT_OF_MEMORY": "Raise `slurm.memory`, or use less.",
+    }
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._slurm = slurm = Slurm.of(cluster)
+        self.login, self.python, self.signal = slurm.login, slurm.python, slurm.signal
+        self.free_text = {"`slurm.options`": "\n".join(slurm.options).replace(",", " ")}
+
+    def render(self, request: JobRequest, lines: Sequence[str]) -> str:
+        return batch_script(self._slurm, request, self.log_name("%j"), self.warning_signal, lines)
+
+    def submit(
+        self, script: Path, variables: Mapping[str, str], after: str | None, sent_to: Note
+    ) -> str:
+        export = self._slurm.option("export") or "ALL"
+        named = [name for name in export.split(",") if name not in ("NONE", "NIL")]
+        flags = ["--export=" + ",".join(named if "ALL" in named else [*named, *variables])]
+        flags += [f"--dependency=afterany:{after}"] if after else []
+        env = _environment_for(script.read_text("utf-8")) | dict(variables)
+        done = client.run(["sbatch", "--parsable", *flags, str(script)], env)
+        # A site's wrapper may print more than the id.
+        ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;(\S+))?\s*$", done.stdout, re.M)
+        if done.returncode == 0 and ids:
+            job, cluster = ids[-1]
+            if cluster:
+                sent_to(cluster)
+            return str(job)
+        said = (done.stderr + done.stdout).strip() or f"exit status {done.returncode}"
+        if client.is_outage(said):
+            raise NoAnswer(said)
+        raise InputError(f"Slurm refused the job:\n{said}")
+
+    def poll(self, users: Sequence[int]) -> list[Job]:
+        whose, fields = "--user=" + ",".join(map(str, users)), "--format=%A|%T|%S|%N|%r|%Z"
+        text = client.ask("squeue", "--noheader", "--all", "--states=all", whose, fields)
+        rows = (line.split("|", 5) for line in text.splitlines() if re.match(r"[0-9]+\|", line))
+        return [
+            Job(row[0], row[1], "" if row[2] == "N/A" else row[2], *row[3:])
+            for row in rows
+            if len(row) == 6
+        ]
+
+    def cancel(self, jobs: Sequence[str]) -> None:
+        said = client.run(["scancel", "--quiet", *jobs], client.environment()).stderr
+        if client.is_outage(said):  # any other complaint is about a job that has ended already
+            raise NoAnswer(said.strip())
+
+    def site(self) -> Site | None:
+        config = client.config()
+        controller = config.get("SlurmctldHost[0]", "").partition("(")[0]
+        name = config.get("ClusterName")
+        return Site(name, controller, socket.gethostname()) if name else None
+
+    def look_up(self, job: str) -> Job | None:
+        details = _details(job)
+        state = details.get("JobState")
+        return Job(job, state, folder=details.get("WorkDir", "")) if state else None
+
+    def accounted(self, job: str) -> Job | None:
+        flags = ["--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,State,WorkDir"]
+        text = client.ask("sacct", *flags, f"--jobs={job}")
+        rows = re.findall(rf"^{re.escape(job)}\|([A-Z_]+)[^|\n]*\|?(.*)", text, re.M)
+        return Job(job, rows[-1][0], folder=rows[-1][1]) if rows else None
+
+    def hides_jobs(self) -> bool:
+        return "jobs" in client.config().get("PrivateData", "").lower()
+
+    def has_node(self, name: str) -> bool:
+        return (
+            name in client.ask("sinfo", "--noheader", "--all", "--Node", "--format=%n %N").split()
+        )
+
+    def state_in_log(self, log: str) -> str | None:
+        return endings.state_in_log(log)
+
+    def ending(self, job: str) -> tuple[str | None, bool]:
+        details = _details(job)
+        requeued = int(details.get("Restarts", 0)) > int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        return endings.state_in_details(details), requeued
+
+    def down_nodes(self, hosts: Sequence[Host]) -> list[str]:
+        nodes = "--nodes=" + hostlist.fold([host.target for host in hosts])
+        text = client.ask("sinfo", "--noheader", "--Node", nodes, "--format=%N %T")
+        return list(dict.fromkeys(re.findall(r"^(\S+) (?:down|fail|\S+\*)", text, re.M)))
+
+
+def _environment_for(script: str) -> dict[str, str]:
+    """The environment, without the variables that would beat the script's own options."""
+    named = re.findall(r"^#SBATCH (?:--([\w-]+)|-(\w))", script, re.M)
+    names = [_VARIABLES.get(long or short, long.upper().replace("-", "_")) for long, short in named]
+    beaten = {f"SBATCH_{name}" for name in (*names, "ERROR", "ARRAY_INX", "WAIT", "EXPORT")}
+    return {name: value for name, value in client.environment().items() if name not in beaten}
+
+
+def _details(job: str) -> dict[str, str]:
+    """The fields of `scontrol show job`. A name or comment may look like one, but the real ones
+    that matter here stand between the two."""
+    text = client.ask("scontrol", "show", "job", job).partition("\n")[2]
+    fields = dict(reversed(re.findall(r"(?:^|\s)([A-Za-z]+)=(\S*)", text)))
+    return fields | dict(re.findall(r"^ +(WorkDir)=(.*)", text, re.M))  # which may have spaces
