@@ -88,3 +88,19 @@ echo "$OMPI_COMM_WORLD_SIZE $*" >> {project.folder}/calls
     assert run["metrics"]["busbw_gb_s"] > 0
     calls = (project.folder / "calls").read_text().splitlines()
     assert calls == ["2 -b 1024 -e 1048576 -f 2 -d float -c 1 -g 1"] * 2
+
+
+def test_the_file_that_is_kept_has_no_secret_and_the_current_folder_is_no_input(project):
+    project.write("tools/all_reduce_perf", '#!/bin/sh\necho "${#HF_TOKEN} $PLAIN"; exit 1', 0o755)
+    project.write("notes.py", "")
+    flags = "--tool nccl-tests --no-mpi --tool-dir tools --collective all_reduce --env PLAIN=1"
+    flags = *flags.split(), "--env", "HF_TOKEN=correct-horse-battery"
+    out = project.folder / "results/bench-collectives"
+    project.muster(*BENCH, *flags, "--dry-run")
+    assert not out.exists()
+    assert "| 21 1" in project.muster(*BENCH, *flags, status=1).err
+    assert "PLAIN" in (out / "bench-collectives.yaml").read_text()
+    files = [path for path in out.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"correct-horse" in path.read_bytes()]
+    project.write("notes.py", "changed = True")
+    assert "notes.py" not in project.muster(*BENCH, *flags, "--dry-run").text

@@ -44,8 +44,8 @@ class Experiment:
         self._variants: list[Variant] = []
 
         if isinstance(source, Mapping):
-            path, tree = Path(NO_FILE), mapping.load_mapping(source)
-            self._top = mapping.ORIGIN
+            path = source.path if isinstance(source, mapping.UnwrittenFile) else Path(NO_FILE)
+            tree, self._top = mapping.load_mapping(source), mapping.ORIGIN
         else:
             path = Path(source).expanduser()
             tree = yamlfile.load_file(path, "experiment file")

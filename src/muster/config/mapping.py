@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from muster.config.values import Text
@@ -14,6 +15,14 @@ from muster.core.manifest import param_text
 ORIGIN = "experiment"  # stands for the file's name in messages
 _MAX_DEPTH = 40
 _MAX_ITEMS = 500_000
+
+
+class UnwrittenFile(dict[str, Any]):
+    """Keys that stand for the file at `path`, so the current folder is not their code."""
+
+    def __init__(self, keys: Mapping[str, Any], path: Path) -> None:
+        super().__init__(keys)
+        self.path = path
 
 
 def load_mapping(keys: Mapping[str, Any]) -> dict[Text, Any]:

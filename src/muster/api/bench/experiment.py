@@ -13,11 +13,12 @@ from ruamel.yaml import YAML
 
 from muster.api import experiments
 from muster.app.result import Result
-from muster.config.mapping import ORIGIN
+from muster.config.mapping import ORIGIN, UnwrittenFile
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.nodes import JOB_PYTHON
 from muster.core.observer import Observer
+from muster.core.secrets import credentials_in, is_secret
 
 _HEADING = "# `muster bench` writes this file afresh each time. A copy runs with `muster run`.\n"
 
@@ -42,14 +43,19 @@ class Bench:
         given = {"nodes": nodes, "ranks_per_node": ranks_per_node, "repeat": repeat}
         self._keys = {"name": name, "workdir": "{{ run_dir }}", "reuse": False, **keys}
         self._keys |= {key: value for key, value in given.items() if value}
-        if env:
-            self._keys["env"] = {**keys.get("env", {}), **variables(env, "--env")}
+        settings = list(flags.pop("set"))
+        for variable, value in variables(env, "--env").items():
+            if is_secret(variable, value) or any(credentials_in(value)):  # kept out of the file
+                settings.insert(0, f".env.{variable}={value}")
+            else:
+                self._keys["env"] = {**self._keys.get("env", {}), variable: value}
         self._file = (out or Path("results", name)).expanduser() / f"{name}.yaml"
-        self._flags: dict[str, Any] = flags | {"out": self._file.parent}
+        self._flags: dict[str, Any] = flags | {"out": self._file.parent, "set": settings}
 
     def dry_run(self, observer: Observer | None) -> experiments.DryRun:
+        keys = UnwrittenFile(self._keys, self._file)
         try:
-            return experiments.dry_run(self._keys, observer=observer, **self._flags)
+            return experiments.dry_run(keys, observer=observer, **self._flags)
         except InputError as error:
             if not error.where.startswith(ORIGIN):
                 raise
