@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -22,6 +21,7 @@ from muster.app.request import (
     read_request,
     write_request,
 )
+from muster.core import debug
 from muster.core.errors import InputError, MusterError
 from muster.core.record import RunRecord
 from muster.core.text import screen_lines
@@ -79,6 +79,6 @@ def main(folder: Path) -> int:
 
 class _Starting(LogObserver):
     def planned(self, to_run: Sequence[RunRecord], reused: Sequence[RunRecord]) -> None:
-        with contextlib.suppress(OSError):  # the terminal may have gone already
+        with debug.suppress(OSError):  # the terminal may have gone already
             os.write(1, _READY)
         os.dup2(2, 1)

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from muster.core import debug
 from muster.core.errors import MusterError
 from muster.core.files import write_text
 from muster.store import lock
@@ -35,7 +36,7 @@ async def answering(
                 on_cancel()
             if token := await asyncio.to_thread(_take, folder / STACKS):
                 text = await controller.stacks()
-                with contextlib.suppress(OSError):
+                with debug.suppress(OSError):
                     write_text(folder / REPLY, f"{token}\n{text}")
 
     task = asyncio.ensure_future(serve())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.app.messages import Event, EventWriter, replay
+from muster.core import debug
 from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Run
 from muster.core.mask import Mask
@@ -44,7 +44,7 @@ class LogObserver(Observer):
         super().finished(record)
 
     def _say(self, text: str) -> None:
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             print(time.strftime("%F %T"), printable(text), file=sys.stderr, flush=True)
 
 
@@ -56,7 +56,7 @@ class EventLogWriter(LogObserver, EventWriter):
 
     def write(self, event: Event, records: Sequence[RunRecord] = ()) -> None:
         if event["event"] not in ("planned", "output"):
-            with contextlib.suppress(OSError), self._path.open("a") as file:
+            with debug.suppress(OSError), self._path.open("a") as file:
                 file.write(json.dumps(event) + "\n")
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from muster.agent.runtime import wire
+from muster.core import debug
 from muster.core.codec import to_plain
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
@@ -84,6 +84,6 @@ class Sender(EventWriter):
 
     def _write_all(self) -> None:
         for message in iter(self._waiting.get, None):
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 wire.write(self._stream.fileno(), *message)
             self._waiting.task_done()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +23,7 @@ from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import stored_records, write_result
 from muster.backends.slurm import client
 from muster.backends.slurm.client import Job, NoAnswer
-from muster.core import lifecycle
+from muster.core import debug, lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
 from muster.core.lifecycle import UNFINISHED
@@ -162,7 +161,7 @@ def _of_slurm(store: Store) -> State | None:
     unseen = {folder: where for folder in unlisted if (where := folder.out_of_sight(queue))}
     if gone := [folder for folder in unlisted if folder not in unseen]:
         # A command that holds the folder is about to submit them, or to close them itself.
-        with contextlib.suppress(InputError), lock.claim(store, shared=True):
+        with debug.suppress(InputError), lock.claim(store, shared=True):
             for folder in gone:
                 if folder.jobs() == seen[folder]:  # or one was submitted since the question
                     folder.close(*folder.ending(queue)[1:])
@@ -204,7 +203,7 @@ def _stacks(store: Store) -> str:
 def _progress(store: Store, record: RunRecord) -> Progress | None:
     for rank in (0, log_count(record.run) - 1):
         log = store.log(record.id, record.attempts[-1].number, rank)
-        with contextlib.suppress(OSError), log.open("rb") as file:
+        with debug.suppress(OSError), log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LAST_BYTES))
             if latest := progress(file.read(_LAST_BYTES).decode(errors="replace")):
                 return latest

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.mask import Mask
 from muster.core.record import Failure
@@ -79,6 +80,6 @@ def _last_lines(file: IO[bytes]) -> str:
     try:
         while piece := file.read(_PIECE // 128):
             pieces.append(piece)
-    except (EOFError, zlib.error):
-        pass  # a job that is killed leaves its compressed log cut off
+    except (EOFError, zlib.error) as error:
+        debug.trace(error)  # a job that is killed leaves its compressed log cut off
     return decode(b"".join(pieces))

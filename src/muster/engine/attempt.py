@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
 import json
 import platform
@@ -13,7 +12,7 @@ from datetime import datetime
 from typing import Any
 
 from muster.agent.runtime import files
-from muster.core import lifecycle
+from muster.core import debug, lifecycle
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
@@ -272,7 +271,7 @@ class AttemptRunner:
         self, logs: LogFetcher | None, layout: Layout, placement: Placement, collecting: bool
     ) -> None:
         await self._pool.fence.visited()
-        with contextlib.suppress(HostError, ValueError):  # the job may have no Python
+        with debug.suppress(HostError, ValueError):  # the job may have no Python
             path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
             self._record.versions["job"] = json.loads(
                 await self.nodes[0].call(files.read, path=path)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import signal
 from collections.abc import Awaitable, Collection, Mapping, Sequence
@@ -13,6 +12,7 @@ from muster.agent.job import control as agent_job
 from muster.agent.job import evidence as agent_evidence
 from muster.agent.job import stacks
 from muster.agent.probes import net
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.core.job import Job
 from muster.core.record import Failure
@@ -140,7 +140,7 @@ async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Fail
     pairs = [(n, ring[(i + step) % len(ring)]) for i, n in enumerate(ring) for step in (1, 2)]
 
     async def fails(source: Node, target: Node) -> bool:
-        with contextlib.suppress(HostError):
+        with debug.suppress(HostError):
             answer = await source.call(
                 net.reach, [addresses[target]], ports[target], token, _PROBE_TIMEOUT
             )
@@ -179,7 +179,7 @@ async def _ask(calls: Mapping[Node, Awaitable[T]]) -> dict[Node, T]:
     answers = {}
 
     async def one(node: Node) -> None:
-        with contextlib.suppress(HostError, asyncio.TimeoutError):
+        with debug.suppress(HostError, asyncio.TimeoutError):
             answers[node] = await asyncio.wait_for(calls[node], _TIMEOUT)
 
     await asyncio.gather(*map(one, calls))

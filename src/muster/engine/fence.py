@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from muster.agent.runtime import processes
+from muster.core import debug
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.node import Node
@@ -41,5 +42,5 @@ class Fence:
             node = await self._connect(old.host)
             if not await node.call(processes.end_agent, **old.agent):
                 del self._lapses[old.name]
-        except HostError:
-            pass
+        except HostError as error:
+            debug.trace(error)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.container import ENGINES, Container
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
@@ -39,7 +39,7 @@ class OwnImages:
 
     def id_of(self, container: Container) -> str | None:
         """If it has been looked for."""
-        with contextlib.suppress(InputError):
+        with debug.suppress(InputError):
             image = self._images.get(full_tag(container.image))
             return image.id if image else None
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -12,6 +11,7 @@ from typing import Any
 from muster.agent.probes import file_types, inputs
 from muster.agent.runtime import files
 from muster.agent.transfer import copies
+from muster.core import debug
 from muster.core.codec import digest
 from muster.core.secrets import revealed
 from muster.core.shell import fill_slots
@@ -89,7 +89,7 @@ class Mark:
         folder = fill_slots(self._stage.run.workdir, self._site.paths)
         found: dict[str, Any] = {}
         for word in dict.fromkeys([*step.inputs, *words]):
-            with contextlib.suppress(CallError):
+            with debug.suppress(CallError):
                 path = word if is_absolute(word) else join(folder, word)
                 found[word] = await self._node.call(inputs.fingerprints, path, word)
         # The controller's version counts too, where a wildcard names it or the node lacks it.

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from muster.agent.probes import file_types
 from muster.agent.transfer import copies
+from muster.core import debug
 from muster.core.codec import digest
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -123,7 +124,7 @@ class Provenance:
             return
         self._survey = None
         self._warn(_MEANWHILE, [change for change in self._reaching() if change not in before])
-        with contextlib.suppress(HostError):
+        with debug.suppress(HostError):
             self._warn(_MEANWHILE, await self._edits_on_nodes(survey))
             self._attempt.left_files = self._wrote or await self.copy.has_new_files()
 
@@ -143,7 +144,7 @@ class Provenance:
         steps_ran = self._survey is None
         await self.job_ended()
         if steps_ran and self._last:  # what they wrote on the nodes is no input either
-            with contextlib.suppress(HostError):
+            with debug.suppress(HostError):
                 await self._edits_on_nodes(self._last)
         await self.copy.tidy()
 

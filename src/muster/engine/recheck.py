@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 from muster.agent.transfer import digests
+from muster.core import debug
 from muster.core.codec import digest
 from muster.core.errors import HostError
 from muster.core.hostlist import fold
@@ -53,7 +54,7 @@ class Recheck:
             here: Node | None = None
             for one in _to_check(planned):
                 certain = False
-                with contextlib.suppress(HostError):
+                with debug.suppress(HostError):
                     here = here or await stack.enter_async_context(this_machine())
                     certain = await self._check_here(one, here)
                 if not certain and keep:

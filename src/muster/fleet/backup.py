@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from muster.agent.runtime import processes, takeover
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -36,10 +37,11 @@ class BackupConnection:
                 if await self._hand_over(await asyncio.wait_for(self._reopen(timeout), timeout)):
                     return
             except HostError as error:
+                debug.trace(error)
                 if error.cause != "host-lost":
                     return  # servers penalise those who repeat a refused login
-            except asyncio.TimeoutError:
-                pass
+            except asyncio.TimeoutError as error:
+                debug.trace(error)
             if left <= 0:
                 return
             await asyncio.sleep(min(pause, last_try - time.monotonic()))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import resource
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import TypeVar
 from muster.backends.local.transport import LocalTransport
 from muster.backends.slurm.transport import SrunTransport
 from muster.backends.ssh.transport import SshTransport
+from muster.core import debug
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
 from muster.fleet.backup import BackupConnection
@@ -131,6 +131,6 @@ async def on_all(calls: Iterable[Awaitable[T]]) -> list[T]:
 def _allow_open_files(needed: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < needed:
-        with contextlib.suppress(ValueError, OSError):
+        with debug.suppress(ValueError, OSError):
             allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

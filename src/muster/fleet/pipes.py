@@ -15,6 +15,8 @@ import subprocess
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
+from muster.core import debug
+
 _WIDE_PIPE = 1 << 20  # the most that Linux gives an ordinary user
 
 
@@ -52,7 +54,7 @@ class Piped:
         # Only for bulk data, because a user's pipes share one allowance.
         if len(data) > _WIDE_PIPE * 3 // 4 and not self._wide:
             self._wide = True
-            with contextlib.suppress(AttributeError, OSError):  # Linux alone has it
+            with debug.suppress(AttributeError, OSError):  # Linux alone has it
                 fcntl.fcntl(self._stdin, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
         self._unsent.append(memoryview(data))
         self._flush()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 
 from muster.agent.runtime import events, programs
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -45,7 +45,7 @@ class Program:
         """`last` ends its input."""
 
         async def after(previous: asyncio.Future[None]) -> None:
-            with contextlib.suppress(HostError):  # `status` tells of it
+            with debug.suppress(HostError):  # `status` tells of it
                 await previous  # each call has a thread on the node, so they could overtake
                 await self._node.call(programs.write, self._key, data, last)
 

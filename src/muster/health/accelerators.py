@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from muster.agent.probes import host
+from muster.core import debug
 from muster.fleet.node import Node, Ran
 from muster.health.vendors.devices import Gpu, Inventory, Links, Unreadable
 
@@ -60,7 +60,7 @@ class VendorTool:
 
     async def sample(self) -> list[Gpu]:
         if self._modules is None:  # a sample does not say which GPU is where
-            with contextlib.suppress(Unreadable):
+            with debug.suppress(Unreadable):
                 await self.inventory()
         gpus: list[Gpu] = await self._vendor.sample(self._run)
         self._renumber(gpus)

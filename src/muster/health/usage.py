@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.agent.probes import host
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.core.manifest import Run
 from muster.fleet.node import Node
@@ -58,7 +59,7 @@ class Sampler:
             await self._writer
 
     async def _follow(self, node: Node) -> None:
-        with contextlib.suppress(HostError):
+        with debug.suppress(HostError):
             found = await node.call(host.accelerators)
             tool = VendorTool.on(node, found["tools"], _TIMEOUT, found["hip_order"])
             devices = job_devices(node, self._run, tuple(found["devices"]))
@@ -93,7 +94,7 @@ class Sampler:
 
     def _append(self, rows: list[tuple[object, ...]]) -> None:
         with (
-            contextlib.suppress(OSError),
+            debug.suppress(OSError),
             self._path.open("a", encoding="utf-8", newline="") as file,
         ):
             csv.writer(file).writerows(rows if file.tell() else [_COLUMNS, *rows])

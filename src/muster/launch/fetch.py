@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ from posixpath import basename, dirname
 from typing import IO
 
 from muster.agent.runtime import files
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.core.files import replacing
 from muster.core.job import Job, log_name
@@ -51,11 +51,11 @@ class LogFetcher:
 
     async def _launcher_log(self, node: Node) -> None:
         if path := self._launchers.get(node.name):
-            with contextlib.suppress(HostError):  # it may never have started
+            with debug.suppress(HostError):  # it may never have started
                 await collect({node: dirname(path)}, [basename(path)], self._folder)
 
     async def _in_background(self, node: Node) -> None:
-        with contextlib.suppress(HostError, OSError):  # `finish` tries again, and reports
+        with debug.suppress(HostError, OSError):  # `finish` tries again, and reports
             await self._catch_up(node)
 
     async def _catch_up(self, node: Node) -> None:

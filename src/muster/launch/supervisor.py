@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from muster.agent.job import control as agent_job
 from muster.agent.runtime import events
+from muster.core import debug
 from muster.core.codec import to_plain
 from muster.core.errors import HostError
 from muster.core.job import Job, NodeJob, Process, launcher_log_name
@@ -158,7 +159,7 @@ class Supervisor:
 
         async def stop(node: Node, start: asyncio.Future[None]) -> None:
             await start
-            with contextlib.suppress(HostError):  # a lost node is in the outcome already
+            with debug.suppress(HostError):  # a lost node is in the outcome already
                 linger = _LINGER if went_well else 0
                 hurry = self.outcome.cancelled
                 if pids := await node.call(agent_job.stop, self.key, grace, linger, hurry):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.manifest import Run
 from muster.core.text import decode, read_text
@@ -97,7 +97,7 @@ def _world_size(log: Path) -> int:
 def _starts_one_node(run: Run) -> bool:
     texts = [run.command]
     for name in _SCRIPT.findall(run.command):
-        with contextlib.suppress(InputError):  # only the nodes may have it
+        with debug.suppress(InputError):  # only the nodes may have it
             texts.append(read_text(Path(run.workdir, name), "script", limit=1 << 20))
     text = re.sub(r"(?m)^[ \t]*#.*", "", "\n".join(texts)).replace("\\\n", " ")
     calls, nodes = _TORCHRUN.findall(text), set(_NODES.findall(text))

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.store import markers
 from muster.store.files import Store
@@ -150,14 +151,14 @@ def _take(descriptor: int, kind: int, path: Path) -> str | None:
     if _locks_reach_all_machines(path):
         return "all"
     found, boot = os.fstat(descriptor), socket.gethostname()
-    with contextlib.suppress(OSError):
+    with debug.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot} {found.st_dev} {found.st_ino}"
 
 
 def _locks_reach_all_machines(path: Path) -> bool:
     kind, options, longest, real = "", "", 0, path.resolve()
-    with contextlib.suppress(OSError):
+    with debug.suppress(OSError):
         for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines():
             fields = line.split(" ")
             point = fields[1].replace("\\040", " ")
@@ -226,10 +227,10 @@ def _beat(store: Store, descriptor: int, released: threading.Event) -> None:
         if now.touched and now.text != note:
             # It was stopped for so long that another took over. Winding down in order would write
             # over that one's records, and the ranks end by themselves.
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 os.write(2, os.fsencode(f"muster: another controller took over {store.root}.\n"))
             os._exit(1)
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             os.utime(descriptor)
 
 

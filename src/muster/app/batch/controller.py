@@ -22,7 +22,7 @@ from muster.app.result import stored_records
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import NoAnswer
 from muster.backends.slurm.script import warning_signal
-from muster.core import hostlist, lifecycle
+from muster.core import debug, hostlist, lifecycle
 from muster.core.cluster import Host
 from muster.core.environment import EnvChange
 from muster.core.errors import InputError, MusterError
@@ -122,7 +122,7 @@ class Batch:
         jobs = folder.path.glob(f"{markers.JOB_PREFIX}*")
         for path in (folder.cancelled, folder.path.parent / markers.NOTIFIED, *jobs):
             path.unlink(missing_ok=True)
-        with contextlib.suppress(NoAnswer):
+        with debug.suppress(NoAnswer):
             folder.note_site()
         with submission.enqueued(store, self._order.manifest, planned):
             folder.open.touch()
@@ -262,7 +262,7 @@ class Batch:
     def _end(self, state: str, requeued: bool) -> Ending:
         down: list[str] = []
         if state == "NODE_FAIL":
-            with contextlib.suppress(NoAnswer):
+            with debug.suppress(NoAnswer):
                 down = client.down_nodes(os.environ["SLURM_JOB_NODELIST"])
         status, failure = endings.meaning(
             self._job, state, host=next(iter(down + self._lost[-1:]), None)

@@ -6,7 +6,6 @@ folder, whoever submitted them. The file `open` stays until its runs have their 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -20,7 +19,7 @@ from muster.app.request import SECRETS_VARIABLE, BatchPlan, RunRequest, carry, r
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import Job, NoAnswer, Site
 from muster.backends.slurm.script import LOG_NAME
-from muster.core import lifecycle
+from muster.core import debug, lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
@@ -200,7 +199,7 @@ def users_of(folders: Iterable[JobFolder]) -> list[int]:
     """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
     users = {os.getuid()}
     for folder in folders:
-        with contextlib.suppress(KeyError):  # squeue refuses a user that it does not know
+        with debug.suppress(KeyError):  # squeue refuses a user that it does not know
             users.add(pwd.getpwuid(folder.owner()).pw_uid)
     return sorted(users)
 
@@ -238,7 +237,7 @@ def refuse_live_jobs(store: Store) -> None:
         raise in_use(store, jobs)
     refuse_unseen_jobs(folders, queue)
     for folder in folders:
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             folder.close(*folder.ending(queue)[1:])
 
 

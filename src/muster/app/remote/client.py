@@ -176,5 +176,5 @@ def login_for(name: str, cluster: Cluster | None = None) -> tuple[Host, Ssh]:
 
 def _send(sink: IO[bytes], header: wire.Header, payload: bytes = b"") -> None:
     """Past the buffer, since a signal handler calls this too."""
-    with contextlib.suppress(OSError):  # the end of its output tells that it has gone
+    with debug.suppress(OSError):  # the end of its output tells that it has gone
         wire.write(sink.fileno(), header, payload)

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.files import replacing
 from muster.store.files import Store
 from muster.store.schema import FORMAT
@@ -103,7 +104,7 @@ class Archive:
         found: dict[str, zipfile.ZipFile] = {}
         with contextlib.ExitStack() as stack:
             for path in sorted(self.root.glob("code/*.zip")):
-                with contextlib.suppress(OSError, zipfile.BadZipFile):  # as a colleague's
+                with debug.suppress(OSError, zipfile.BadZipFile):  # as a colleague's
                     pack = stack.enter_context(zipfile.ZipFile(path))
                     found.update(dict.fromkeys(pack.namelist(), pack))
             yield found

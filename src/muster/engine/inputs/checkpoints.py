@@ -6,10 +6,11 @@ tells if it did.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
+
+from muster.core import debug
 
 _CHECKPOINT = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors)$")
 _MOST = 100
@@ -26,7 +27,7 @@ class Watch:
     def __init__(self, paths: Iterable[str] = ()) -> None:
         self._held: dict[str, tuple[int, int]] = {}
         for path in paths:
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 written = os.stat(path).st_mtime_ns
                 os.utime(path, ns=(written, written))
                 self._held[path] = os.open(path, os.O_RDONLY), written
@@ -36,7 +37,7 @@ class Watch:
         read = []
         while self._held:
             path, (descriptor, before) = self._held.popitem()
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 now = os.fstat(descriptor)
                 # A job may also read back what it has written over the old content.
                 old = now.st_mtime_ns == before or now.st_atime_ns <= now.st_mtime_ns

@@ -8,7 +8,6 @@ else changes the file, it is an input.
 from __future__ import annotations
 
 import collections
-import contextlib
 import hashlib
 import json
 import os
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.agent.probes import file_types
+from muster.core import debug
 from muster.core.files import write_text
 from muster.store.schema import FORMAT
 
@@ -102,7 +102,7 @@ class Outputs:
             self._write(self._window, now)
 
     def heartbeat(self) -> None:
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             os.utime(self._window)
 
     def close_window(self) -> None:
@@ -189,7 +189,7 @@ def _documents(
     results: Path, pattern: str, read: Mapping[Path, int]
 ) -> Iterator[tuple[Path, dict[str, Any], int]]:
     for path in results.glob(f"{_FOLDER}/{pattern}"):
-        with contextlib.suppress(OSError, ValueError):
+        with debug.suppress(OSError, ValueError):
             mtime = path.stat().st_mtime_ns
             if read.get(path) != mtime:
                 yield path, json.loads(path.read_bytes()), mtime

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 
+from muster.core import debug
 from muster.core.codec import from_plain
 from muster.core.container import ENGINES
 from muster.core.environment import Environment
@@ -77,7 +78,7 @@ async def ask_python(
 async def ask_container(node: Node, run: Run) -> dict[str, str]:
     """The packages of a container that is already up, which may no longer be its image's."""
     assert run.container
-    with contextlib.suppress(HostError):
+    with debug.suppress(HostError):
         if (runtime := await runtime_of(node, run)) in ENGINES:
             inside = quote(f"{JOB_PYTHON} -c {quote(_SCRIPT)}")
             command = f"{runtime} exec {quote(run.container.name)} sh -c {inside}"

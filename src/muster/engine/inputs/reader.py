@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import hashlib
 import json
@@ -14,6 +13,7 @@ from pathlib import Path
 from muster.agent.probes import file_types, walk
 from muster.agent.probes.inputs import SETTLED_NS
 from muster.agent.probes.walk import Stamp, TooMany, Walk
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.git import listed_files
@@ -51,7 +51,7 @@ class Reader:
         self._cache_file = archive.root / "cache.json"
         self._cache: dict[str, tuple[str, str, list[str]]] = {}  # stamp, digest and mentions
         self._learnt = False
-        with contextlib.suppress(OSError, ValueError, KeyError):
+        with debug.suppress(OSError, ValueError, KeyError):
             self._cache = json.loads(self._cache_file.read_bytes())["files"]
 
     def files(self, source: Source, room: int = 0) -> Walk:
@@ -76,7 +76,7 @@ class Reader:
         words: set[str] = set()
         musters = set(own)
         for name in self._to_freeze(source, stamps):
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 digest, said = self._digest(name, stamps[name], name in own)
                 files[name] = digest
                 if IS_MUSTERS in said:
@@ -96,7 +96,7 @@ class Reader:
         for name, stamp in found.files.items():
             now, known = stamp.fingerprint, tree.files.get(name, ":")
             if is_frozen(known) and stamp.size <= _LARGEST_SOURCE:
-                with contextlib.suppress(OSError):
+                with debug.suppress(OSError):
                     now = self._digest(name, stamp, self._describes(name))[0]
             if now != known and not self._outputs.wrote(name, stamp.fingerprint):
                 changed[name] = stamp.fingerprint
@@ -170,7 +170,7 @@ class Reader:
         found, own = Walk("", "", left_out, 0), os.path.relpath(self._locator.folder, root) + "/"
         names = (f"{source.name}/{one}" for one in listed if not one.startswith(own))
         for name in (name for name in names if not is_ignored(source.ignore, name)):
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 if os.path.isfile(path := self._locator.path(name)):
                     found.files[name] = walk.stamp_of(os.stat(path))
             if len(found.files) > MOST_FILES:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import glob
 import os
@@ -14,6 +13,7 @@ from typing import Literal
 
 from muster.agent.probes import file_types
 from muster.agent.probes.walk import is_catch_all
+from muster.core import debug
 from muster.core.git import repository_of
 from muster.core.manifest import Run
 from muster.core.steps import Step
@@ -193,7 +193,7 @@ class Locator:
             names = self._names(named_in(text), starts, run)
             scripts = {name for name in names if name.endswith((".sh", ".bash"))} - seen
             for name in sorted(scripts):
-                with contextlib.suppress(OSError), open(self.path(name), errors="replace") as file:
+                with debug.suppress(OSError), open(self.path(name), errors="replace") as file:
                     text += "\n" + file.read(1 << 20).replace("\0", "")
             seen |= scripts
         return named_in(text)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from muster.agent.probes.walk import stamp_of
+from muster.core import debug
 from muster.core.manifest import Run
 from muster.engine.inputs.archive import Tree, is_frozen
 from muster.engine.inputs.tracker import Tracker
@@ -58,7 +59,7 @@ class Staging(contextlib.ExitStack):
             name, source = locator.relative(str(live.root / path)), live.root / path
             if name in added or path in links:
                 continue
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 now = stamp_of(source.stat(follow_symlinks=path in named)).fingerprint
                 if source.is_symlink() and path not in named:
                     links[path] = os.readlink(source)

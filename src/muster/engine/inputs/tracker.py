@@ -12,6 +12,7 @@ from pathlib import Path
 
 from muster.agent.probes import file_types
 from muster.agent.probes.walk import TooMany, Walk
+from muster.core import debug
 from muster.core.codec import digest
 from muster.core.errors import InputError
 from muster.core.git import head_of
@@ -88,10 +89,10 @@ class Tracker:
     def writing(self, run: Run) -> Iterator[None]:
         """What the block writes in the run's folders is no input."""
         before = None
-        with contextlib.suppress(InputError, OSError):
+        with debug.suppress(InputError, OSError):
             before = self.freeze([run], save=False).get(run.id)
         yield
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             if before:
                 self.edits(run, before, jobs_ran=True, away=False)
 
@@ -266,6 +267,6 @@ def _standard_streams() -> list[str]:
     """The files into which the user sends Muster's own output."""
     paths = []
     for number in (1, 2):
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             paths.append(os.readlink(f"/proc/self/fd/{number}"))
     return [path for path in paths if os.path.isfile(path)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.errors import MusterError
 from muster.engine.inputs.archive import Archive, Tree
 
@@ -31,7 +31,7 @@ def unpack(archive: Archive, tree: Tree, places: Mapping[str, Path]) -> None:
 
 def keep_private(copy: Path, original: str) -> None:
     """A copy is open to no more people than its original."""
-    with contextlib.suppress(OSError):
+    with debug.suppress(OSError):
         allowed = stat.S_IMODE(os.stat(original).st_mode) | stat.S_IRWXU
         copy.chmod(stat.S_IMODE(copy.stat().st_mode) & allowed)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from shlex import quote
 
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.hosts.root import NoRoot, Root
@@ -87,7 +87,7 @@ async def _apply(
         try:
             await make(live, True)
         except HostError:
-            with contextlib.suppress(HostError):
+            with debug.suppress(HostError):
                 await root.run(node, "set +e\n" + "\n".join(change.undo for change in live))
             raise
     if lasting := [change for change in changes if not change.undo]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from muster.core import debug
 from muster.core.cluster import Network
 from muster.core.environment import Environment
 from muster.core.errors import HostError
@@ -31,7 +31,7 @@ async def find_endpoints(
 ) -> tuple[list[Endpoint], list[HostError]]:
     """A pair that cannot connect is a finding here, so it does not end the planning."""
     plan = None
-    with contextlib.suppress(HostError):
+    with debug.suppress(HostError):
         plan = await NetworkPlanner(network, lambda message: None).plan(nodes, _PROBE_RUN)
     endpoints, errors = [], []
     for index, node in enumerate(nodes):

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from muster.core import debug
 from muster.core.environment import Environment
 from muster.core.errors import HostError, InputError, MusterError
 from muster.core.text import count
@@ -36,7 +37,7 @@ async def find_path(fleet: Fleet, request: Request) -> Document:
         survey.load(earlier, journal.path)
     nodes, errors = await fleet.connect_all()
     declared = Environment()
-    with contextlib.suppress(InputError):
+    with debug.suppress(InputError):
         declared = request.environment().declared
     network = fleet.cluster.network
     endpoints, unplaced = await find_endpoints(nodes, network, declared) if nodes else ([], [])

@@ -11,6 +11,7 @@ from typing import Any
 
 from muster.agent.transfer.tree import finish as tree_finish
 from muster.agent.transfer.tree import places as tree_places
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.fleet.fleet import Fleet, fan_out, guarded
 from muster.fleet.node import CallError, Node
@@ -143,7 +144,7 @@ class _Sync:
         # What could not be read may be the only copy's new name, so nothing is deleted then.
         delete = [] if unread else [path.removesuffix("/") for path in plan.deleted]
         if not self._options.dry_run:
-            with contextlib.suppress(CallError) if unread else contextlib.nullcontext():
+            with debug.suppress(CallError) if unread else contextlib.nullcontext():
                 call = node.call(tree_finish.finish, key=self._key, delete=delete)
                 seconds = TIMEOUT + len(listing.paths) / 100 + _DELETING * bool(delete)
                 await within(node, call, seconds)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.agent.transfer.relay.packets import Source
+from muster.core import debug
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold
 from muster.fleet.fleet import fan_out, sort_out
@@ -137,7 +138,7 @@ class Spread:
         if not self.holder and "@" not in tag and not engines[0].node.host.local:
             async with own_engine() as here:
                 if isinstance(here, Engine):
-                    with contextlib.suppress(HostError):  # the hosts' own reasons say more
+                    with debug.suppress(HostError):  # the hosts' own reasons say more
                         await self.pull_on(tag, here)
         self.outcomes = refusals | self.outcomes
         self._fail_the_rest(tag)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import time
 
 from muster.agent.transfer.relay import link
 from muster.agent.transfer.relay.packets import Packet
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 
@@ -44,7 +44,7 @@ class Feeder:
 
     async def _call(self, number: int, packets: list[Packet]) -> None:
         began = time.monotonic()
-        with contextlib.suppress(HostError):  # which the round learns by watching the node
+        with debug.suppress(HostError):  # which the round learns by watching the node
             await self._node.call(link.feed, data=b"".join(packets), key=self._key, number=number)
         step = len(packets) if time.monotonic() - began < _PROMPT else -len(packets)
         self._window = max(1, min(self._most, self._window + step))

@@ -7,7 +7,6 @@ That keeps a node's part small: it never has to hold data for a neighbour that m
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import itertools
 import os
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from typing import Any
 
 from muster.agent.transfer.relay import link
 from muster.agent.transfer.relay.packets import END, HEAD, Packer, Packet, Source, split
+from muster.core import debug
 from muster.core.durations import format_duration
 from muster.core.errors import HostError, MusterError
 from muster.fleet.fleet import fan_out
@@ -189,7 +189,7 @@ class Round:
         """The call is on its way at once, and needs no answer."""
 
         async def stop(node: Node) -> None:
-            with contextlib.suppress(HostError):
+            with debug.suppress(HostError):
                 await node.call(link.stop, self._key, forget=forget)
 
         nodes = filter(None, [self._origin, *self._order])
