@@ -23,7 +23,7 @@ KEYS = {
     "folder run_dir checkpoints old_checkpoints after_done reused by_host reductions "
     "input_warnings output_warnings",
     "Attempt": "number started seconds status hosts master exits failure gpu warnings inputs "
-    "left_files",
+    "left_files torchrun_nodes",
     "Failure": "cause message advice host rank lines log",
     "Code": "digest commit dirty checkouts",
     "Inputs": "trees variables workloads commit dirty command warnings unseen python nodes copy",
