@@ -98,7 +98,7 @@ def _real_logs():
 _PRINTED_AS = {
     **dict.fromkeys(("samples per second", "samples/sec"), "samples_per_s"),
     **dict.fromkeys(("TFLOPs", "tflops", "approx flops per GPU"), "tflops_per_gpu"),
-    **dict.fromkeys(("tps", "tgs (tokens/gpu/second)"), "tokens_per_s"),
+    **dict.fromkeys(("tps", "tgs (tokens/gpu/second)"), "tokens_per_s_per_gpu"),
     "mfu": "mfu",
 }
 
