@@ -20,7 +20,7 @@ from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
 from muster.app.result import stored_records
 from muster.backends.base import REQUEUED, NoAnswer
-from muster.core import lifecycle
+from muster.core import debug, lifecycle
 from muster.core.environment import EnvChange
 from muster.core.errors import InputError, MusterError
 from muster.core.lifecycle import UNFINISHED
@@ -122,7 +122,7 @@ class Batch:
         jobs = folder.path.glob(f"{markers.JOB_PREFIX}*")
         for path in (folder.cancelled, folder.path.parent / markers.NOTIFIED, *jobs):
             path.unlink(missing_ok=True)
-        with contextlib.suppress(NoAnswer):
+        with debug.suppress(NoAnswer):
             folder.note_site()
         with submission.enqueued(store, self._order.manifest, planned):
             folder.open.touch()
@@ -259,7 +259,7 @@ class Batch:
     def _end(self, state: str, requeued: bool) -> Ending:
         down: list[str] = []
         if state == "NODE_FAIL":
-            with contextlib.suppress(NoAnswer):
+            with debug.suppress(NoAnswer):
                 down = self._scheduler.down_nodes(self._hosts)
         status, failure = endings.meaning(
             self._scheduler, self._job, state, host=next(iter(down + self._lost[-1:]), None)

@@ -6,7 +6,6 @@ folder, whoever submitted them. The file `open` stays until its runs have their 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -19,7 +18,7 @@ from muster.app.batch import endings
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
 from muster.app.request import BatchPlan, RunRequest, carry, read_request
 from muster.backends.base import ENDED, REQUEUED, Job, NoAnswer, Scheduler, Site
-from muster.core import lifecycle
+from muster.core import debug, lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
@@ -239,7 +238,7 @@ def users_of(folders: Iterable[JobFolder]) -> list[int]:
     """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
     users = {os.getuid()}
     for folder in folders:
-        with contextlib.suppress(KeyError):  # a scheduler may refuse a user that it does not know
+        with debug.suppress(KeyError):  # a scheduler may refuse a user that it does not know
             users.add(pwd.getpwuid(folder.owner()).pw_uid)
     return sorted(users)
 
@@ -275,7 +274,7 @@ def refuse_live_jobs(store: Store) -> None:
         raise in_use(store, folders, jobs)
     refuse_unseen_jobs(folders, queue)
     for folder in folders:
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             folder.close(*folder.ending(queue)[1:])
 
 

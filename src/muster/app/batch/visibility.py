@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import TYPE_CHECKING
 
 from muster.backends.base import NoAnswer, Site
+from muster.core import debug
 from muster.store import lock
 
 if TYPE_CHECKING:
@@ -69,6 +69,6 @@ def _ended_here(folder: JobFolder, job: str, nameless: bool) -> bool:
     if found and (folder.is_at(found.folder) or (nameless and not found.folder)):
         return not found.live
     node = lock.last_holder(folder.store).partition(" on ")[2].partition(".")[0]
-    with contextlib.suppress(NoAnswer):
+    with debug.suppress(NoAnswer):
         return bool(node) and os.getuid() in (0, folder.owner()) and folder.scheduler.has_node(node)
     return False
