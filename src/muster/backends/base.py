@@ -116,6 +116,9 @@ class CurrentJob:
 class Backend(ABC):
     """Most commands load every backend, so each method imports what it needs by itself."""
 
+    # How its variables begin that differ from job to job, and so are no inputs of a run.
+    job_variables: tuple[str, ...] = ()
+
     def key(self) -> Key | None:
         """Called only where the user types, so it may use pydantic."""
         return None
@@ -214,6 +217,7 @@ class Scheduler(ABC):
     key: str  # the backend's, in messages and in the name of a job's log
     command: str  # submits a script
     server = "its server"
+    unlisted = "the queue does not list it"
     interactive = "an interactive job"  # how users get an allocation
     script_name = "job.sh"  # job.*
     advice: Mapping[str, str] = {}  # what to change, by the state that a job ended in

@@ -24,6 +24,13 @@ class TestToy(SchedulerSuite):
     pass
 
 
+def test_the_id_of_the_users_job_is_no_input(place):
+    place.write("echo $TOY_JOB")
+    place.in_job("run", "experiment.yaml")
+    place.env = INSTALLED | {"TOY_JOB": "78.toy", "TOY_NODES": "c d"}
+    assert place.run().runs[0]["reused"]
+
+
 def test_its_key_is_checked_and_described_like_any_other(place):
     schema = json.loads(place.muster("schema", "cluster").out)
     assert "toy queue" in schema["properties"]["toy"]["description"]

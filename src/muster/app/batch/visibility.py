@@ -26,7 +26,7 @@ def out_of_sight(folder: JobFolder, listed: bool) -> str | None:
     site = folder.site_name(there) if there else "a cluster that was not recorded"
     sent = f"{name} went to {site}"
     if who := lock.holder(folder.store, beating=True):
-        return f"{sent}, and is running ({who}), but the queue here does not list it."
+        return f"{sent}, and is running ({who}), but {scheduler.unlisted} here."
     if job and folder.state_in_log(job) in ("TIMEOUT", "CANCELLED"):
         return None  # after the scheduler's other notices, a job may be started again
     try:
@@ -56,7 +56,7 @@ def _hidden(folder: JobFolder, job: str, here: Site) -> str | None:
         found = None
     # Ids are used again once a scheduler has lost its state, so the folder must agree too.
     if found and found.live and folder.is_at(found.folder):
-        return f"{name} is {found.state.lower()} on {site}, but the queue does not list it."
+        return f"{name} is {found.state.lower()} on {site}, but {scheduler.unlisted}."
     if not found and scheduler.hides_jobs() and os.getuid() not in (0, folder.owner()):
         return f"{name} is another user's, and {site} hides other users' jobs."
     return None

@@ -11,6 +11,8 @@ from muster.core.errors import InputError
 
 
 class SlurmBackend(Backend):
+    job_variables = ("SLURM_",)
+
     def key(self) -> Key:
         from muster.backends.slurm.keys import KEY
 

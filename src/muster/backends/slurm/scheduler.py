@@ -34,6 +34,7 @@ class SlurmScheduler(Scheduler):
     key = "slurm"
     command = "sbatch"
     server = "slurmctld"
+    unlisted = "squeue does not list it"
     interactive = "`salloc -N NODES`"
     script_name = "job.sbatch"
     advice = {

@@ -17,7 +17,7 @@ from muster.core.manifest import Run
 _SETTINGS = re.compile(r"(NCCL|RCCL|HCCL|TORCH|PYTORCH|OMP|MKL|CUBLAS|XLA)_\w+|PYTHONHASHSEED")
 # These differ from one terminal to the next, or are the launcher's to set.
 _PASSING = re.compile(
-    r"(MUSTER|SLURM|SSH|XDG|LC|MASTER|LOCAL|GROUP|ROLE|TORCHELASTIC|OMPI|PMIX?|TMUX|CONDA)(_\w+)?"
+    r"(MUSTER|SSH|XDG|LC|MASTER|LOCAL|GROUP|ROLE|TORCHELASTIC|OMPI|PMIX?|TMUX|CONDA)(_\w+)?"
     r"|\w+_VISIBLE_DEVICES|\w*PATH(?<!_PATH)|LD_LIBRARY_PATH|(OLD)?PWD|HOME|USER|LOGNAME|SHELL"
     r"|HOSTNAME|TERM|COLUMNS|LINES|DISPLAY|LANG|TMPDIR|SHLVL|VIRTUAL_ENV|_"
     r"|RANK|WORLD_SIZE|NODE_RANK|NNODES"
@@ -36,10 +36,15 @@ def passed_in(
         values = {
             name: os.environ[name]
             for name in (*named, *_inherited_settings(tuple(os.environ)))
-            if name in os.environ and name not in fixed and not _PASSING.fullmatch(name)
+            if name in os.environ and name not in fixed and not _is_passing(name)
         }
     values |= {c.name: secrets[c.value] for c in changes if c.secret and c.value in secrets}
     return values
+
+
+def _is_passing(name: str) -> bool:
+    of_a_job = (name.startswith(backends.named(one).job_variables) for one in backends.names())
+    return bool(_PASSING.fullmatch(name)) or any(of_a_job)
 
 
 def is_ignored(name: str, patterns: Collection[str]) -> bool:

@@ -19,6 +19,8 @@ class ToyTransport(Transport):
 
 
 class Toy(Backend):
+    job_variables = ("TOY_",)
+
     def key(self):
         from muster.config.fields import Count, Line, Section
 
