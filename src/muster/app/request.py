@@ -45,7 +45,7 @@ class RunRequest:
     keep: bool = False
     frozen: dict[str, Inputs] = field(default_factory=dict)  # by run, once they are
     checkout: Code | None = None  # the commit, where the code here is only a copy
-    shares: tuple[BatchPlan, ...] = ()
+    batches: tuple[BatchPlan, ...] = ()
 
     @property
     def submits(self) -> bool:

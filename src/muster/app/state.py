@@ -124,7 +124,9 @@ def cancel(store: Store, observer: Observer, force: bool = False) -> State:
         if not ours:
             write_result(store, RunRequest(manifest), stored_records(store, manifest))
         elif not lock.holder(store, beating=True):
-            finalize_experiment(store, busy[-1], carried_secrets(busy[-1].order.manifest), observer)
+            finalize_experiment(
+                store, busy[-1], carried_secrets(busy[-1].request.manifest), observer
+            )
     elif lock.holder(store):
         control.cancel(store)
     else:

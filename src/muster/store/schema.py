@@ -58,7 +58,7 @@ KEYS = {
     "Table": "source columns rows lines params swept",
     "Tolerance": "amount relative",
     # order.json
-    "RunRequest": "manifest fresh junit metrics_file keep frozen checkout shares",
+    "RunRequest": "manifest fresh junit metrics_file keep frozen checkout shares:batches",
     "BatchPlan": "name cluster nodes ranks_per_node runs",
     # remote-*.json
     "RemoteRun": "remote order:request in_place back:fetched",

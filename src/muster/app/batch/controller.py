@@ -54,15 +54,15 @@ def main(path: Path) -> int:
 class Batch:
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
-        self._order = folder.order
+        self._request = folder.request
         self._scheduler = folder.scheduler
-        backend = backends.named(self._order.manifest.clusters[folder.share.cluster].backend)
+        backend = backends.named(self._request.manifest.clusters[folder.batch.cluster].backend)
         if not (job := backend.current_job()):
             raise InputError(f"this is no job. Submit the script with {self._scheduler.command}.")
         self._job, self._hosts = job.id, job.hosts
-        self._secrets = carried_secrets(self._order.manifest)
-        self._journal = EventLogWriter(folder.journal)
-        self._controller = Controller(folder.store, self._journal, self._review)
+        self._secrets = carried_secrets(self._request.manifest)
+        self._event_log = EventLogWriter(folder.event_log)
+        self._controller = Controller(folder.store, self._event_log, self._review)
         self._ending: Ending | None = None
         self._deciding = asyncio.Lock()
         self._terminated = asyncio.Event()
@@ -84,7 +84,7 @@ class Batch:
             try:
                 asyncio.run(self._work())
             except (MusterError, OSError) as error:
-                self._journal.note(f"Job {self._job} cannot go on: {error}")
+                self._event_log.note(f"Job {self._job} cannot go on: {error}")
                 failure = Failure("environment", str(error))
                 self._ending = self._ending or Ending("failed", failure, goes_on=False)
         ending = self._ending or Ending("cancelled", None, goes_on=False)
@@ -95,14 +95,14 @@ class Batch:
         finally:
             # Whoever follows the job holds the results folder, and sums up there.
             if not lock.holder(store, beating=True):
-                finalize_experiment(store, folder, self._secrets, self._journal)
+                finalize_experiment(store, folder, self._secrets, self._event_log)
         return self._exit_status(store)
 
     def _exit_status(self, store: Store) -> int:
         """For `--dependency=afterok`. `expect` is judged by the job that ends last."""
-        manifest = self._order.manifest
+        manifest = self._request.manifest
         records = stored_records(store, manifest)
-        own = (record for record in records if record.id in self._folder.share.runs)
+        own = (record for record in records if record.id in self._folder.batch.runs)
         if not all(verdict.acceptable(manifest, record) for record in own):
             return 1
         if any(record.status in UNFINISHED for record in records):
@@ -112,19 +112,19 @@ class Batch:
     def _open_by_hand(self, store: Store) -> None:
         folder = self._folder
         for other in open_folders(store):
-            if set(other.share.runs) & set(folder.share.runs):
+            if set(other.batch.runs) & set(folder.batch.runs):
                 raise InputError(f"the job of {other.path} has these runs. See `muster status`.")
         # A script that is submitted by hand takes the code as it is when its job starts.
-        tracker = self._order.tracker(store, self._secrets)
-        self._order = dataclasses.replace(self._order, frozen={}).with_frozen(tracker)
-        write_request(folder.path.parent, self._order)
-        planned = submission.plan_runs(store, self._order, tracker, folder.share.runs)
+        tracker = self._request.tracker(store, self._secrets)
+        self._request = dataclasses.replace(self._request, frozen={}).with_frozen(tracker)
+        write_request(folder.path.parent, self._request)
+        planned = submission.plan_runs(store, self._request, tracker, folder.batch.runs)
         jobs = folder.path.glob(f"{markers.JOB_PREFIX}*")
         for path in (folder.cancelled, folder.path.parent / markers.NOTIFIED, *jobs):
             path.unlink(missing_ok=True)
         with debug.suppress(NoAnswer):
             folder.note_site()
-        with submission.enqueued(store, self._order.manifest, planned):
+        with submission.enqueued(store, self._request.manifest, planned):
             folder.open.touch()
 
     async def _work(self) -> None:
@@ -151,7 +151,7 @@ class Batch:
 
     async def _execute(self, manifest: Manifest) -> None:
         """The runs' shapes were settled before the queue, from what the job asks for."""
-        index = self._folder.share.cluster
+        index = self._folder.batch.cluster
         found = (await self._controller.count_accelerators(manifest))[index]
         if not found:  # it may have been given devices that the nodes' probe does not know
             runs = tuple(dataclasses.replace(run, per_accelerator=False) for run in manifest.runs)
@@ -163,11 +163,11 @@ class Batch:
                     f"{run.ranks_per_node}. Set `ranks_per_node` or "
                     f"`{self._scheduler.key}.gpus_per_node`."
                 )
-            self._journal.note(f"Warning: {self._idle[idle[0].id]}")
-        store, order = self._folder.store, self._order
-        tracker = order.tracker(store, self._secrets)
-        context = Context(manifest, self._secrets, store, self._journal, tracker, order.frozen)
-        await self._controller.execute(context, keep=order.keep)
+            self._event_log.note(f"Warning: {self._idle[idle[0].id]}")
+        store, request = self._folder.store, self._request
+        tracker = request.tracker(store, self._secrets)
+        context = Context(manifest, self._secrets, store, self._event_log, tracker, request.frozen)
+        await self._controller.execute(context, keep=request.keep)
 
     def _manifest(self) -> Manifest:
         """The runs that are left, on the nodes that the job was given."""
@@ -177,7 +177,7 @@ class Batch:
                 lifecycle.abandon(record, *endings.meaning(self._scheduler, self._job, "NODE_FAIL"))
                 lifecycle.queue(record)
                 self._folder.store.save(record)
-        manifest = submission.with_runs(self._order.manifest, (record.id for record in records))
+        manifest = submission.with_runs(self._request.manifest, (record.id for record in records))
         clusters = tuple(
             dataclasses.replace(cluster, hosts=self._hosts, config=None, allocation=self._job)
             for cluster in manifest.clusters
@@ -194,7 +194,7 @@ class Batch:
 
     def _warn(self) -> None:
         assert self._scheduler.signal
-        self._journal.note(
+        self._event_log.note(
             f"Job {self._job} nears its time limit: SIG{self._scheduler.signal} goes out."
         )
         self._warned = asyncio.ensure_future(self._controller.signal(self._scheduler.signal))
@@ -222,7 +222,7 @@ class Batch:
 
     def _is_short(self) -> bool:
         """A scheduler takes minutes to miss a node, and by then all runs would have failed."""
-        return len(set(self._lost)) > self._order.manifest.spares and self._folder.may_resubmit()
+        return len(set(self._lost)) > self._request.manifest.spares and self._folder.may_resubmit()
 
     async def _decide(self, otherwise: str | None = None) -> None:
         """Set `_ending` if the job is ending, and see that the work goes on if it may.
@@ -267,7 +267,7 @@ class Batch:
         title = self._scheduler.title
         said = failure.message if failure else f"{title} job {self._job} was cancelled."
         if requeued or state == REQUEUED:
-            self._journal.note(f"{said} {title} will start it again.")
+            self._event_log.note(f"{said} {title} will start it again.")
             return Ending(status, failure, goes_on=True)
         left = self._folder.unfinished()
         if state in endings.RESUMABLE and left and self._folder.may_resubmit():
@@ -276,9 +276,9 @@ class Batch:
             except (NoAnswer, InputError) as error:
                 said += f" It could not be submitted again: {error}"
             else:
-                self._journal.note(f"{said} Job {job} goes on from here.")
+                self._event_log.note(f"{said} Job {job} goes on from here.")
                 return Ending(status, failure, goes_on=True)
-        self._journal.note(said)
+        self._event_log.note(said)
         return Ending(status, failure, goes_on=False)
 
 

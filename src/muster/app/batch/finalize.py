@@ -18,27 +18,27 @@ def finalize_experiment(
     folder: JobFolder,
     secrets: Mapping[str, str],
     observer: Observer,
-    order: RunRequest | None = None,
+    request: RunRequest | None = None,
     cut: bool = False,
 ) -> Result:
     """Write the tables and the report. The first to find all runs ended also runs `on_finish`.
-    `order` is the command's own, where it has joined jobs that an earlier one submitted."""
-    order = order or folder.order
-    records = stored_records(store, order.manifest)
+    `request` is the command's own, where it has joined jobs that an earlier one submitted."""
+    request = request or folder.request
+    records = stored_records(store, request.manifest)
     while True:
         try:
-            result = write_result(store, order, records, cut)
+            result = write_result(store, request, records, cut)
         except OSError:  # whoever waits for word must hear of a full disk too
             failed = Result(records, [], 1, store.root, store.results_csv, store.report)
             if _is_first(folder):
-                notify(order.manifest, failed, secrets, observer)
+                notify(request.manifest, failed, secrets, observer)
             raise
         # Another job may have ended meanwhile, and its tables must not be lost under ours.
-        written, records = records, stored_records(store, order.manifest)
+        written, records = records, stored_records(store, request.manifest)
         if [r.status for r in written] == [r.status for r in records]:
             break
     if not any(record.status in UNFINISHED for record in records) and _is_first(folder):
-        notify(order.manifest, result, secrets, observer)
+        notify(request.manifest, result, secrets, observer)
     return result
 
 

@@ -47,19 +47,19 @@ class Follower:
     def __init__(
         self,
         store: Store,
-        order: RunRequest,
+        request: RunRequest,
         secrets: Mapping[str, str],
         observer: Observer,
         hangup: Hangup,
     ) -> None:
         self._store = store
-        self._order = order
+        self._request = request
         self._secrets = secrets
         self._observer = observer
         self._hangup = hangup
         self._queue = Queue(observer, hangup.sleep)
         self._folders: list[JobFolder] = []
-        self._listener = EventLogReader(store, observer, [])
+        self._events = EventLogReader(store, observer, [])
         self._shown: dict[str, str] = {}
         self._awaited: dict[JobFolder, list[str]] = {}
         self._claims = contextlib.ExitStack()
@@ -88,7 +88,7 @@ class Follower:
                 self._sum_up()
 
     def _begin(self) -> None:
-        scheduler = backends.scheduler_of(self._order.manifest.clusters[0])
+        scheduler = backends.scheduler_of(self._request.manifest.clusters[0])
         if scheduler and not scheduler.is_installed():
             raise InputError(
                 f"there is no {scheduler.command} on this machine's PATH. Work on a login node, or "
@@ -99,16 +99,16 @@ class Follower:
             self._submit()
 
     def _sum_up(self, cut: bool = False) -> Result:
-        store, order = self._store, self._order
+        store, request = self._store, self._request
         if self._folders:
             first = self._folders[0]
-            return finalize_experiment(store, first, self._secrets, self._observer, order, cut)
+            return finalize_experiment(store, first, self._secrets, self._observer, request, cut)
         # Interrupted before it had jobs, it has changed nothing.
         result = write_result(
-            store, order, [] if cut else stored_records(store, order.manifest), cut
+            store, request, [] if cut else stored_records(store, request.manifest), cut
         )
         if not cut:
-            notify(order.manifest, result, self._secrets, self._observer)
+            notify(request.manifest, result, self._secrets, self._observer)
         return result
 
     def _claim(self) -> None:
@@ -134,42 +134,42 @@ class Follower:
             self._queue.wait_for_ranks(folders, queue)
             return False
         busy = [f for f in folders if f.open.exists() or live_jobs([f], queue)]
-        covered = {run.id for folder in busy for run in folder.order.manifest.runs}
-        if not covered.issuperset(run.id for run in self._order.manifest.runs):
+        covered = {run.id for folder in busy for run in folder.request.manifest.runs}
+        if not covered.issuperset(run.id for run in self._request.manifest.runs):
             raise in_use(self._store, busy, live)
         self._take(busy)
         self._observer.note(f"Picking up {count(len(live), 'job')} from the queue.")
-        records = stored_records(self._store, self._order.manifest)
+        records = stored_records(self._store, self._request.manifest)
         self._observer.planned(
             [record for record in records if record.status in UNFINISHED],
             [record for record in records if record.status not in UNFINISHED],
         )
         self._look_at(queue)
-        self._listener.catch_up(records)
+        self._events.catch_up(records)
         return True
 
     def _submit(self) -> None:
         store, observer = self._store, self._observer
         store.remove_scratch()
         forget_plan(store)
-        manifest = dataclasses.replace(self._order.manifest, login_steps_done=True)
-        tracker = self._order.tracker(store, self._secrets)
-        order = dataclasses.replace(self._order.with_frozen(tracker), manifest=manifest)
-        context = Context(manifest, self._secrets, store, observer, tracker, order.frozen)
-        planned = look_up(manifest, store, tracker, order.frozen, order.fresh)
-        run_interruptibly(Recheck(context).before_the_queue(planned, order.keep))
+        manifest = dataclasses.replace(self._request.manifest, login_steps_done=True)
+        tracker = self._request.tracker(store, self._secrets)
+        request = dataclasses.replace(self._request.with_frozen(tracker), manifest=manifest)
+        context = Context(manifest, self._secrets, store, observer, tracker, request.frozen)
+        planned = look_up(manifest, store, tracker, request.frozen, request.fresh)
+        run_interruptibly(Recheck(context).before_the_queue(planned, request.keep))
         for one in planned:
-            settle(one, manifest.name, order.frozen, order.keep)
-        order = submission.divide(order, planned)
-        self._take(submission.stage(store, order) if order.shares else [])
+            settle(one, manifest.name, request.frozen, request.keep)
+        request = submission.divide(request, planned)
+        self._take(submission.stage(store, request) if request.batches else [])
         for record in (one.record for one in planned if one.plan is Plan.REUSE):
             Mask.store(store.folder(record.id), record.run, self._secrets)
-        with submission.enqueued(store, order.manifest, planned):
+        with submission.enqueued(store, request.manifest, planned):
             announce(planned, store, observer)
             for folder in self._folders:
                 folder.open.touch()
             training = [one.record for one in planned if one.plan not in (*SETTLED, *FINISHED)]
-            if not self._prepare(context, order, training):
+            if not self._prepare(context, request, training):
                 return
             try:
                 for folder in self._folders:
@@ -181,7 +181,7 @@ class Follower:
                 shutil.rmtree(self._folders[0].path.parent, ignore_errors=True)
                 raise
 
-    def _prepare(self, context: Context, order: RunRequest, records: list[RunRecord]) -> bool:
+    def _prepare(self, context: Context, request: RunRequest, records: list[RunRecord]) -> bool:
         """Run the steps with `on: login`. If one fails, so do the runs, and none is submitted."""
         records = [r for r in records if any(step.on == "login" for step in r.run.before)]
         if not records:
@@ -189,28 +189,28 @@ class Follower:
         try:
             failure = run_interruptibly(login_steps(context, records))
         finally:
-            tracker, frozen = context.tracker, order.frozen
+            tracker, frozen = context.tracker, request.frozen
             frozen.update({r.id: tracker.after_local_steps(r.run, frozen[r.id]) for r in records})
-        write_request(self._folders[0].path.parent, order)
+        write_request(self._folders[0].path.parent, request)
         for folder in self._folders if failure else ():
             folder.close("failed", failure)
         return not failure
 
     def _take(self, folders: list[JobFolder]) -> None:
         self._folders = folders
-        self._listener = EventLogReader(self._store, self._observer, [f.journal for f in folders])
+        self._events = EventLogReader(self._store, self._observer, [f.event_log for f in folders])
 
     def _send(self, folder: JobFolder) -> None:
         job = self._queue.submit(folder, functools.partial(folder.submit, self._secrets))
-        share = folder.share
-        size = f"{count(len(share.runs), 'run')} on {count(share.nodes, 'node')}"
+        batch = folder.batch
+        size = f"{count(len(batch.runs), 'run')} on {count(batch.nodes, 'node')}"
         self._observer.note(f"Submitted job {job}: {size}.")
 
     def _follow(self) -> None:
         waiting = self._folders
         # One that was submitted by hand opens its folder only when it starts.
         while waiting := [f for f in waiting if f.open.exists() or self._by_hand(f)]:
-            self._listener.listen()
+            self._events.listen()
             if (queue := self._queue.if_due(self._folders)) is not None:
                 self._look_at(queue)
             self._hangup.sleep(_LOOK_EVERY)
@@ -244,7 +244,7 @@ class Follower:
             self._claim()
         if self._rival:
             return None
-        self._listener.listen()
+        self._events.listen()
         if not folder.unfinished():  # NFS may still show an `open` that the job has removed
             return folder.open.unlink(missing_ok=True)
         state, status, failure = folder.ending(queue)
@@ -272,7 +272,7 @@ class Follower:
         self._tell_the_rest()
 
     def _tell_the_rest(self) -> None:
-        self._listener.listen()
-        for run in (run for folder in self._folders for run in folder.share.runs):
+        self._events.listen()
+        for run in (run for folder in self._folders for run in folder.batch.runs):
             if record := self._store.load(run):
-                self._listener.finished(record)
+                self._events.finished(record)

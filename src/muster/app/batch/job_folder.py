@@ -34,18 +34,18 @@ BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.journal = path / "events.jsonl"
+        self.event_log = path / "events.jsonl"
         self.open = path / markers.OPEN
         self.cancelled = path / markers.CANCELLED
         self._site = path / "cluster.json"
 
     @functools.cached_property
-    def order(self) -> RunRequest:
+    def request(self) -> RunRequest:
         return read_request(self.path.parent)
 
     @functools.cached_property
-    def share(self) -> BatchPlan:
-        return next(share for share in self.order.shares if share.name == self.path.name)
+    def batch(self) -> BatchPlan:
+        return next(batch for batch in self.request.batches if batch.name == self.path.name)
 
     @functools.cached_property
     def scheduler(self) -> Scheduler:
@@ -111,7 +111,7 @@ class JobFolder:
             return os.getuid()
 
     def may_resubmit(self) -> bool:
-        return len(self.jobs()) <= self.order.manifest.resubmit and not self.cancelled.exists()
+        return len(self.jobs()) <= self.request.manifest.resubmit and not self.cancelled.exists()
 
     def own(self, queue: Iterable[Job]) -> list[Job]:
         """Its jobs in `queue`, oldest first."""
@@ -154,7 +154,7 @@ class JobFolder:
         return any(map(self.state_in_log, self.jobs()[-1:]))
 
     def unfinished(self) -> list[RunRecord]:
-        records = map(self.store.load, self.share.runs)
+        records = map(self.store.load, self.batch.runs)
         return [record for record in records if record and record.status in UNFINISHED]
 
     def ending(self, queue: Iterable[Job]) -> tuple[str | None, Status, Failure | None]:
@@ -189,7 +189,7 @@ class JobFolder:
         """Give the unfinished runs their final status."""
         for record in self.unfinished():
             lifecycle.abandon(record, status, failure)
-            evaluate(self.store, record, self.order.manifest.expect)
+            evaluate(self.store, record, self.request.manifest.expect)
         self.open.unlink(missing_ok=True)
 
 
@@ -202,7 +202,7 @@ def _schedulers(submission: Path) -> dict[str, Scheduler]:
     """By the name of each job's folder. A sweep has many, and they share one large request."""
     request = read_request(submission)
     found = [backends.scheduler_of(cluster) for cluster in request.manifest.clusters]
-    return {plan.name: one for plan in request.shares if (one := found[plan.cluster])}
+    return {plan.name: one for plan in request.batches if (one := found[plan.cluster])}
 
 
 def job_folders(store: Store) -> list[JobFolder]:

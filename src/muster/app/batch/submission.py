@@ -37,11 +37,11 @@ class Script:
 
 
 def plan_runs(
-    store: Store, order: RunRequest, tracker: Tracker, only: Iterable[str] | None = None
+    store: Store, request: RunRequest, tracker: Tracker, only: Iterable[str] | None = None
 ) -> list[Planned]:
-    """From the files alone, for an order whose inputs are frozen."""
-    manifest = order.manifest if only is None else with_runs(order.manifest, only)
-    return plans_from_files(manifest, store, tracker, order.frozen, order.fresh, order.keep)
+    """From the files alone, for a request whose inputs are frozen."""
+    manifest = request.manifest if only is None else with_runs(request.manifest, only)
+    return plans_from_files(manifest, store, tracker, request.frozen, request.fresh, request.keep)
 
 
 def needs_job(planned: Planned) -> bool:
@@ -53,15 +53,15 @@ def with_runs(manifest: Manifest, ids: Iterable[str]) -> Manifest:
     return dataclasses.replace(manifest, runs=tuple(r for r in manifest.runs if r.id in wanted))
 
 
-def divide(order: RunRequest, planned: Sequence[Planned]) -> RunRequest:
+def divide(request: RunRequest, planned: Sequence[Planned]) -> RunRequest:
     """Runs of one size share a job, unless they are to run side by side. The largest goes first,
     since the scheduler is likeliest to refuse that one."""
-    manifest = order.manifest
+    manifest = request.manifest
     groups: dict[tuple[int, int, str], list[Run]] = {}
     for run in (one.record.run for one in planned if needs_job(one)):
         own = run.id if manifest.parallel else ""
         groups.setdefault((run.nodes, run.cluster, own), []).append(run)
-    shares = tuple(
+    batches = tuple(
         BatchPlan(
             name=f"{number}-nodes-{nodes}",
             cluster=cluster,
@@ -73,57 +73,55 @@ def divide(order: RunRequest, planned: Sequence[Planned]) -> RunRequest:
             sorted(groups.items(), key=lambda group: -group[0][0]), start=1
         )
     )
-    return dataclasses.replace(order, shares=shares)
+    return dataclasses.replace(request, batches=batches)
 
 
-def script_text(order: RunRequest, share: BatchPlan, folder: Path, here: bool = True) -> str:
-    manifest = order.manifest
-    cluster = manifest.clusters[share.cluster]
+def script_text(request: RunRequest, batch: BatchPlan, folder: Path, here: bool = True) -> str:
+    manifest = request.manifest
+    cluster = manifest.clusters[batch.cluster]
     scheduler = backends.scheduler_of(cluster)
     assert scheduler
-    layers = next(run for run in manifest.runs if run.id == share.runs[0]).environment
-    own = folder / share.name
-    shape = share.nodes, share.ranks_per_node
-    request = JobRequest(
-        manifest.name, str(own), *shape, manifest.spares > 0, manifest.resubmit > 0
-    )
+    layers = next(run for run in manifest.runs if run.id == batch.runs[0]).environment
+    own = folder / batch.name
+    shape = batch.nodes, batch.ranks_per_node
+    wanted = JobRequest(manifest.name, str(own), *shape, manifest.spares > 0, manifest.resubmit > 0)
     argv = [str(folder.parent / archive.name()), "batch", str(own)]
     words = " ".join(f'"{quote(word, Quoting.DOUBLE)}"' for word in argv)
     lines = archive.python_finder(archive.pythons(cluster, layers, here), words)
     if warning := scheduler.warning_signal:
         lines.insert(0, f"trap '' {warning}  # until the controller is there to pass it on")
-    return scheduler.render(request, lines)
+    return scheduler.render(wanted, lines)
 
 
-def stage(store: Store, order: RunRequest, folder: Path | None = None) -> list[JobFolder]:
-    """Write all that the order's jobs need."""
+def stage(store: Store, request: RunRequest, folder: Path | None = None) -> list[JobFolder]:
+    """Write all that the request's jobs need."""
     folder = folder or new_folder(store)
-    texts = [script_text(order, share, folder) for share in order.shares]
+    texts = [script_text(request, batch, folder) for batch in request.batches]
     archive.place(store.root / JOBS)
-    write_request(folder, order)
-    folders = [JobFolder(folder / share.name) for share in order.shares]
+    write_request(folder, request)
+    folders = [JobFolder(folder / batch.name) for batch in request.batches]
     for text, one in zip(texts, folders, strict=True):
-        one.order = order
+        one.request = request
         one.path.mkdir(exist_ok=True)
         write_text(one.script, text)
     return folders
 
 
 def preview_scripts(
-    store: Store, order: RunRequest, planned: Sequence[Planned], here: bool
+    store: Store, request: RunRequest, planned: Sequence[Planned], here: bool
 ) -> list[Script]:
     """Where they could be submitted `here`, they are also written, with all that they need."""
-    order = divide(order, planned)
-    folder = store.root / JOBS / f"dry-run-{digest(order)[:8]}"
-    paths: list[str | None] = [None] * len(order.shares)
-    scheduler = backends.scheduler_of(order.manifest.clusters[0])
+    request = divide(request, planned)
+    folder = store.root / JOBS / f"dry-run-{digest(request)[:8]}"
+    paths: list[str | None] = [None] * len(request.batches)
+    scheduler = backends.scheduler_of(request.manifest.clusters[0])
     assert scheduler
-    if order.shares and here and scheduler.is_installed():
+    if request.batches and here and scheduler.is_installed():
         lock.mark(store)
-        paths = [str(one.script) for one in stage(store, order, folder)]
+        paths = [str(one.script) for one in stage(store, request, folder)]
     return [
-        Script(script_text(order, share, folder, here), share.runs, path, scheduler.command)
-        for share, path in zip(order.shares, paths, strict=True)
+        Script(script_text(request, batch, folder, here), batch.runs, path, scheduler.command)
+        for batch, path in zip(request.batches, paths, strict=True)
     ]
 
 
