@@ -93,8 +93,8 @@ def _choose(
 def _check(hosts: Hosts, target: Target, checks: Checks, deep: bool) -> list[Finding]:
     cluster = replace(target.loaded.cluster, checks=checks)
     trials = Trials(target.secrets, active_environment())
-    subject = CheckTarget(target.runs, build_prepare(target.loaded.keys.prepare), trials, deep)
-    return hosts.on_fleet(lambda fleet: Checker(fleet, subject, hosts.observer.note).run(), cluster)
+    wanted = CheckTarget(target.runs, build_prepare(target.loaded.keys.prepare), trials, deep)
+    return hosts.on_fleet(lambda fleet: Checker(fleet, wanted, hosts.observer.note).run(), cluster)
 
 
 def _cases(result: CheckResult) -> list[Case]:

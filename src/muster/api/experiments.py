@@ -63,14 +63,14 @@ class DryRun:
     """Iterating gives a Preview of each run."""
 
     store: Store
-    order: RunRequest
+    request: RunRequest
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     ok = True
     exit_status = 0
 
     def __repr__(self) -> str:
-        manifest = self.order.manifest
+        manifest = self.request.manifest
         return f"<DryRun of {manifest.name}: {count(len(manifest.runs), 'run')}>"
 
     def rows(self) -> list[dict[str, Any]]:
@@ -82,20 +82,20 @@ class DryRun:
         return {"runs": [_document(one) for one in self], "scripts": scripts}
 
     def __iter__(self) -> Iterator[Preview]:
-        return preview(self.order.manifest, self.store, self._planned())
+        return preview(self.request.manifest, self.store, self._planned())
 
     def _planned(self) -> list[Planned]:
-        tracker = self.order.tracker(self.store, self.secrets)
-        order = self.order.with_frozen(tracker, save=False)
-        return submission.plan_runs(self.store, order, tracker)
+        tracker = self.request.tracker(self.store, self.secrets)
+        request = self.request.with_frozen(tracker, save=False)
+        return submission.plan_runs(self.store, request, tracker)
 
     def scripts(self) -> list[submission.Script]:
         """The batch scripts. Where their scheduler is at hand, they are also written to the
         results folder, so that they can be submitted."""
-        if not self.order.submits:
+        if not self.request.submits:
             return []
         return submission.preview_scripts(
-            self.store, self.order, self._planned(), here=not self.order.login
+            self.store, self.request, self._planned(), here=not self.request.login
         )
 
 
@@ -107,17 +107,17 @@ def run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> Result:
     """
     call = _Call(file, flags)
     store, observer = call.store, call.observer
-    if call.order.submits:
+    if call.request.submits:
         call.warn_of_plugins()
     with disk_errors(store.root):
-        if login := call.order.login:
+        if login := call.request.login:
             result = call.remote_controller(login).attend()
         else:
             commands.refuse_other_hosts(store, observer)
-            if call.order.submits:
-                result = starting.follow(store, call.order, call.secrets, observer)
+            if call.request.submits:
+                result = starting.follow(store, call.request, call.secrets, observer)
             else:
-                here = Foreground(store, call.order, call.secrets, observer)
+                here = Foreground(store, call.request, call.secrets, observer)
                 with here.in_charge():
                     here.execute(call.resolve(here.count_accelerators()))
                 result = here.result
@@ -131,21 +131,21 @@ def detach(
 ) -> State:
     """Start an experiment, and return while it runs. `controller` is a host to run it from."""
     call = _Call(file, flags)
-    store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
+    store, observer, clusters = call.store, call.observer, call.request.manifest.clusters
     if controller is not None and any(cluster.allocation for cluster in clusters):
         raise InputError("an allocation can be used only from inside it.", "--controller")
     call.warn_of_plugins()
     with disk_errors(store.root):
-        if (host := call.order.login if controller is None else controller) is not None:
+        if (host := call.request.login if controller is None else controller) is not None:
             remote = call.remote_controller(host)
-            if call.order.submits:
-                return remote.detach(call.order)
+            if call.request.submits:
+                return remote.detach(call.request)
             return remote.detach(call.resolve(remote.count_accelerators()))
         commands.refuse_other_hosts(store, observer)
-        if call.order.submits:
-            return starting.detach(store, call.order, call.secrets, observer)
-        order = call.resolve(count_accelerators(store, call.order.manifest, observer))
-        state = starting.detach(store, order, call.secrets, observer)
+        if call.request.submits:
+            return starting.detach(store, call.request, call.secrets, observer)
+        request = call.resolve(count_accelerators(store, call.request.manifest, observer))
+        state = starting.detach(store, request, call.secrets, observer)
     if clusters[0].allocation:
         observer.note("The controller runs in this allocation, and ends with it.")
     elif backends.allocation_of(clusters[0]).one_machine:
@@ -161,7 +161,7 @@ def detach(
 def dry_run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> DryRun:
     """The Job that `run` would start for each run. Touches no host, and writes nothing."""
     call = _Call(file, flags)
-    manifest = call.resolve(known_accelerators(call.order.manifest)).manifest
+    manifest = call.resolve(known_accelerators(call.request.manifest)).manifest
     known = (backends.named(c.backend).accelerators(c) for c in manifest.clusters)
     unseen = {index for index, found in enumerate(known) if found is None}
     if guessed := next(
@@ -171,10 +171,10 @@ def dry_run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> DryRun
             f"ranks_per_node is taken as {guessed.ranks_per_node} here. A real run has one rank "
             "for each accelerator that it finds."
         )
-    if login := call.order.login:
+    if login := call.request.login:
         there = f"/<folder on {login}>"
-        return DryRun(Store(Path(there, "results")), relocated(call.order, f"{there}/code"))
-    return DryRun(call.store, call.order, call.secrets)
+        return DryRun(Store(Path(there, "results")), relocated(call.request, f"{there}/code"))
+    return DryRun(call.store, call.request, call.secrets)
 
 
 class _Call:
@@ -193,12 +193,12 @@ class _Call:
                 manifest = self._experiment.resolve()
         manifest = replace(manifest, wait=flags.get("wait", False))
         files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
-        self.order = RunRequest(
+        self.request = RunRequest(
             manifest, flags.get("fresh", False), files[0], files[1], flags.get("keep", False)
         )
-        if self.order.fresh and self.order.keep:
+        if self.request.fresh and self.request.keep:
             raise InputError("--fresh runs everything again, and --keep nothing. Give one of them.")
-        if self.order.submits:
+        if self.request.submits:
             schedulers = map(backends.scheduler_of, manifest.clusters)
             if len({one and (one.key, one.login) for one in schedulers}) > 1:
                 message = "all variants must go to one scheduler, or none. Split the experiment."
@@ -217,15 +217,15 @@ class _Call:
             self.observer.note(warning)
 
     def remote_controller(self, host: str) -> RemoteController:
-        return RemoteController(host, self.store, self.order, self.secrets, self.observer)
+        return RemoteController(host, self.store, self.request, self.secrets, self.observer)
 
     def resolve(self, accelerators: Sequence[int]) -> RunRequest:
         """Settle the runs for this many accelerators on a node of each cluster."""
-        before = self.order.manifest
+        before = self.request.manifest
         if tuple(accelerators) != before.accelerators:
             manifest = replace(self._experiment.resolve(accelerators), wait=before.wait)
-            self.order = replace(self.order, manifest=manifest)
-        return self.order
+            self.request = replace(self.request, manifest=manifest)
+        return self.request
 
 
 def _document(one: Preview) -> dict[str, Any]:
