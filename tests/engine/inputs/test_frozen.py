@@ -113,6 +113,13 @@ def test_code_that_is_reached_by_another_path_is_frozen_too(work, how):
     assert values(work.run("--json")) == [6, 6]
 
 
+@pytest.mark.parametrize("name", ["conf/checkpoint/a.yaml", "runs/a.yaml"])
+def test_an_edited_config_is_not_taken_for_output_by_its_folder(work, name):
+    prepare(work, sweep={"n": [1]})
+    work.write(name, "every: 1")
+    assert name in warned(meanwhile(work, lambda: work.write(name, "every: 2")))[0]
+
+
 def test_a_library_that_changes_mid_sweep_is_told(work):
     prepare(work, env={"PYTHONPATH": {"prepend": str(work.gate / "checkout")}})
     (work.gate / "checkout").mkdir()

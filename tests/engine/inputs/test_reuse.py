@@ -2,10 +2,12 @@
 
 import json
 import os
+import py_compile
 import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -227,6 +229,116 @@ def test_prose_counts_only_where_the_code_reads_it(work):
         prompt.write_text("2")
 
     check(work, edit, "prompt.md")
+
+
+def test_an_edit_that_python_itself_would_miss(work):
+    lib = work.write("lib.py", "V = 1")
+    work.write("train.py", IMPORT)
+    work.experiment(run="python train.py")
+    py_compile.compile(str(lib), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    stamp = lib.stat()
+
+    def edit():  # of the same size, in the same second
+        lib.write_text("V = 2")
+        os.utime(lib, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+    check(work, edit, "lib.py")
+
+
+@pytest.mark.parametrize(
+    "place", ["venv", "results", "link to results", "not sent", "sent link", "home", "above"]
+)
+def test_a_file_that_a_plain_listing_would_miss(work, place):
+    names = {"venv": "v.yaml", "home": "conf/v.yaml", "not sent": "data/v.yaml"}
+    names |= {"above": "../conf/v.yaml", "sent link": "../conf/v.yaml"}
+    file = put(work.folder / names.get(place, "results/pre/work/v.yaml"), "1")
+    path = "link/v.yaml" if "link" in place else os.path.relpath(file, work.folder)
+    keys = {"run": "python train.py"}
+    if "link" in place:
+        (work.folder / "link").symlink_to(file.parent)
+    work.write("train.py", READ.format(path))
+    work.write("results/pre/.muster-lock", "")
+    if place == "venv":
+        new_venv(work.folder)
+    elif place == "results":
+        work.write("train.py", "")
+        keys["run"] = f"echo result: v=$(cat {path})"
+    elif place == "not sent":
+        work.write(".gitignore", "data/")
+        keys = {"run": f"echo result: v=$(cat {file})", "sync": True}
+    elif place == "sent link":
+        put(work.folder.parent / "lib/a.py", "")
+        keys["sync"] = [".", "../lib", "link"]
+    work.experiment(**keys)
+    env = {"HOME": str(work.folder)} if place == "home" else None
+    check(work, lambda: file.write_text("2"), "v.yaml", env)
+
+
+def test_a_folder_that_a_module_puts_on_the_import_path(work):
+    lib = put(work.folder.parent / "common/lib.py", "V = 1")
+    work.write("paths.py", "import sys; sys.path.append('../common')")
+    work.write("train.py", f"import paths\n{IMPORT}")
+    work.experiment(run="python -B train.py")
+    check(work, lambda: lib.write_text("V = 2"), "common/lib.py")
+
+
+@pytest.mark.parametrize("name", ["data/b.pt", "shards/b.pt", "data/b.html", "images/b.png"])
+def test_data_with_the_name_of_an_output(work, name):
+    folder = name.partition("/")[0]
+    work.write(f"{folder}/a", "")
+    work.experiment(run=f"echo result: v=$(ls {folder} | wc -l)")
+    check(work, lambda: work.write(name, "x"), name)
+
+
+def test_what_people_and_muster_save_beside_the_code_is_no_input(work):
+    plot = "plt.savefig(f'{n}.png'); glob.glob(f'{data}/*.csv')"
+    work.write("train.py", "def never(): " + plot + "\n" + READ.format("v.json"))
+    work.write("v.json", "1")
+    work.experiment(run="python train.py")
+
+    def edit():
+        work.muster("compare", work.out, "--save", "reference.csv")
+        work.write("paths.json", '{\n "format": 1,\n "measured": "today"}')
+        for name in ("loss.png", "plots/a/b.svg", "look.ipynb", "table.json", "ideas.txt"):
+            work.write(name, "x")
+        assert one(work)[1]
+        work.write("v.json", "2")
+
+    check(work, edit, "v.json")
+
+
+def test_a_job_may_rewrite_what_a_run_by_hand_left(work):
+    work.write("saving.py", "import os; open('model.bin', 'w').write(str(os.getpid()))")
+    script = "import os, saving; print(os.getpid(), file=open('metrics.json', mode='w'))\n"
+    work.write("train.py", script + SAY.format(1))
+    subprocess.run([sys.executable, "train.py"], cwd=work.folder, check=True)
+    work.experiment(run="python train.py")
+    assert [one(work)[:3] for _ in range(2)] == [(1, False, []), (1, True, [])]
+
+
+@pytest.mark.parametrize("files", [("a.yaml", "b.yaml"), ("a/a.yaml", "b/b.yaml")])
+def test_two_experiments_do_not_run_again_for_each_others_output(work, files):
+    script = work.write(
+        "train.py", "import os, sys; open(sys.argv[1], 'w').write(str(os.getpid()))"
+    )
+    for file in files:
+        up = "../" * file.count("/")
+        work.write(file, f"run: python {up}train.py {file[0]}.json")
+    for _ in range(2):
+        script.write_text(script.read_text() + "\n")
+        for file in files:
+            work.muster("run", file)
+    assert all(work.muster("run", file, "--json").runs[0]["reused"] for file in files)
+
+
+def test_a_file_that_holds_a_secret_is_not_stored(work):
+    far = put(work.folder.parent / "login.sh", "export WANDB_API_KEY=made-up-value-1")
+    work.write("keys.yaml", "hub: made-up-value-2")
+    work.experiment(run="echo result: v=1", setup=f". {far}", pass_env=["HF_TOKEN"])
+    one(work, env={"HF_TOKEN": "made-up-value-2"})
+    (pack,) = map(zipfile.ZipFile, work.out.glob("inputs/code/*"))
+    with pack:
+        assert not any(b"made-up-value" in pack.read(name) for name in pack.namelist())
 
 
 def test_a_new_file_counts(work):

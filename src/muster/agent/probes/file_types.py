@@ -7,8 +7,9 @@ SCRIPTS = (".py", ".sh", ".bash")
 _COMPILED = (".so", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip")
 CONFIGS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".conf", ".gin", ".jsonnet")
 # Jobs write these as often as they read them.
-_TEXT = (".json", ".txt", ".csv", ".xml", ".jinja", ".j2", ".env")
-PROSE = (".md", ".rst", ".adoc", ".tex", ".bib", ".pdf", ".html", ".docx", ".pptx")
+TEXT = (".json", ".txt", ".csv", ".xml", ".jinja", ".j2", ".env")
+PROSE = (".md", ".rst", ".adoc", ".tex", ".bib", ".pdf", ".html", ".docx", ".pptx", ".ipynb")
+PICTURES = (".png", ".jpg", ".svg", ".gif", ".eps")
 _LOGS = (".log", ".out", ".err")
 _CHECKPOINTS = (".pt", ".pth", ".ckpt")
 _ABOUT = re.compile(
@@ -20,6 +21,10 @@ _OUTPUT_FOLDER = re.compile(
     r"(?:^|/)(?:out(?:puts?)?|logs?|runs|results|c(?:hec)?kp(?:oin)?ts?|wandb|lightning_logs"
     r"|mlruns|multirun|tb|tensorboard)/"
 )
+# Whatever the names below these say, as with conf/checkpoint/ or data/page.html.
+_CONFIG_FOLDER = re.compile(r"(?:^|/)(?:conf|cfg|config)s?/")
+_DATA_FOLDER = re.compile(r"(?:^|/)(?:data(?:sets?)?|corpus)/")
+_PLOT = re.compile(r"(?:(?:plots?|figs?|figures|docs?|paper)/.*)?[^/]*", re.S)
 
 
 def is_code(name: str) -> bool:
@@ -28,7 +33,7 @@ def is_code(name: str) -> bool:
 
 
 def is_source(name: str) -> bool:
-    return is_code(name) or name.endswith(_TEXT)
+    return is_code(name) or name.endswith(TEXT)
 
 
 def is_about_project(name: str) -> bool:
@@ -41,10 +46,20 @@ def is_log(name: str) -> bool:
 
 
 def is_for_people(name: str) -> bool:
-    return name.endswith(PROSE + _LOGS) or is_about_project(name)
+    if name.endswith(PICTURES):
+        return bool(_PLOT.fullmatch(name))
+    is_prose = name.endswith(PROSE) and not _DATA_FOLDER.search(_near(name))
+    return is_prose or is_log(name) or is_about_project(name)
 
 
 def looks_like_output(name: str) -> bool:
+    near = _near(name)
+    folder = _OUTPUT_FOLDER.search(near)
+    if folder:
+        return not _CONFIG_FOLDER.search(near[: folder.start() + 1])
+    return is_log(name) or (name.endswith(_CHECKPOINTS) and not _DATA_FOLDER.search(near))
+
+
+def _near(name: str) -> str:
     """Of an absolute path only the last folders count, since a project may lie below /runs."""
-    near = "/".join(name.split("/")[-3:]) if name.startswith(("/", "~")) else name
-    return name.endswith(_LOGS + _CHECKPOINTS) or bool(_OUTPUT_FOLDER.search(near))
+    return "/".join(name.split("/")[-3:]) if name.startswith(("/", "~")) else name

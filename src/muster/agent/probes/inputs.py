@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import struct
 import time
 from typing import Dict, Iterator, List, Optional, Tuple
 
@@ -72,7 +73,8 @@ def libraries(path: List[str]) -> List[Tuple[str, str]]:
             for place in re.findall(r"""['"](/[^'"]*)['"]""", mapping.group() if mapping else ""):
                 place = place if os.path.exists(native.fsencode(place)) else place + ".py"
                 found.append((place, os.path.dirname(place)))
-        for note in _matching(site, "*.dist-info/direct_url.json"):
+        notes = _matching(site, "*.dist-info/direct_url.json")
+        for note in (one for one in notes if "/nodemuster-" not in one):  # Muster itself
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 origin = json.loads(native.read(note))
                 root = origin["url"].replace("file://", "", 1)
@@ -87,6 +89,19 @@ def site_folders(paths: List[str]) -> List[str]:
     roots = {re.sub(r"/bin/[^/]+$", "", place) for place in places}
     marked = (root for root in roots if _matching(root, "pyvenv.cfg", "conda-meta"))
     return sorted(site for root in marked for site in _matching(root, "lib/python*/site-packages"))
+
+
+def drop_old_bytecode(path: str, stamp: walk.Stamp) -> None:
+    """Python knows a source by its size and its time in whole seconds, so it can miss an edit."""
+    folder, name = os.path.split(native.path(path))
+    cache = os.path.join(folder, b"__pycache__", b"")
+    known_by = struct.pack("<II", stamp.mtime // 10**9 % 2**32, stamp.size % 2**32)
+    with contextlib.suppress(OSError):
+        for one in os.listdir(cache) if name.endswith(b".py") else ():
+            if one.startswith(name[:-2]) and os.stat(cache + one).st_mtime_ns < stamp.ctime:
+                with open(cache + one, "rb") as file:
+                    if known_by in file.read(16):
+                        os.unlink(cache + one)
 
 
 def _packages(folder: str, imports: List[str]) -> Iterator[Tuple[str, str]]:
@@ -129,6 +144,7 @@ def _fingerprint(path: str, stamp: walk.Stamp) -> str:
         return stamp.fingerprint
     if (path, stamp) in _digests:
         return _digests[path, stamp]
+    drop_old_bytecode(path, stamp)
     try:
         with open(native.path(path), "rb") as file:
             digest = hashlib.sha256(file.read()).hexdigest()

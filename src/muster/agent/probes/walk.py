@@ -11,9 +11,10 @@ from muster.agent.probes import file_types
 from muster.agent.runtime import native
 
 RESULTS_MARK = ".muster-lock"
-_PYTHON_MARKS = (b"pyvenv.cfg", b"conda-meta")
+PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
+_VENV_PARTS = (b"pyvenv.cfg", b"bin", b"lib", b"lib64", b"include", b"share", b"etc")
 # What editors, version control and Python leave behind.
-_LITTER = re.compile(
+LITTER = re.compile(
     r"\.(git|hg|svn|jj|idea|vscode|cache|tox|nox|ipynb_checkpoints|hypothesis|\w+_cache|DS_Store)"
     r"|\.muster.*|.*\.muster-tmp|__pycache__|node_modules|.*\.pyc|.*~|\..*\.sw.|\.?#.*|\.nfs\w{8,}",
     re.S,
@@ -45,15 +46,22 @@ class Walk:
     Of a `library` only the sources count, and all that its packages hold."""
 
     def __init__(
-        self, root: str, name: str, left_out: LeftOut, limit: int, library: bool = False
+        self,
+        root: str,
+        name: str,
+        left_out: LeftOut,
+        limit: int,
+        library: bool = False,
+        follows: Callable[[str], bool] = lambda name: False,
     ) -> None:
-        """Raises TooMany as soon as there are more than `limit`."""
+        """Raises TooMany as soon as there are more than `limit`. A link to a folder below `root`
+        is passed over, since its files are found under their own names, unless it `follows` it."""
         self.files: Dict[str, Stamp] = {}
         self.links: Dict[str, str] = {}  # with their text; what they lead to is in `files`
         self.results: List[str] = []  # the paths of the results folders that were passed over
         self._left_out, self._limit, self._library = left_out, limit, library
         self._entered: Set[Tuple[int, int]] = set()
-        self._passed = 0
+        self._follows, self._passed = follows, 0
         path, self._lead = native.path(root), name + "/" if name else ""
         with contextlib.suppress(OSError):
             found = os.stat(path)
@@ -75,14 +83,20 @@ class Walk:
             in_package = in_package or b"__init__.py" in names
             if lead != self._lead and RESULTS_MARK.encode() in names:
                 self.results.append(native.fsdecode(path))
-            elif names.isdisjoint(_PYTHON_MARKS):
-                for entry in entries:
-                    name = native.fsdecode(entry.name)
-                    if _LITTER.fullmatch(name) or (top_only and not _is_project(entry, in_package)):
-                        continue
-                    with contextlib.suppress(OSError):
-                        if self._add(entry, lead + name, in_package):
-                            waiting.append((entry.path, f"{lead}{name}/", in_package))
+                continue
+            if lead == self._lead and b"pyvenv.cfg" in names:  # after `python -m venv .`
+                entries = [entry for entry in entries if entry.name not in _VENV_PARTS]
+            elif any(mark.encode() in names for mark in PYTHON_MARKS):
+                continue
+            for entry in entries:
+                name = native.fsdecode(entry.name)
+                if LITTER.fullmatch(name) or (top_only and not _is_project(entry, in_package)):
+                    continue
+                with contextlib.suppress(OSError):
+                    if self._add(entry, lead + name, in_package):
+                        # Links come last, so that a folder is found under its own name first.
+                        place = 0 if entry.is_symlink() else len(waiting)
+                        waiting.insert(place, (entry.path, f"{lead}{name}/", in_package))
 
     def _entries(self, path: bytes, lead: str) -> List["os.DirEntry[bytes]"]:
         found = os.stat(path)
@@ -105,8 +119,10 @@ class Walk:
         if entry.is_symlink():
             self.links[name] = native.fsdecode(os.readlink(entry.path))
             real = os.path.join(os.path.realpath(entry.path), b"")
-            if is_folder and (real.startswith(self._real) or self._real.startswith(real)):
+            if is_folder and self._real.startswith(real):
                 return False
+            if is_folder and real.startswith(self._real):
+                return self._follows(name)
         if is_folder:
             return True
         if self._library and not (in_package or file_types.is_source(name)):

@@ -20,7 +20,7 @@ FOLDER = "inputs"
 KEPT_CODE = (f"{FOLDER}/lists", f"{FOLDER}/code")  # all that `muster restore` needs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tree:
     """A file's fingerprint is the SHA-256 of its content, or for data `SIZE:TIME`."""
 

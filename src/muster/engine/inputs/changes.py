@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Literal
 from muster.agent.probes import file_types
 from muster.agent.probes.inputs import PACKAGE
 from muster.engine.inputs.archive import Tree
-from muster.engine.inputs.mentions import LISTS_FOLDERS
+from muster.engine.inputs.mentions import LISTS_FOLDERS, LISTS_ITS_FOLDER, SUFFIXES
 from muster.engine.inputs.sources import Reads, is_ignored
 
 _IMPORTED_UNASKED = frozenset({"sitecustomize", "usercustomize", "conftest", "__init__", "setup"})
@@ -60,32 +61,54 @@ def differences(old: Tree, new: Tree, reads: Reads, written: Collection[str]) ->
             return False
         if name in named:
             return True
-        if name in quiet or (change.how == "new" and name in made):
+        if change.how == "new" and name in made:
+            return False
+        if _is_in_named_data(name, reads):
+            return True
+        if name in quiet:
             return False
         is_output = file_types.looks_like_output(name) and not file_types.is_code(name)
         return not (is_output and (change.how == "new" or name in made))
 
-    changes = between(old.files, new.files) + between(old.links, new.links)
-    return list(filter(counts, dict.fromkeys(changes)))
+    return list(filter(counts, _between_trees(old, new)))
+
+
+@functools.lru_cache(8)  # each run of a sweep asks about the same two
+def _between_trees(old: Tree, new: Tree) -> list[Change]:
+    return list(dict.fromkeys(between(old.files, new.files) + between(old.links, new.links)))
+
+
+def _is_in_named_data(name: str, reads: Reads) -> bool:
+    """A page or a tensor in a folder that the command gives to the job."""
+    folder = os.path.dirname(name)
+    if not name.endswith((*file_types.PROSE, ".pt")) or file_types.is_about_project(name):
+        return False
+    given = reads.named - {"", *reads.text.folders}
+    return folder in given and not file_types.looks_like_output(f"{folder}/")
 
 
 def for_training(changes: Sequence[Change], old: Tree, new: Tree, reads: Reads) -> list[Change]:
-    """Without the scripts that the job itself cannot have run."""
-    words = {*old.mentions, *new.mentions}
+    """Without the files that the job itself cannot have run or read."""
+    words, made = {*old.mentions, *new.mentions}, set(new.made)
     typed = {part for word in reads.text.words for part in word.split(".")}
-    lists = LISTS_FOLDERS in words or any(
-        "*" in word or word in ("find", "ls") for word in reads.text.words
-    )
+    lists = any("*" in word or word in ("find", "ls") for word in reads.text.words)
+    lists_here = lists or LISTS_ITS_FOLDER in words or "" in reads.named
 
     def idle(change: Change) -> bool:
         name, (stem, suffix) = change.name, os.path.splitext(os.path.basename(change.name))
-        if name in reads.named or suffix not in file_types.SCRIPTS:
+        if name in reads.named or suffix not in SUFFIXES or suffix in file_types.CONFIGS:
             return False
         if words & {stem + suffix, f"import {stem}"} or stem in typed | _IMPORTED_UNASKED:
             return False
-        if name in reads.named_later:
+        is_script = suffix in file_types.SCRIPTS
+        if is_script and name in reads.named_later:
             return True
-        alone = change.how == "new" and "/" not in name and stem not in sys.stdlib_module_names
-        return alone and not lists and suffix not in words
+        if lists_here or suffix in words or name.startswith(".env"):
+            return False
+        if is_script:
+            alone = change.how == "new" and "/" not in name
+            return alone and LISTS_FOLDERS not in words and stem not in sys.stdlib_module_names
+        # Two experiments would otherwise take turns to run again, each for the other's output.
+        return "/" not in name and (change.how == "new" or name in made)
 
     return [change for change in changes if not idle(change)]

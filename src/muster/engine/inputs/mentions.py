@@ -5,20 +5,35 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+from dataclasses import dataclass
 
-from muster.agent.probes.file_types import CONFIGS, PROSE, SCRIPTS
+from muster.agent.probes.file_types import PICTURES, PROSE, SCRIPTS, TEXT, is_code
 
 LISTS_FOLDERS = "*"
-IS_MUSTERS = "!"  # an experiment or cluster file
+LISTS_ITS_FOLDER = "."
+IS_MUSTERS = "!"  # an experiment or cluster file, or one that a command of Muster's saved
 
-_SUFFIXES = "|".join(suffix[1:] for suffix in (*SCRIPTS, *PROSE, "-yaml", "-yml", "-log", "-out"))
-_SUFFIX = re.compile(rf"\.(?:{_SUFFIXES})(?![\w(.])")
-_STEM = re.compile(r"[\w.-]*\Z")
+SUFFIXES = (*SCRIPTS, *PROSE, *PICTURES, *TEXT, ".yaml", ".yml", ".log", ".out")
+_SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})(?![\w(.])")
+_OTHER_CODE = ("Makefile", ".R", ".jl", ".lua", ".js", ".rs", ".go", ".sbatch", ".slurm")
+_STEM = re.compile(r"[\w.%$*}-]*\Z")
 _COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
 _IMPORT = re.compile(r"(?m)(?:^|;|: )[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 _MODULE = re.compile(r"""(?: -m +|import_module\(["']|__import__\(["'])([\w.]+)""")
 _VARIABLE = re.compile(r"""(?:environ(?:\.get\(|\[)\s*["']|getenv\(\s*["']|oc\.env:)(\w+)""")
 _LISTING = ("listdir", "glob", "walk", "iterdir", "scandir", "iter_modules")
+_LISTING_HERE = re.compile(
+    r"""(?:listdir|walk|scandir|glob|Path)\(\s*(?:\)|["'][./*]+["'])|cwd\(\)|\b(?:ls|find) """
+)
+_PATH = r"""f?["']([^"'\n]+)["']"""
+_WRITING = re.compile(
+    rf"""open\(\s*{_PATH},\s*(?:mode=)?["'][wax]|Path\({_PATH}\)\.write_"""
+    rf"""|\.(?:save\w*|to_(?:csv|json|parquet|pickle)|dump)\((?:[^\n"']*,)?\s*{_PATH}\s*[,)]"""
+    r"""|\b(?:out|output|save|log|logging)_?(?:dir|path|file)\s*[=:]\s*["']?([\w./-]+)"""
+)
+_QUOTED_PATH = re.compile(r"""(?m)(?:["']|[:-] +)([\w.~/-]+)(?=["']|\s*$)""")
+# A reference from `compare --save`, a copy of results.csv, and what `net path` saves.
+_SAVED = re.compile(rb'(id,)?repeat,(.*,)?status,|\{\s+"format": \d+,\s+"measured"')
 _TOP_KEY = re.compile(r"(?m)^(\w+):(.*)")
 # The controller travels without the parser of these files, so it has their keys here.
 MUSTER_KEYS = re.compile(
@@ -31,21 +46,54 @@ MUSTER_KEYS = re.compile(
 _CLUSTER_SIGNS = frozenset({"hosts", "hostfile", "slurm", "local"})
 
 
+@dataclass(frozen=True)
+class Paths:
+    """The words of one script or config that may be paths."""
+
+    read: list[str]
+    imported: set[str]  # those among them from which it imports
+    written: set[str]
+
+
 def mentions(name: str, content: bytes) -> list[str]:
     """Files by their last name, or by their suffix alone where the text makes the name up;
-    modules as `import NAME`; variables as `$NAME`; and the two marks above."""
-    if not name.endswith((*SCRIPTS, *CONFIGS)):
+    modules as `import NAME`; variables as `$NAME`; and the marks above."""
+    if _SAVED.match(content[:1000]):
+        return [IS_MUSTERS]
+    is_config = name.endswith(".json") and len(content) < 1 << 14
+    if not (is_code(name) or is_config or name.endswith(_OTHER_CODE) or content[:2] == b"#!"):
         return []
     text = _COMMENT.sub("", content.decode(errors="replace"))
     if name.endswith((".yaml", ".yml")) and _is_musters(text):
         return [IS_MUSTERS]
-    found = {_file_name(text, match) for match in _SUFFIX.finditer(text)}
-    modules = " ".join([*map(" ".join, _IMPORT.findall(text)), *_MODULE.findall(text)])
-    found.update(f"import {module}" for module in re.findall(r"\w+", modules))
+    reading = _WRITING.sub(" ", text)
+    found = {_file_name(reading, match) for match in _SUFFIX.finditer(reading)}
+    found.update(f"import {module}" for module in _modules(text))
     found.update(f"${variable}" for variable in _VARIABLE.findall(text))
     if any(word in text for word in _LISTING):
         found.add(LISTS_FOLDERS)
+    if _LISTING_HERE.search(text):
+        found.add(LISTS_ITS_FOLDER)
     return sorted(found - {name.rpartition("/")[2]})
+
+
+def paths_in(text: str) -> Paths:
+    text = _COMMENT.sub("", text)
+    reading = _WRITING.sub(" ", text)
+    modules = _modules(text)
+    lines = "\n".join(line for line in reading.splitlines() if "sys.path" in line)
+    quoted = _QUOTED_PATH.findall(reading)
+    return Paths(
+        read=list(dict.fromkeys([*quoted, *modules, *(f"{name}.py" for name in modules)])),
+        imported={*modules, *_QUOTED_PATH.findall(lines)},
+        # What it also reads may come from another of its commands, as prepared data does.
+        written={"".join(groups) for groups in _WRITING.findall(text)} - set(quoted),
+    )
+
+
+def _modules(text: str) -> list[str]:
+    names = " ".join([*map(" ".join, _IMPORT.findall(text)), *_MODULE.findall(text)])
+    return re.findall(r"\w+", names)
 
 
 def _is_musters(text: str) -> bool:
@@ -60,4 +108,7 @@ def _is_musters(text: str) -> bool:
 
 def _file_name(text: str, suffix: re.Match[str]) -> str:
     stem = _STEM.search(text[max(0, suffix.start() - 100) : suffix.start()])
-    return (stem[0] if stem else "") + suffix[0]
+    is_whole = stem and re.fullmatch(
+        r"(?:[^\W_]|__)[\w.-]*", stem[0]
+    )  # and not as in f"{x}_a.json"
+    return (stem[0] if stem and is_whole else "") + suffix[0]

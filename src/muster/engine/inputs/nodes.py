@@ -15,7 +15,7 @@ from muster.core.manifest import Manifest, Run
 from muster.engine.inputs import changes
 from muster.engine.inputs.archive import Tree
 from muster.engine.inputs.changes import Change
-from muster.engine.inputs.mentions import LISTS_FOLDERS
+from muster.engine.inputs.mentions import LISTS_FOLDERS, LISTS_ITS_FOLDER
 from muster.engine.inputs.python import ask_container, ask_python
 from muster.engine.inputs.sources import Source, ignore_rules, is_ignored
 from muster.engine.inputs.tracker import Tracker
@@ -165,7 +165,8 @@ class NodeInputs:
             return []
         outputs, reads = self._tracker.outputs, self._tracker.locator.reads(run)
         here = self._tracker.archive.merged(inputs.trees.values()) or Tree()
-        before, now = Tree(dict(old)), Tree(dict(new), mentions=[*here.mentions, LISTS_FOLDERS])
+        words = [*here.mentions, LISTS_FOLDERS, LISTS_ITS_FOLDER]  # code there has not been read
+        before, now = Tree(dict(old)), Tree(dict(new), mentions=words)
         found = changes.differences(before, now, reads, outputs.own)
         found = [c for c in found if not outputs.covers(c.name, new.get(c.name, ""))]
         # Muster's own files are known by the copy that is here.
@@ -188,7 +189,7 @@ class NodeInputs:
 
         for source in unseen:
             if source.kind not in ("sync", "tracked"):
-                state[source.key] = await files(source.name, source.kind == "library")
+                state[source.key] = await files(source.name, source.is_library)
         tree = await asyncio.to_thread(archive.merged, frozen.trees.values()) or Tree()
         if (
             run.sync

@@ -44,7 +44,7 @@ class Outputs:
 
     def __init__(self, results: Path, folder: str) -> None:
         self.own: dict[str, set[str]] = {}  # by this results folder's jobs
-        self.others: dict[str, set[str]] = {}  # by other experiments in the same folder
+        self.others: dict[str, set[str]] = {}  # by other experiments nearby
         self.scripts: set[str] = set()  # which jobs made, and people may go on to edit
         self._results, self._folder = results, folder
         self._file = results / _FOLDER / f"{os.urandom(6).hex()}.json"
@@ -62,10 +62,11 @@ class Outputs:
             own = os.path.realpath(results) == os.path.realpath(self._results)
             for path, document, mtime in _documents(results, "*.json", self._read):
                 self._read[path] = mtime
-                if own or document["folder"] == self._folder:
-                    self.scripts.update(document["scripts"])
-                    for name, stamps in document["files"].items():
-                        (self.own if own else self.others).setdefault(name, set()).update(stamps)
+                lead = "" if own else os.path.relpath(document["folder"], self._folder)
+                self.scripts.update(_below(lead, name) for name in document["scripts"])
+                for name, stamps in document["files"].items():
+                    known = self.own if own else self.others
+                    known.setdefault(_below(lead, name), set()).update(stamps)
 
     def wrote(self, name: str, fingerprint: str) -> bool:
         return _among(self.own.get(name), fingerprint)
@@ -142,14 +143,17 @@ class Outputs:
         def rewritten(name: str) -> bool:
             if name in targets or name.endswith("/"):
                 return True
-            if file_types.is_code(name):
-                return (expected(name) or name in made) and not name.endswith(file_types.SCRIPTS)
+            if name.endswith(file_types.SCRIPTS):
+                return False
+            if file_types.is_code(name):  # people keep a config for each run in runs/
+                return name in made or (expected(name) and Path(name).parent.name != "runs")
             return expected(name) or self.knows(name) or is_empty(before[name])
 
         old = [name for name in changed if name in before]
         found = {name: changed[name] for name in old if rewritten(name)}
         # Who edits one file may add another. What starts empty is a log, as that of `| tee` is.
-        unsure = unsure or any(file_types.is_code(name) for name in old if name not in found)
+        edited = (name for name in old if name not in found and name not in made)
+        unsure = unsure or any(map(file_types.is_code, edited))
         found.update({name: ALWAYS for name in found if is_empty(before[name])})
         new = [name for name in changed if name not in before]
         new = [n for n in new if expected(n) or not (unsure and file_types.is_code(n))]
@@ -158,6 +162,10 @@ class Outputs:
     def _write(self, path: Path, document: dict[str, Any]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, json.dumps({"format": FORMAT, **document}))
+
+
+def _below(lead: str, name: str) -> str:
+    return name if lead in ("", ".") else os.path.normpath(os.path.join(lead, name))
 
 
 def _collapsed(new: dict[str, str], before: Collection[str]) -> dict[str, str]:

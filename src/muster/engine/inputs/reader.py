@@ -7,20 +7,30 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from muster.agent.probes import file_types, walk
-from muster.agent.probes.inputs import SETTLED_NS
+from muster.agent.probes.inputs import SETTLED_NS, drop_old_bytecode
 from muster.agent.probes.walk import Stamp, TooMany, Walk
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.git import listed_files
+from muster.core.mask import HIDDEN, Mask
+from muster.core.secrets import is_ordinary, is_secret
 from muster.engine.inputs.archive import Archive, Tree, is_frozen
 from muster.engine.inputs.mentions import IS_MUSTERS, mentions
 from muster.engine.inputs.outputs import ALWAYS, Outputs
-from muster.engine.inputs.sources import Locator, Source, ignore_rules, is_absolute, is_ignored
+from muster.engine.inputs.sources import (
+    Locator,
+    Source,
+    ignore_rules,
+    is_absolute,
+    is_ignored,
+    is_within,
+)
 from muster.transfer.files import gitignore
 from muster.transfer.files.listing import code_selection
 from muster.transfer.files.selection import is_private
@@ -28,6 +38,8 @@ from muster.transfer.files.selection import is_private
 MOST_FILES = 50_000
 _MOST_NAMED = 5_000  # in a folder that a command names, which is often a data set
 _LARGEST_SOURCE, _LARGEST_OTHER, _BUDGET = 16 << 20, 1 << 20, 256 << 20
+_HOLDS_SECRET = "?"  # among a file's mentions
+_EXPORT = re.compile(r"""(?m)^\s*(?:export +)?(\w+)=["']?([^\s"'$`]+)""")
 # What a results folder holds, for when it is the experiment's folder itself.
 _RESULTS = frozenset(
     {"runs", "superseded", "inputs", "jobs", "manifest.json", "results.csv", "records.csv"}
@@ -41,10 +53,13 @@ class Reader:
         archive: Archive,
         outputs: Outputs,
         describing: Collection[str],
-        hide: Callable[[str], str],
+        secrets: Mapping[str, str],
     ) -> None:
-        """`describing` are the paths of the experiment's own files, and `hide` hides secrets."""
-        self._locator, self._archive, self._outputs, self._hide = locator, archive, outputs, hide
+        """`describing` are the paths of the experiment's own files."""
+        self._locator, self._archive, self._outputs = locator, archive, outputs
+        self._hide, hide = Mask(secrets).show, Mask.of_job(secrets).hide
+        values = (v for v in (*secrets.values(), *os.environ.values()) if not is_ordinary(v))
+        self._secrets = {os.fsencode(value) for value in values if hide(value) == HIDDEN}
         self._describing = {os.path.realpath(path) for path in describing}
         self._last_names = {os.path.basename(path) for path in describing}
         self._results = os.path.realpath(archive.root.parent)
@@ -59,10 +74,11 @@ class Reader:
         root, name, left_out = self._locator.path(source.name), source.name, self._left_out(source)
         if source.kind == "tracked":
             return self._tracked(source, left_out)
-        if source.kind in ("named", "after", "library"):
-            found = walk.bounded(root, name, left_out, _MOST_NAMED, source.kind == "library")
+        if source.kind in ("named", "after", "library", "quoted"):
+            found = walk.bounded(root, name, left_out, _MOST_NAMED, source.is_library)
         else:
-            found = Walk(root, name, left_out, MOST_FILES + len(self._outputs.own) + room)
+            limit = MOST_FILES + len(self._outputs.own) + room
+            found = Walk(root, name, left_out, limit, follows=lambda n: self._follows(source, n))
         self._outputs.refresh(found.results)
         if source.sync and name:  # its root is above the experiment's folder
             found.files = {self._short(one): stamp for one, stamp in found.files.items()}
@@ -78,7 +94,8 @@ class Reader:
         for name in self._to_freeze(source, stamps):
             with contextlib.suppress(OSError):
                 digest, said = self._digest(name, stamps[name], name in own)
-                files[name] = digest
+                if _HOLDS_SECRET not in said:
+                    files[name] = digest
                 if IS_MUSTERS in said:
                     musters.add(name)
                 elif name not in own:
@@ -158,6 +175,16 @@ class Reader:
 
         return left_out
 
+    def _follows(self, source: Source, link: str) -> bool:
+        """A link within the source may lead to files that its list would not have otherwise."""
+        path = self._locator.path(link)
+        if source.sync:
+            inner = self._locator.inside(link, source.name)
+            return any(is_within(one, inner) for one in source.sync.paths)
+        real = os.path.realpath(path)
+        ignored = is_ignored(source.ignore, self._locator.name(real))
+        return not (ignored or is_within(real, self._results))
+
     def _short(self, name: str) -> str:
         """`../project/x` is `x`."""
         return os.path.relpath(self._locator.path(name), self._locator.folder)
@@ -203,13 +230,9 @@ class Reader:
             largest = _LARGEST_SOURCE if is_source else -1 if data else _LARGEST_OTHER
             if stamp.size <= largest and not (file_types.is_log(name) or name.endswith("/")):
                 ranked.append((not file_types.is_code(name), stamp.size, name))
-        room = _BUDGET
+        room, folder = _BUDGET, self._locator.folder
         for _, size, name in sorted(ranked):
-            if size <= room and not is_private(
-                f"{self._locator.folder}/{name}"
-                if name[0] not in "/~"
-                else os.path.expanduser(name)
-            ):
+            if size <= room and not is_private(os.path.join(folder, os.path.expanduser(name))):
                 room -= size
                 yield name
 
@@ -224,9 +247,17 @@ class Reader:
             return known[1], known[2]
         content = self._content(name, describes)
         digest, said = hashlib.sha256(content).hexdigest(), mentions(name, content)
+        said += [_HOLDS_SECRET] * self._holds_secret(name, content)
+        drop_old_bytecode(self._locator.path(name), stamp)
         if time.time_ns() - stamp.ctime > SETTLED_NS and not describes:
             self._cache[name], self._learnt = (key, digest, said), True
         return digest, said
+
+    def _holds_secret(self, name: str, content: bytes) -> bool:
+        """One that this command knows, or that a file such as ~/.bashrc sets."""
+        is_shell = is_absolute(name) and not name.endswith(".py")
+        exported = _EXPORT.findall(os.fsdecode(content)) if is_shell else []
+        return any(v in content for v in self._secrets) or any(is_secret(*e) for e in exported)
 
     def _content(self, name: str, describes: bool) -> bytes:
         with open(self._locator.path(name), "rb") as file:

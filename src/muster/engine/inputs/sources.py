@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,17 +14,19 @@ from pathlib import Path
 from typing import Literal
 
 from muster.agent.probes import file_types
-from muster.agent.probes.walk import is_catch_all
+from muster.agent.probes.walk import LITTER, PYTHON_MARKS, RESULTS_MARK, is_catch_all
 from muster.core.git import repository_of
 from muster.core.manifest import Run
 from muster.core.steps import Step
 from muster.core.sync import Sync
 from muster.engine.inputs.commands import VARIABLE, Named, named_in
+from muster.engine.inputs.mentions import paths_in
 from muster.transfer.files import gitignore
 
-Kind = Literal["folder", "sync", "tracked", "library", "named", "added", "after"]
+Kind = Literal["folder", "sync", "tracked", "library", "named", "quoted", "added", "after"]
 _SYSTEM = re.compile(r"/(dev(?!/shm/)|proc|sys|run|(usr/)?(s?bin|lib|lib64))/")
 _MOST_MATCHES = 200
+_MOST_FOLLOWED = 30  # scripts and configs, from those that the command names
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Source:
     @property
     def key(self) -> str:
         return f"{self.kind} {self.name or '.'}"
+
+    @property
+    def is_library(self) -> bool:
+        return self.kind in ("library", "quoted")
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Locator:
         self._is_file = functools.cache(os.path.isfile)
         self._is_folder = functools.cache(os.path.isdir)
         self._catch_all = functools.cache(is_catch_all)
+        self._passed_over = functools.cache(self._is_passed_over)
+        self._paths = functools.cache(self._paths_in)
         self._repository = repository_of(Path(folder))
 
     def path(self, name: str) -> str:
@@ -122,18 +131,26 @@ class Locator:
         added += (name for step in run.before for name in self.listed_by(step, run))
         later = [name for step in run.after for name in self.named_by(step, run)]
         after = named_in("\n".join(step.command for step in run.after))
-        sources = [*roots, *self._outside(named, roots, run)]
+        # With `sync`, an absolute path leads out of the copy, and maybe to what is not sent.
+        typed = (word for word in text.words if is_absolute(_expanded(word, run)))
+        live = set(self._resolved(typed, [start], run)) & set(named) if run.sync else ()
+        sources = [*roots, *self._outside(named, roots, run), *self._outside(sorted(live), [], run)]
+        quoted, written = self._in_code(named, start)
+        sources += (
+            Source("quoted", name, ignore)
+            for name in quoted
+            if (is_absolute(name) or not run.sync)
+            and not any(self._holds(root, name) for root in roots)
+        )
         sources += [Source("added", name, ignore) for name in added]
+        targets = text.targets | after.targets | self._on_finish.targets
         kept = tuple(s for s in dict.fromkeys(sources) if not is_ignored(ignore, s.name))
         return Reads(
             sources=kept,
             later=tuple(Source("after", s.name, ignore) for s in self._outside(later, kept, run)),
             named=frozenset([*named, *added]),
             named_later=frozenset([*later, *self._names(self._on_finish, [""], run)]),
-            targets=frozenset(
-                self._resolved(text.targets | after.targets | self._on_finish.targets, starts, run)
-            )
-            - {""},
+            targets=frozenset([*self._resolved(targets, starts, run), *written]) - {""},
             appended=frozenset(self._resolved(text.appended, starts, run)),
             text=text,
             ignore=ignore,
@@ -169,9 +186,7 @@ class Locator:
                 yield from self._outside([target], roots, run)
             if any(self._holds(root, name) for root in roots) or name in imported:
                 continue
-            if _SYSTEM.match(path + "/") or is_within(path, self._results) or self._catch_all(path):
-                continue
-            if is_folder and (self.folder + "/").startswith(path + "/"):
+            if not self._may_count(path) or is_within(self.folder, path):
                 continue
             if is_folder or self._is_file(path) or is_absolute(name) or name.startswith("../"):
                 yield Source("named", name, ignore)
@@ -181,10 +196,53 @@ class Locator:
     def _holds(self, root: Source, name: str) -> bool:
         if root.kind not in ("folder", "sync") or not is_within(name, root.name):
             return False
-        inner = name[len(root.name) :].lstrip("/")
-        # The walk passes over most hidden folders, and over most of what a home folder holds.
-        hidden = inner.startswith(".") and "/" in inner
-        return root.kind == "sync" or not (hidden or self._catch_all(self.path(root.name)))
+        # The walk passes over most of what a home folder holds.
+        hidden = self._passed_over(name, root.name) or self._catch_all(self.path(root.name))
+        return root.kind == "sync" or not hidden
+
+    def _is_passed_over(self, name: str, root: str) -> bool:
+        """Whether it lies in a cache, a Python environment or a results folder below `root`."""
+        if name in (root, "", "/"):
+            return False
+        above, last = os.path.split(name)
+        marks = (f"{self.path(name)}/{mark}" for mark in (RESULTS_MARK, *PYTHON_MARKS))
+        is_marked = self._is_folder(self.path(name)) and any(map(os.path.exists, marks))
+        return bool(LITTER.fullmatch(last)) or is_marked or self._passed_over(above, root)
+
+    def _in_code(self, named: Sequence[str], start: str) -> tuple[list[str], set[str]]:
+        """The code and configs that these scripts and configs lead to, such as `../lib`, and the
+        paths that they write."""
+        found, written = list(named), set[str]()
+        for name in itertools.islice(found, len(named) + _MOST_FOLLOWED):  # which grows
+            reads, writes = self._paths(name, start)
+            found += [one for one in reads if one not in found]
+            written |= writes
+        return found[len(named) :], written
+
+    def _paths_in(self, name: str, start: str) -> tuple[list[str], set[str]]:
+        if not name.endswith((".py", *file_types.CONFIGS)) or not self._is_file(self.path(name)):
+            return [], set()
+        paths, found = paths_in(self._text(name)), []
+        for word, folder in itertools.product(paths.read, (start, os.path.dirname(name))):
+            path = self.path(one := self._joined(folder, word))
+            if self._is_folder(path):
+                near = not (is_absolute(word) or is_within(self.folder, path))
+                is_output = file_types.looks_like_output(f"{one}/")
+                wanted = word in paths.imported or (near and not is_output)
+            else:
+                wanted = file_types.is_code(one) and self._is_file(path)
+            found += [one] * (wanted and self._may_count(path))
+        written = (self._joined(start, word) for word in paths.written)
+        return found, {one for one in written if not is_within(self.path(start), self.path(one))}
+
+    def _may_count(self, path: str) -> bool:
+        own = _SYSTEM.match(path + "/") or is_within(path, self._results)
+        return not (own or self._catch_all(path))
+
+    def _text(self, name: str) -> str:
+        with contextlib.suppress(OSError), open(self.path(name), errors="replace") as file:
+            return file.read(1 << 20).replace("\0", "")
+        return ""
 
     def _with_scripts(self, text: str, starts: Sequence[str], run: Run) -> Named:
         """A shell script that the text names is part of the command."""
@@ -192,9 +250,7 @@ class Locator:
         for _ in range(3):
             names = self._names(named_in(text), starts, run)
             scripts = {name for name in names if name.endswith((".sh", ".bash"))} - seen
-            for name in sorted(scripts):
-                with contextlib.suppress(OSError), open(self.path(name), errors="replace") as file:
-                    text += "\n" + file.read(1 << 20).replace("\0", "")
+            text = "\n".join([text, *map(self._text, sorted(scripts))])
             seen |= scripts
         return named_in(text)
 

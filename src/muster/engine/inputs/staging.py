@@ -38,7 +38,7 @@ class Staging(contextlib.ExitStack):
         locator, outputs = self._tracker.locator, self._tracker.outputs
         root, live = locator.relative(run.sync.root), list_code(run.sync)
         # A link that the list names is followed.
-        named = {str(up) for path in run.sync.paths for up in (Path(path), *Path(path).parents)}
+        named = {up for path in run.sync.paths for up in _upwards(path)}
         kept_links = {n: t for n, t in tree.links.items() if locator.inside(n, root) not in named}
         frozen = {
             name: locator.inside(name, root)
@@ -77,10 +77,10 @@ class Staging(contextlib.ExitStack):
         frozen = {name: paths[name][1:] for name, one in tree.files.items() if is_frozen(one)}
         # A link to a frozen file stays one, since Python looks for imports beside the real script.
         inner, links = set(frozen.values()), {}
+        folders = {up for one in set(map(os.path.dirname, inner)) for up in _upwards(one)}
         for name in tree.links:
             target = os.path.normpath(os.path.join(os.path.dirname(paths[name]), tree.links[name]))
-            is_frozen_folder = any(one.startswith(f"{target[1:]}/") for one in inner)
-            if target[1:] in inner or (is_frozen_folder and name not in tree.files):
+            if target[1:] in inner or (target[1:] in folders and name not in tree.files):
                 links[paths[name][1:]] = os.path.relpath(target, os.path.dirname(paths[name]))
         frozen = {name: path for name, path in frozen.items() if not below_link(path, links)}
         folder = self._unpacked(tree, "/", frozen)
@@ -96,6 +96,10 @@ class Staging(contextlib.ExitStack):
                 keep_private(path, os.path.join(root, path.relative_to(folder)))
             self._folders[tree.id, root] = folder
         return self._folders[tree.id, root]
+
+
+def _upwards(path: str) -> list[str]:
+    return [str(up) for up in (Path(path), *Path(path).parents)]
 
 
 def _link(folder: Path, links: dict[str, str], empty: list[str]) -> None:

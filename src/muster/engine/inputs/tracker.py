@@ -17,7 +17,6 @@ from muster.core.errors import InputError
 from muster.core.git import head_of
 from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest, Run
-from muster.core.mask import Mask
 from muster.core.record import Code
 from muster.engine.inputs import changes, variables
 from muster.engine.inputs.archive import Archive, Tree
@@ -49,8 +48,7 @@ class Tracker:
         self.outputs = Outputs(store.root, self.locator.folder)
         self._manifest, self._secrets = manifest, secrets
         self._own_files, self._checkout = list(own_files), checkout
-        hide = Mask(secrets).show
-        self._reader = Reader(self.locator, self.archive, self.outputs, manifest.inputs, hide)
+        self._reader = Reader(self.locator, self.archive, self.outputs, manifest.inputs, secrets)
         self._frozen: dict[Source, str] = {}
         self._command = os.urandom(6).hex()
         self._head = functools.cache(head_of)
@@ -112,6 +110,8 @@ class Tracker:
         """What makes a result under `old` differ from one under `new`."""
         reads, ignore = self.locator.reads(run), run.inputs.ignore
         later = [key for key in (*old.trees, *new.trees) if key.startswith("after ")]
+        # A quoted path that was not there before the run may be the run's own output.
+        later += (key for key in new.trees.keys() - old.trees.keys() if key.startswith("quoted "))
         before, now = self.tree(old, later), self.tree(new, [*old.unseen, *later])
         if before is None or now is None:
             return [Change("the list of inputs", "gone")]
