@@ -120,6 +120,18 @@ def test_an_edited_config_is_not_taken_for_output_by_its_folder(work, name):
     assert name in warned(meanwhile(work, lambda: work.write(name, "every: 2")))[0]
 
 
+def test_a_config_that_is_added_during_a_sweep_is_frozen_for_the_next(work):
+    prepare(work, sweep={"n": [1]})
+    assert warned(meanwhile(work, lambda: work.write("next.yaml", "1"))) == [""]
+    assert work.run("--json").runs[0]["reused"]
+    for name in ("up", "go"):
+        (work.gate / name).unlink()
+    job = "python -B train.py {{ n }} >/dev/null; echo result: v=$(cat next.yaml)"
+    work.experiment(run=job, sweep={"n": [1, 2]})
+    done = meanwhile(work, lambda: work.write("next.yaml", "2"))
+    assert "next.yaml" in warned(done)[0] and values(done)[1] == 1
+
+
 def test_a_library_that_changes_mid_sweep_is_told(work):
     prepare(work, env={"PYTHONPATH": {"prepend": str(work.gate / "checkout")}})
     (work.gate / "checkout").mkdir()

@@ -13,7 +13,7 @@ from muster.agent.probes import file_types
 from muster.agent.probes.inputs import PACKAGE
 from muster.engine.inputs.archive import Tree
 from muster.engine.inputs.mentions import LISTS_FOLDERS, LISTS_ITS_FOLDER, SUFFIXES
-from muster.engine.inputs.sources import Reads, is_ignored
+from muster.engine.inputs.sources import Reads, is_ignored, is_within
 
 _IMPORTED_UNASKED = frozenset({"sitecustomize", "usercustomize", "conftest", "__init__", "setup"})
 _SHOWN = 12
@@ -93,6 +93,7 @@ def for_training(changes: Sequence[Change], old: Tree, new: Tree, reads: Reads) 
     typed = {part for word in reads.text.words for part in word.split(".")}
     lists = any("*" in word or word in ("find", "ls") for word in reads.text.words)
     lists_here = lists or LISTS_ITS_FOLDER in words or "" in reads.named
+    given = [source.name for source in reads.sources if source.kind not in ("library", "tracked")]
 
     def idle(change: Change) -> bool:
         name, (stem, suffix) = change.name, os.path.splitext(os.path.basename(change.name))
@@ -109,6 +110,8 @@ def for_training(changes: Sequence[Change], old: Tree, new: Tree, reads: Reads) 
             alone = change.how == "new" and "/" not in name
             return alone and LISTS_FOLDERS not in words and stem not in sys.stdlib_module_names
         # Two experiments would otherwise take turns to run again, each for the other's output.
+        if name.startswith("../"):
+            return name in made and not any(is_within(name, folder) for folder in given)
         return "/" not in name and (change.how == "new" or name in made)
 
     return [change for change in changes if not idle(change)]

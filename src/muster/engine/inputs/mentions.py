@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
 _IMPORT = re.compile(r"(?m)(?:^|;|: )[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 _MODULE = re.compile(r"""(?: -m +|import_module\(["']|__import__\(["'])([\w.]+)""")
 _VARIABLE = re.compile(r"""(?:environ(?:\.get\(|\[)\s*["']|getenv\(\s*["']|oc\.env:)(\w+)""")
-_LISTING = ("listdir", "glob", "walk", "iterdir", "scandir", "iter_modules")
+_LISTING = re.compile(r"listdir|glob\b|walk|iterdir|scandir|iter_modules")
 _LISTING_HERE = re.compile(
     r"""(?:listdir|walk|scandir|glob|Path)\(\s*(?:\)|["'][./*]+["'])|cwd\(\)|\b(?:ls|find) """
 )
@@ -70,7 +70,7 @@ def mentions(name: str, content: bytes) -> list[str]:
     found = {_file_name(reading, match) for match in _SUFFIX.finditer(reading)}
     found.update(f"import {module}" for module in _modules(text))
     found.update(f"${variable}" for variable in _VARIABLE.findall(text))
-    if any(word in text for word in _LISTING):
+    if _LISTING.search(text):
         found.add(LISTS_FOLDERS)
     if _LISTING_HERE.search(text):
         found.add(LISTS_ITS_FOLDER)

@@ -45,7 +45,7 @@ class Outputs:
     def __init__(self, results: Path, folder: str) -> None:
         self.own: dict[str, set[str]] = {}  # by this results folder's jobs
         self.others: dict[str, set[str]] = {}  # by other experiments nearby
-        self.scripts: set[str] = set()  # which jobs made, and people may go on to edit
+        self.scripts: set[str] = set()  # and configs: new during a job, but maybe a person's
         self._results, self._folder = results, folder
         self._file = results / _FOLDER / f"{os.urandom(6).hex()}.json"
         self._window = self._file.with_suffix(".open")
@@ -146,7 +146,8 @@ class Outputs:
             if name.endswith(file_types.SCRIPTS):
                 return False
             if file_types.is_code(name):  # people keep a config for each run in runs/
-                return name in made or (expected(name) and Path(name).parent.name != "runs")
+                is_jobs = name in made and name not in self.scripts
+                return is_jobs or (expected(name) and Path(name).parent.name != "runs")
             return expected(name) or self.knows(name) or is_empty(before[name])
 
         old = [name for name in changed if name in before]

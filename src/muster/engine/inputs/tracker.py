@@ -159,7 +159,9 @@ class Tracker:
                     trees.append((before, before))
                     continue
                 if jobs_ran:
-                    noted = self._note_outputs(before, differing, found, reads.targets, away)
+                    noted = self._note_outputs(
+                        before, differing, found, reads.targets, away, reads.named
+                    )
                     wrote += (n for n in noted if not (file_types.is_log(n) or n in reads.appended))
                 trees.append((before, self._reader.tree(source, found)))
             pairs = ((old, new) for old, new in trees if old is not new)
@@ -243,6 +245,7 @@ class Tracker:
         found: Walk,
         targets: Sequence[str] | frozenset[str],
         unsure: bool,
+        named: Collection[str] = (),
         save: bool = True,
     ) -> Mapping[str, str]:
         frozen = set(before.files.values())
@@ -257,6 +260,14 @@ class Tracker:
         }
         rest = {name: now for name, now in differing.items() if name not in copies}
         written = self.outputs.judge(before.files, rest, targets, unsure, before.made)
+        # A config that appears among others may be for the next experiment, and must be frozen.
+        folders = {os.path.dirname(n) for n in before.files if n.endswith(file_types.CONFIGS)}
+        scripts += (
+            name
+            for name in written.keys() - {*before.files, *named}
+            if name.endswith(file_types.CONFIGS) and os.path.dirname(name) in folders
+            if os.path.basename(name) not in before.mentions
+        )
         made = [n for n in scripts if n in written and not file_types.looks_like_output(n)]
         self.outputs.note(written | copies, [name for name in made if name not in targets], save)
         return written
