@@ -12,11 +12,12 @@ from muster.app import state
 from muster.app.logs import LogChoice, show_logs
 from muster.app.remote import service
 from muster.app.remote.client import Caller, Remote, login_for
-from muster.app.remote.runs import REMOTE_POINTER, fetch_results, read_remote_run, write_remote_run
+from muster.app.remote.runs import fetch_results, read_remote_run, write_remote_run
 from muster.app.state import State
 from muster.core.errors import HostError, InputError, disk_errors
 from muster.core.observer import Observer
 from muster.store.files import Store
+from muster.store.markers import REMOTE_POINTER
 
 _ELSEWHERE = re.compile(r"((?:[^@/:]+@)?(?:\[[^\]/]+\]|[^/:]+)):(.*)", re.S)
 
@@ -52,7 +53,7 @@ def refuse_other_hosts(store: Store, observer: Observer, host: str | None = None
     if not remote_run or remote_run.remote.host.name == host:
         return
     try:
-        live = not remote_run.back and status(str(store.root), observer).live
+        live = not remote_run.fetched and status(str(store.root), observer).live
     except HostError as error:
         raise InputError(
             f"the controller of {store.root} may still be at work, but {error} "
@@ -83,7 +84,7 @@ def _find(place: str) -> tuple[Store, Remote | None]:
     store = Store(Path(os.path.abspath(os.path.expanduser(folder))))
     remote_run = read_remote_run(store)
     if name is None:
-        return store, remote_run.remote if remote_run and not remote_run.back else None
+        return store, remote_run.remote if remote_run and not remote_run.fetched else None
     if remote_run and remote_run.remote.host.name == name:
         return store, remote_run.remote
     host, ssh = login_for(name)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 from muster.app import control, plan
 from muster.app.batch.finalize import finalize_experiment
 from muster.app.batch.job_folder import (
-    UNFINISHED,
-    end_record,
     job_folders,
     live_jobs,
     open_folders,
@@ -25,15 +23,19 @@ from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import stored_records, write_result
 from muster.backends.slurm import client
 from muster.backends.slurm.client import Job, NoAnswer
+from muster.core import debug, lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Manifest
 from muster.core.observer import Observer
 from muster.core.record import RunRecord
 from muster.results import tables, verdict
 from muster.results.live import Progress, progress
+from muster.results.rows import Row, record_rows, run_rows
 from muster.store import lock
 from muster.store.files import Store
+from muster.store.markers import PLAN, FolderState, Seen, folder_state
 
 _LAST_BYTES = 1 << 14
 
@@ -43,7 +45,7 @@ class State:
     """`dead` is a controller that ended before it had summed up. `unknown` is one in a Slurm job,
     while Slurm cannot be asked or does not show the job."""
 
-    controller: Literal["running", "queued", "finished", "dead", "unknown"]
+    controller: FolderState
     detail: str  # the same, as a sentence
     out: str
     runs: list[RunRecord]
@@ -57,6 +59,26 @@ class State:
     @property
     def live(self) -> bool:
         return self.controller not in ("finished", "dead")
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    def __repr__(self) -> str:
+        return f"<State of {self.out}: {self.controller}. {self.summary}>"
+
+    def rows(self) -> list[Row]:
+        """A row for each run, as `pandas.DataFrame` takes them."""
+        return run_rows(self.runs)
+
+    def records(self) -> list[Row]:
+        """A row for each step or message size of each run that has ended."""
+        if self.remote and (self.live or self.out == self.remote):
+            raise MusterError(
+                f"the records are in {self.remote}. They come back when the experiment has ended, "
+                "to the results folder on the machine that started it."
+            )
+        return record_rows(Store(Path(self.out)), self.runs)
 
     def to_json(self) -> dict[str, Any]:
         """The document that --json prints."""
@@ -132,13 +154,14 @@ def _of_slurm(store: Store) -> State | None:
         detail = f"Slurm does not answer, so this is only the last that was recorded: {error}"
         sites = sorted({f" The job went to {site}." for f in folders if (site := f.site())})
         detail = detail.rstrip(".") + "." + "".join(sites)
-        return State("unknown", detail, out, stored_records(store, manifest))
+        state = folder_state(Seen(open_jobs=True, out_of_sight=True))
+        return State(state, detail, out, stored_records(store, manifest))
     unlisted = [f for f in folders if not live_jobs([f], queue) and f.open.exists()]
     seen = {folder: folder.jobs() for folder in unlisted}
     unseen = {folder: where for folder in unlisted if (where := folder.out_of_sight(queue))}
     if gone := [folder for folder in unlisted if folder not in unseen]:
         # A command that holds the folder is about to submit them, or to close them itself.
-        with contextlib.suppress(InputError), lock.claim(store, shared=True):
+        with debug.suppress(InputError), lock.claim(store, shared=True):
             for folder in gone:
                 if folder.jobs() == seen[folder]:  # or one was submitted since the question
                     folder.close(*folder.ending(queue)[1:])
@@ -149,27 +172,27 @@ def _of_slurm(store: Store) -> State | None:
     records, said = stored_records(store, manifest), [f"{job}." for job in jobs]
     if unseen:
         said += [*unseen.values(), "The runs are as last recorded.", GIVE_UP]
-        return State("unknown", " ".join(said), out, records, jobs=jobs)
     detail = " ".join(said) or "No job is in the queue at this moment."
-    if any(job.state != "PENDING" for job in jobs):
-        return State("running", detail, out, records, jobs=jobs)
-    return State("queued", detail, out, records, jobs=jobs)
+    started = any(job.state != "PENDING" for job in jobs)
+    state = folder_state(Seen(open_jobs=True, out_of_sight=bool(unseen), job_started=started))
+    return State(state, detail, out, records, jobs=jobs)
 
 
 def _of_controller(store: Store) -> State:
     # In this order, so that a controller that ends meanwhile is not taken for a dead one.
     holder = lock.holder(store)
     out, records = str(store.root), plan.current_records(store, manifest_of(store))
-    if holder:
-        return State("running", f"The controller is running: {holder}.", out, records)
-    if not plan.was_cut_off(store):
-        return State("finished", "The experiment has ended.", out, records)
+    state = folder_state(Seen(held=bool(holder), plan=(store.root / PLAN).exists()))
+    if state == "running":
+        return State(state, f"The controller is running: {holder}.", out, records)
+    if state == "finished":
+        return State(state, "The experiment has ended.", out, records)
     for record in records:
         if record.attempts and record.status in UNFINISHED:
-            end_record(record, "cancelled", None)
+            lifecycle.abandon(record, "cancelled", None)
     who = f" ({last})" if (last := lock.last_holder(store)) else ""
     detail = f"The controller{who} is dead. The same `muster run` goes on from here."
-    return State("dead", detail, out, records)
+    return State(state, detail, out, records)
 
 
 def _stacks(store: Store) -> str:
@@ -180,7 +203,7 @@ def _stacks(store: Store) -> str:
 def _progress(store: Store, record: RunRecord) -> Progress | None:
     for rank in (0, log_count(record.run) - 1):
         log = store.log(record.id, record.attempts[-1].number, rank)
-        with contextlib.suppress(OSError), log.open("rb") as file:
+        with debug.suppress(OSError), log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _LAST_BYTES))
             if latest := progress(file.read(_LAST_BYTES).decode(errors="replace")):
                 return latest

@@ -37,6 +37,9 @@ class Failure:
     lines: tuple[str, ...] = ()  # the end of the culprit's log, with secrets hidden
     log: str | None = None  # relative to the results folder
 
+    def __repr__(self) -> str:
+        return f"<Failure [{self.cause}]: {self.message[:120]}>"
+
     def __str__(self) -> str:
         last = f"{self.advice} Log: {self.log}" if self.log else self.advice
         lines = [f"{self.message} [{self.cause}]", *(f"  {line}" for line in self.lines), last]
@@ -68,6 +71,8 @@ class Attempt:
     warnings: list[str] = field(default_factory=list)  # what was amiss while it ran
     inputs: Inputs | None = None  # known once its job starts
     left_files: bool = True  # beside its run folder, from which a later attempt could go on
+    # By host, the nodes of the largest torchrun that was seen there.
+    torchrun_nodes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -92,6 +97,12 @@ class RunRecord:
     reductions: dict[str, str] = field(default_factory=dict)  # by metric: "last", "median", ...
     input_warnings: list[str] = field(default_factory=list)  # of the last command that took it
     output_warnings: list[str] = field(default_factory=list)  # found again whenever logs are read
+
+    def __repr__(self) -> str:
+        cause = f" [{self.failure.cause}]" if self.failure else ""
+        figures = "".join(f" {name}={value:.5g}" for name, value in list(self.metrics.items())[:3])
+        more = " ..." * (len(self.metrics) > 3)
+        return f"<RunRecord {self.run.label[:100]}: {self.status}{cause}{figures}{more}>"
 
     @property
     def warnings(self) -> list[str]:

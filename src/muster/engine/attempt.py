@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
 import json
 import platform
@@ -13,6 +12,7 @@ from datetime import datetime
 from typing import Any
 
 from muster.agent.runtime import files
+from muster.core import debug, lifecycle
 from muster.core.durations import format_duration
 from muster.core.errors import HostError
 from muster.core.job import Job, attempt_name
@@ -91,9 +91,7 @@ class AttemptRunner:
             self._pool.give_back(self.nodes)
         if self.training:
             attempt.seconds = round(time.monotonic() - began, 3)
-        if attempt.status != "ok":  # what goes wrong after the job does not undo its work
-            attempt.status, attempt.failure = status, failure
-        record.status, record.failure = status, failure
+        lifecycle.end_attempt(record, status, failure)
 
     async def _watched(self) -> tuple[Status, Failure | None]:
         provenance = Provenance(self._context, self._record, self._attempt, self.nodes)
@@ -121,7 +119,7 @@ class AttemptRunner:
             await provenance.after_local_steps()
         network = await self._pool.network.plan(self.nodes, self._run)
         stage, layout = await self._place(network, provenance)
-        record.status, record.failure = "running", None
+        lifecycle.start(record)
         if self.training:
             record.run_dir, record.sharing = stage.placement.sites[0].run_dir, layout.sharing
             record.versions = self._versions()
@@ -145,12 +143,13 @@ class AttemptRunner:
             await asyncio.to_thread(context.store.save, record)
             outcome = await self._supervise(self._job(stage), layout, stage.placement, analysis)
             attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
+            attempt.torchrun_nodes = outcome.torchrun_nodes
             if outcome.cancelled:
                 return "cancelled", None
             status, failure = await self._judge(outcome, analysis)
             if status == "ok" and self._run.after and not self.signalled:
                 await provenance.job_ended()
-                attempt.status = "ok"
+                lifecycle.finish_job(record)
                 await asyncio.to_thread(context.store.save, record)
         await self._after(stage, layout, status)
         return status, failure
@@ -272,7 +271,7 @@ class AttemptRunner:
         self, logs: LogFetcher | None, layout: Layout, placement: Placement, collecting: bool
     ) -> None:
         await self._pool.fence.visited()
-        with contextlib.suppress(HostError, ValueError):  # the job may have no Python
+        with debug.suppress(HostError, ValueError):  # the job may have no Python
             path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
             self._record.versions["job"] = json.loads(
                 await self.nodes[0].call(files.read, path=path)

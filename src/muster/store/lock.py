@@ -17,8 +17,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from muster.core import debug
 from muster.core.errors import InputError
-from muster.store.files import LOCK_NAME as LOCK_NAME
+from muster.store import markers
 from muster.store.files import Store
 
 _HEARTBEAT = 1.0
@@ -150,14 +151,14 @@ def _take(descriptor: int, kind: int, path: Path) -> str | None:
     if _locks_reach_all_machines(path):
         return "all"
     found, boot = os.fstat(descriptor), socket.gethostname()
-    with contextlib.suppress(OSError):
+    with debug.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot} {found.st_dev} {found.st_ino}"
 
 
 def _locks_reach_all_machines(path: Path) -> bool:
     kind, options, longest, real = "", "", 0, path.resolve()
-    with contextlib.suppress(OSError):
+    with debug.suppress(OSError):
         for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines():
             fields = line.split(" ")
             point = fields[1].replace("\\040", " ")
@@ -177,11 +178,11 @@ def _beyond_the_lock(store: Store, note: _Note, scope: str, beating: bool) -> st
     if here and pid.isdigit():
         if _is_running(int(pid)):
             if lockless:
-                return f"{note.who}; if that is gone, delete {LOCK_NAME}"
+                return f"{note.who}; if that is gone, delete {markers.LOCK}"
         elif note.scope in ("", scope):  # otherwise it may be another machine of the same name
             return ""
     if not note.scope:
-        return "" if here or beating else f"{note.who}; if that is gone, delete {LOCK_NAME}"
+        return "" if here or beating else f"{note.who}; if that is gone, delete {markers.LOCK}"
     silence = time.time() - note.touched
     if not (here or beating) and note.scope != scope and silence < _EXPIRY:
         if silence < 5 * _WATCH:
@@ -205,7 +206,7 @@ def _is_running(pid: int) -> bool:
 @contextlib.contextmanager
 def _gate(store: Store) -> Iterator[None]:
     """Of two machines that claim at once, one goes first: creating a file is atomic everywhere."""
-    gate = store.claim_file.with_name(f"{LOCK_NAME}.gate")
+    gate = store.claim_file.with_name(markers.LOCK_GATE)
     deadline = time.monotonic() + _GATE_TIMEOUT  # after that, its maker has been killed
     while time.monotonic() < deadline:
         try:
@@ -226,10 +227,10 @@ def _beat(store: Store, descriptor: int, released: threading.Event) -> None:
         if now.touched and now.text != note:
             # It was stopped for so long that another took over. Winding down in order would write
             # over that one's records, and the ranks end by themselves.
-            with contextlib.suppress(OSError):
+            with debug.suppress(OSError):
                 os.write(2, os.fsencode(f"muster: another controller took over {store.root}.\n"))
             os._exit(1)
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             os.utime(descriptor)
 
 

@@ -14,24 +14,25 @@ from pathlib import Path
 
 from muster.app import control
 from muster.app.batch import submission
-from muster.app.batch.finalize import NOTIFIED, finalize_experiment
-from muster.app.batch.job_folder import BEGINS, UNFINISHED, JobFolder, end_record, open_folders
+from muster.app.batch.finalize import finalize_experiment
+from muster.app.batch.job_folder import BEGINS, JobFolder, open_folders
 from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
 from muster.app.result import stored_records
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import NoAnswer
 from muster.backends.slurm.script import warning_signal
-from muster.core import hostlist
+from muster.core import debug, hostlist, lifecycle
 from muster.core.cluster import Host
 from muster.core.environment import EnvChange
 from muster.core.errors import InputError, MusterError
+from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Manifest, Run
 from muster.core.record import Failure, RunRecord, Status
 from muster.engine.context import Context
 from muster.engine.controller import Controller
 from muster.results import verdict
-from muster.store import lock
+from muster.store import lock, markers
 from muster.store.files import Store
 
 _ASK_EVERY = 3.0
@@ -118,9 +119,10 @@ class Batch:
         self._order = dataclasses.replace(self._order, frozen={}).with_frozen(tracker)
         write_request(folder.path.parent, self._order)
         planned = submission.plan_runs(store, self._order, tracker, folder.share.runs)
-        for path in (folder.cancelled, folder.path.parent / NOTIFIED, *folder.path.glob("job-*")):
+        jobs = folder.path.glob(f"{markers.JOB_PREFIX}*")
+        for path in (folder.cancelled, folder.path.parent / markers.NOTIFIED, *jobs):
             path.unlink(missing_ok=True)
-        with contextlib.suppress(NoAnswer):
+        with debug.suppress(NoAnswer):
             folder.note_site()
         with submission.enqueued(store, self._order.manifest, planned):
             folder.open.touch()
@@ -172,8 +174,8 @@ class Batch:
         records = self._folder.unfinished()
         for record in records:
             if record.status == "running":  # the job's last life ended without a word
-                end_record(record, *endings.meaning(self._job, "NODE_FAIL"))
-                record.status, record.failure = "queued", None
+                lifecycle.abandon(record, *endings.meaning(self._job, "NODE_FAIL"))
+                lifecycle.queue(record)
                 self._folder.store.save(record)
         manifest = submission.with_runs(self._order.manifest, (record.id for record in records))
         clusters = tuple(
@@ -213,15 +215,9 @@ class Batch:
         if self._terminated.is_set():
             await _to_its_end(self._decide())
         if self._ending and (warned or record.status != "ok"):
-            record.status, record.failure = self._ending.status, self._ending.failure
-            if warned or not record.trained:
-                attempt.status, attempt.failure, record.after_done = (
-                    record.status,
-                    record.failure,
-                    [],
-                )
+            lifecycle.overrule(record, self._ending.status, self._ending.failure, warned)
             if self._ending.goes_on:
-                record.status, record.failure = "queued", None
+                lifecycle.queue(record)
         return self._ending is not None
 
     def _is_short(self) -> bool:
@@ -266,7 +262,7 @@ class Batch:
     def _end(self, state: str, requeued: bool) -> Ending:
         down: list[str] = []
         if state == "NODE_FAIL":
-            with contextlib.suppress(NoAnswer):
+            with debug.suppress(NoAnswer):
                 down = client.down_nodes(os.environ["SLURM_JOB_NODELIST"])
         status, failure = endings.meaning(
             self._job, state, host=next(iter(down + self._lost[-1:]), None)

@@ -6,7 +6,6 @@ folder, whoever submitted them. The file `open` stays until its runs have their 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import os
@@ -16,18 +15,20 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
-from muster.app.request import JOBS, SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
+from muster.app.request import SECRETS_VARIABLE, BatchPlan, RunRequest, carry, read_request
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.client import Job, NoAnswer, Site
 from muster.backends.slurm.script import LOG_NAME
+from muster.core import debug, lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
 from muster.core.files import write_text
+from muster.core.lifecycle import UNFINISHED
 from muster.core.record import Failure, RunRecord, Status
 from muster.results.evaluation import evaluate
-from muster.store.files import Store
+from muster.store import markers
+from muster.store.files import JOBS, Store
 
-UNFINISHED = ("pending", "queued", "running")
 BEGINS = "Muster takes over"  # a requeued job appends to its log, and this line parts the lives
 
 
@@ -36,8 +37,8 @@ class JobFolder:
         self.path = path
         self.script = path / "job.sbatch"
         self.journal = path / "events.jsonl"
-        self.open = path / "open"
-        self.cancelled = path / "cancelled"  # so that no new job takes the last one's place
+        self.open = path / markers.OPEN
+        self.cancelled = path / markers.CANCELLED
         self._site = path / "cluster.json"
 
     @functools.cached_property
@@ -60,10 +61,11 @@ class JobFolder:
 
     def jobs(self) -> list[str]:
         """The first job, and each resubmission."""
-        return sorted((path.name[4:] for path in self.path.glob("job-[0-9]*")), key=int)
+        names = (path.name for path in self.path.glob(f"{markers.JOB_PREFIX}[0-9]*"))
+        return sorted((name.removeprefix(markers.JOB_PREFIX) for name in names), key=int)
 
     def note_job(self, job: str) -> None:
-        (self.path / f"job-{job}").touch()
+        (self.path / f"{markers.JOB_PREFIX}{job}").touch()
 
     def site(self) -> Site | None:
         """The cluster that its jobs went to, if that was recorded."""
@@ -170,15 +172,9 @@ class JobFolder:
     def close(self, status: Status, failure: Failure | None) -> None:
         """Give the unfinished runs their final status."""
         for record in self.unfinished():
-            end_record(record, status, failure)
+            lifecycle.abandon(record, status, failure)
             evaluate(self.store, record, self.order.manifest.expect)
         self.open.unlink(missing_ok=True)
-
-
-def end_record(record: RunRecord, status: Status, failure: Failure | None) -> None:
-    record.status, record.failure = status, failure
-    if record.attempts and record.attempts[-1].status == "running":
-        record.attempts[-1].status, record.attempts[-1].failure = status, failure
 
 
 def job_folders(store: Store) -> list[JobFolder]:
@@ -203,7 +199,7 @@ def users_of(folders: Iterable[JobFolder]) -> list[int]:
     """Whose jobs to ask for: in a project's results folder they may be a colleague's."""
     users = {os.getuid()}
     for folder in folders:
-        with contextlib.suppress(KeyError):  # squeue refuses a user that it does not know
+        with debug.suppress(KeyError):  # squeue refuses a user that it does not know
             users.add(pwd.getpwuid(folder.owner()).pw_uid)
     return sorted(users)
 
@@ -241,7 +237,7 @@ def refuse_live_jobs(store: Store) -> None:
         raise in_use(store, jobs)
     refuse_unseen_jobs(folders, queue)
     for folder in folders:
-        with contextlib.suppress(OSError):
+        with debug.suppress(OSError):
             folder.close(*folder.ending(queue)[1:])
 
 

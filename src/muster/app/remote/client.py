@@ -21,6 +21,8 @@ from muster.app.hangup import Hangup, handling
 from muster.app.messages import replay
 from muster.app.remote.service import Session
 from muster.backends.slurm.script import NO_PYTHON, python_finder
+from muster.backends.ssh.transport import SshTransport
+from muster.core import debug
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError, MusterError
@@ -30,7 +32,6 @@ from muster.core.shell import quote_path
 from muster.fleet.fleet import Fleet
 from muster.fleet.interrupts import run_interruptibly
 from muster.fleet.node import Node
-from muster.fleet.ssh import SshTransport
 from muster.fleet.transport import NoHello
 
 P = ParamSpec("P")
@@ -42,7 +43,7 @@ _LEASE = 60.0
 
 @dataclass(frozen=True)
 class Caller:
-    """This side of a call. With `leaving`, Ctrl-C is passed on and a hangup is not."""
+    """This side of a call. With `hangup`, Ctrl-C is passed on and a hangup is not."""
 
     observer: Observer
     write: Callable[[bytes], None] = lambda data: None  # takes the text of logs
@@ -104,7 +105,7 @@ class Remote:
                     greeted = True
                     if hangup:
                         hangup.sleep(0)
-                        hangup.on_wish = ssh.terminate
+                        hangup.on_set = ssh.terminate
                     _send(ssh.stdin, *request)
                     if hangup:
                         pass_on = functools.partial(_send, ssh.stdin, {"cancel": True})
@@ -130,6 +131,7 @@ class Remote:
     def _argv(self) -> list[str]:
         program = quote_path(f"{_PROGRAMS}/{archive.name()}")
         lines = python_finder(self.pythons, f"{program} service {quote_path(self.out)}")
+        lines = [*[f"export {debug.VARIABLE}=1"] * debug.is_on(), *lines]
         # On one line, for csh. A login shell has the PATH and settings that Slurm's commands need.
         script = " ".join(s if s.endswith((" do", " then")) else f"{s};" for s in lines)
         shell = 'command -v bash >/dev/null && exec bash -lc "$0"; exec sh -c "$0"'
@@ -174,5 +176,5 @@ def login_for(name: str, cluster: Cluster | None = None) -> tuple[Host, Ssh]:
 
 def _send(sink: IO[bytes], header: wire.Header, payload: bytes = b"") -> None:
     """Past the buffer, since a signal handler calls this too."""
-    with contextlib.suppress(OSError):  # the end of its output tells that it has gone
+    with debug.suppress(OSError):  # the end of its output tells that it has gone
         wire.write(sink.fileno(), header, payload)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import glob
 import itertools
@@ -15,6 +14,7 @@ from typing import Literal
 
 from muster.agent.probes import file_types
 from muster.agent.probes.walk import LITTER, PYTHON_MARKS, RESULTS_MARK, is_catch_all
+from muster.core import debug
 from muster.core.git import repository_of
 from muster.core.manifest import Run
 from muster.core.steps import Step
@@ -240,7 +240,7 @@ class Locator:
         return not (own or self._catch_all(path))
 
     def _text(self, name: str) -> str:
-        with contextlib.suppress(OSError), open(self.path(name), errors="replace") as file:
+        with debug.suppress(OSError), open(self.path(name), errors="replace") as file:
             return file.read(1 << 20).replace("\0", "")
         return ""
 

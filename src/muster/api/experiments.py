@@ -1,0 +1,245 @@
+"""`muster run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from muster.api.arguments import StrPath, absolute, optional_path, refuse_unknown
+from muster.api.hosts import HostFlags, host_choice
+from muster.app import commands, plugins, starting
+from muster.app.batch import submission
+from muster.app.foreground import Foreground, count_accelerators
+from muster.app.remote.controller import RemoteController
+from muster.app.remote.relocation import relocated
+from muster.app.request import RunRequest
+from muster.app.result import Result
+from muster.app.state import State
+from muster.config.experiment import Experiment
+from muster.config.variants import setting_lines
+from muster.core.codec import to_plain
+from muster.core.errors import InputError, disk_errors
+from muster.core.observer import Observer
+from muster.core.shell import show_slots
+from muster.core.text import count
+from muster.engine.preview import Preview, known_accelerators, preview
+from muster.engine.resume import Planned
+from muster.results.outputs import check_output
+from muster.results.rows import run_rows
+from muster.results.tables import run_document
+from muster.store.files import Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_MOST_WITH_FILES = 1000
+
+
+class Flags(HostFlags, total=False):
+    """The flags of `muster run`, as keyword arguments."""
+
+    out: StrPath | None
+    set: Mapping[str, object] | Sequence[str]  # {"seq": [1024, 2048]}, or KEY=VALUE words
+    fresh: bool
+    keep: bool
+    wait: bool
+    junit: StrPath | None
+    metrics_file: StrPath | None
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, raised once the ranks have been ended and the results so far written."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Iterating gives a Preview of each run."""
+
+    store: Store
+    order: RunRequest
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    ok = True
+    exit_status = 0
+
+    def __repr__(self) -> str:
+        manifest = self.order.manifest
+        return f"<DryRun of {manifest.name}: {count(len(manifest.runs), 'run')}>"
+
+    def rows(self) -> list[dict[str, Any]]:
+        return run_rows([one.record for one in self._planned()])
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that --json prints."""
+        scripts = to_plain(self.scripts())
+        return {"runs": [_document(one) for one in self], "scripts": scripts}
+
+    def __iter__(self) -> Iterator[Preview]:
+        return preview(self.order.manifest, self.store, self._planned())
+
+    def _planned(self) -> list[Planned]:
+        tracker = self.order.tracker(self.store, self.secrets)
+        order = self.order.with_frozen(tracker, save=False)
+        return submission.plan_runs(self.store, order, tracker)
+
+    def scripts(self) -> list[submission.Script]:
+        """The batch scripts, on Slurm. Where sbatch is at hand, they are also written to the
+        results folder, so that they can be submitted."""
+        if not self.order.on_slurm:
+            return []
+        return submission.preview_scripts(
+            self.store, self.order, self._planned(), here=not self.order.login
+        )
+
+
+def run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> Result:
+    """Run an experiment to its end. It is a file, or a mapping with a file's keys.
+
+    Bad input raises InputError before anything starts. A run that fails raises nothing: it is in
+    the Result.
+    """
+    call = _Call(file, flags)
+    store, observer = call.store, call.observer
+    if call.order.on_slurm:
+        call.warn_of_plugins()
+    with disk_errors(store.root):
+        if login := call.order.login:
+            result = call.remote_controller(login).attend()
+        else:
+            commands.refuse_other_hosts(store, observer)
+            if call.order.on_slurm:
+                result = starting.follow(store, call.order, call.secrets, observer)
+            else:
+                here = Foreground(store, call.order, call.secrets, observer)
+                with here.in_charge():
+                    here.execute(call.resolve(here.count_accelerators()))
+                result = here.result
+    if result.exit_status == 130:
+        raise Interrupted(result)
+    return result
+
+
+def detach(
+    file: StrPath | Mapping[str, Any], *, controller: str | None = None, **flags: Unpack[Flags]
+) -> State:
+    """Start an experiment, and return while it runs. `controller` is a host to run it from."""
+    call = _Call(file, flags)
+    store, observer, clusters = call.store, call.observer, call.order.manifest.clusters
+    if controller is not None and any(cluster.allocation for cluster in clusters):
+        raise InputError("an allocation can be used only from inside it.", "--controller")
+    call.warn_of_plugins()
+    with disk_errors(store.root):
+        if (host := call.order.login if controller is None else controller) is not None:
+            remote = call.remote_controller(host)
+            if call.order.on_slurm:
+                return remote.detach(call.order)
+            return remote.detach(call.resolve(remote.count_accelerators()))
+        commands.refuse_other_hosts(store, observer)
+        if call.order.on_slurm:
+            return starting.detach(store, call.order, call.secrets, observer)
+        order = call.resolve(count_accelerators(store, call.order.manifest, observer))
+        state = starting.detach(store, order, call.secrets, observer)
+    if clusters[0].allocation:
+        observer.note("The controller runs in this allocation, and ends with it.")
+    elif clusters[0].hosts[0].local:
+        observer.note("The controller runs on this machine, which must stay on.")
+    else:
+        observer.note(
+            "The controller runs on this machine, which must stay on and connected to the hosts. "
+            "With --controller HOST it need not."
+        )
+    return state
+
+
+def dry_run(file: StrPath | Mapping[str, Any], **flags: Unpack[Flags]) -> DryRun:
+    """The Job that `run` would start for each run. Touches no host, and writes nothing."""
+    call = _Call(file, flags)
+    manifest = call.resolve(known_accelerators(call.order.manifest)).manifest
+    unseen = {i for i, c in enumerate(manifest.clusters) if c.hosts and not c.hosts[0].local}
+    if guessed := next(
+        (r for r in manifest.runs if r.per_accelerator and r.cluster in unseen), None
+    ):
+        call.observer.note(
+            f"ranks_per_node is taken as {guessed.ranks_per_node} here. A real run has one rank "
+            "for each accelerator that it finds."
+        )
+    if login := call.order.login:
+        there = f"/<folder on {login}>"
+        return DryRun(Store(Path(there, "results")), relocated(call.order, f"{there}/code"))
+    return DryRun(call.store, call.order, call.secrets)
+
+
+class _Call:
+    """An experiment and flags, read and checked."""
+
+    def __init__(self, file: StrPath | Mapping[str, Any], flags: Flags) -> None:
+        refuse_unknown(flags, Flags)
+        self.observer = flags.get("observer") or Observer()
+        settings = setting_lines(flags.get("set", ()))
+        self._experiment = Experiment(file, host_choice(flags), settings)
+        self.store = Store(absolute(flags.get("out") or Path("results", self._experiment.name)))
+        self._experiment.check_out(self.store.root)
+        manifest = self._experiment.resolve()
+        with disk_errors(self.store.root):
+            if self._experiment.keep_earlier_ids(self.store, manifest):
+                manifest = self._experiment.resolve()
+        manifest = replace(manifest, wait=flags.get("wait", False))
+        files = [_output(flags.get("junit")), _output(flags.get("metrics_file"))]
+        self.order = RunRequest(
+            manifest, flags.get("fresh", False), files[0], files[1], flags.get("keep", False)
+        )
+        if self.order.fresh and self.order.keep:
+            raise InputError("--fresh runs everything again, and --keep nothing. Give one of them.")
+        if self.order.on_slurm:
+            if len({c.slurm.login if c.slurm else False for c in manifest.clusters}) > 1:
+                message = "all variants must go to one Slurm site, or none. Split the experiment."
+                raise InputError(message, manifest.source)
+            self.resolve(known_accelerators(manifest))
+        for warning in self._experiment.warnings:
+            self.observer.note(f"Warning: {warning}")
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return self._experiment.secrets
+
+    def warn_of_plugins(self) -> None:
+        """Before a controller starts in another process."""
+        for warning in plugins.warnings():
+            self.observer.note(warning)
+
+    def remote_controller(self, host: str) -> RemoteController:
+        return RemoteController(host, self.store, self.order, self.secrets, self.observer)
+
+    def resolve(self, accelerators: Sequence[int]) -> RunRequest:
+        """Settle the runs for this many accelerators on a node of each cluster."""
+        before = self.order.manifest
+        if tuple(accelerators) != before.accelerators:
+            manifest = replace(self._experiment.resolve(accelerators), wait=before.wait)
+            self.order = replace(self.order, manifest=manifest)
+        return self.order
+
+
+def _document(one: Preview) -> dict[str, Any]:
+    hosts = [node.host for node in one.job.nodes] if one.job else []
+    more: dict[str, Any] = {
+        "hosts": hosts,
+        "remark": one.record.run.remark,
+        "job": to_plain(one.job),
+    }
+    if len(hosts) > _MOST_WITH_FILES:  # each node's hostfile names all nodes
+        for node in more["job"]["nodes"][1:]:
+            node["files"] = {}
+    for key, steps in (("before", one.record.run.before), ("after", one.record.run.after)):
+        more[key] = [to_plain(step) | {"command": show_slots(step.command)} for step in steps]
+    return run_document(one.record) | more
+
+
+def _output(name: StrPath | None) -> str | None:
+    check_output(optional_path(name))
+    return None if name is None else str(absolute(name))
