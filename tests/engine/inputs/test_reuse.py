@@ -341,6 +341,20 @@ def test_a_file_that_holds_a_secret_is_not_stored(work):
         assert not any(b"made-up-value" in pack.read(name) for name in pack.namelist())
 
 
+def test_what_a_job_makes_in_a_cache_or_an_environment_is_no_input(work):
+    step = "python -m venv --without-pip .venv; mkdir -p .cache; date | dd of=.cache/a.bin"
+    work.experiment(before=step, run=". .venv/bin/activate; echo result: v=1")
+    assert [one(work)[:3] for _ in range(2)] == [(1, False, []), (1, True, [])]
+
+
+def test_frozen_code_that_was_deleted_is_stored_again(work):
+    work.experiment(run="echo result: v=1", sync=True)
+    one(work)
+    for pack in work.out.glob("inputs/code/*"):
+        pack.unlink()
+    assert one(work, "--fresh")[:3] == (1, False, [])
+
+
 def test_a_new_file_counts(work):
     work.experiment(run="cat *.conf 2>/dev/null || echo result: v=1")
     check(work, lambda: work.write("local.conf", "result: v=2\n"), "local.conf (new)")

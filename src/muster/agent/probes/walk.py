@@ -11,7 +11,7 @@ from muster.agent.probes import file_types
 from muster.agent.runtime import native
 
 RESULTS_MARK = ".muster-lock"
-PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
+_PYTHON_MARKS = (b"pyvenv.cfg", b"conda-meta")
 _VENV_PARTS = (b"pyvenv.cfg", b"bin", b"lib", b"lib64", b"include", b"share", b"etc")
 # What editors, version control and Python leave behind.
 LITTER = re.compile(
@@ -86,7 +86,7 @@ class Walk:
                 continue
             if lead == self._lead and b"pyvenv.cfg" in names:  # after `python -m venv .`
                 entries = [entry for entry in entries if entry.name not in _VENV_PARTS]
-            elif any(mark.encode() in names for mark in PYTHON_MARKS):
+            elif not names.isdisjoint(_PYTHON_MARKS):
                 continue
             for entry in entries:
                 name = native.fsdecode(entry.name)

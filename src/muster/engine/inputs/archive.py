@@ -59,6 +59,11 @@ class Archive:
     def has(self, tree: Tree) -> bool:
         return self._file(tree.id).exists()
 
+    def is_readable(self) -> bool:
+        """False if the frozen code was deleted, or some of it is a colleague's."""
+        packs = list(self.root.glob("code/*.zip"))
+        return bool(packs) and all(os.access(pack, os.R_OK) for pack in packs)
+
     def save(self, tree: Tree) -> str:
         if not self.has(tree):
             self._file(tree.id).parent.mkdir(parents=True, exist_ok=True)

@@ -129,7 +129,7 @@ class Reader:
 
     def freeze(self, tree: Tree) -> str:
         """Store the tree and its content. A file that has changed again is taken as it is now."""
-        if self._archive.has(tree):
+        if self._archive.has(tree) and self._archive.is_readable():
             return self._archive.remember(tree)
         files = dict(tree.files)
         lacking = self._archive.lacking(filter(is_frozen, files.values()))

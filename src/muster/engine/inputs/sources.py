@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from muster.agent.probes import file_types
-from muster.agent.probes.walk import LITTER, PYTHON_MARKS, RESULTS_MARK, is_catch_all
+from muster.agent.probes.walk import LITTER, RESULTS_MARK, is_catch_all
 from muster.core import debug
 from muster.core.git import repository_of
 from muster.core.manifest import Run
@@ -188,7 +188,8 @@ class Locator:
                 continue
             if not self._may_count(path) or is_within(self.folder, path):
                 continue
-            if is_folder or self._is_file(path) or is_absolute(name) or name.startswith("../"):
+            # A path that is not there yet is watched too, since the job may be about to write it.
+            if is_folder or self._is_file(path) or re.search(r"/|\.[a-z]+$", name):
                 yield Source("named", name, ignore)
             if name.endswith(".py") and self._is_file(path):  # which imports its neighbours
                 yield Source("library", os.path.dirname(name), ignore)
@@ -201,13 +202,12 @@ class Locator:
         return root.kind == "sync" or not hidden
 
     def _is_passed_over(self, name: str, root: str) -> bool:
-        """Whether it lies in a cache, a Python environment or a results folder below `root`."""
-        if name in (root, "", "/"):
-            return False
+        """Whether it lies in a cache or a results folder below `root`."""
         above, last = os.path.split(name)
-        marks = (f"{self.path(name)}/{mark}" for mark in (RESULTS_MARK, *PYTHON_MARKS))
-        is_marked = self._is_folder(self.path(name)) and any(map(os.path.exists, marks))
-        return bool(LITTER.fullmatch(last)) or is_marked or self._passed_over(above, root)
+        if name == root or not last:
+            return False
+        is_results = self._is_file(f"{self.path(name)}/{RESULTS_MARK}")
+        return bool(LITTER.fullmatch(last)) or is_results or self._passed_over(above, root)
 
     def _in_code(self, named: Sequence[str], start: str) -> tuple[list[str], set[str]]:
         """The code and configs that these scripts and configs lead to, such as `../lib`, and the
