@@ -7,6 +7,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from muster import backends
 from muster.agent.probes.file_types import PICTURES, PROSE, SCRIPTS, TEXT, is_code
 
 LISTS_FOLDERS = "*"
@@ -35,15 +36,15 @@ _QUOTED_PATH = re.compile(r"""(?m)(?:["']|[:-] +)([\w.~/-]+)(?=["']|\s*$)""")
 # A reference from `compare --save`, a copy of results.csv, and what `net path` saves.
 _SAVED = re.compile(rb'(id,)?repeat,(.*,)?status,|\{\s+"format": \d+,\s+"measured"')
 _TOP_KEY = re.compile(r"(?m)^(\w+):(.*)")
-# The controller travels without the parser of these files, so it has their keys here.
+# The controller travels without the parser of these files, so it has their keys here,
+# but for those of the backends.
 MUSTER_KEYS = re.compile(
-    "name|cluster|slurm|nodes|ranks_per_node|launcher|workdir|sync|container|before|run|after|"
+    "name|cluster|nodes|ranks_per_node|launcher|workdir|sync|container|before|run|after|"
     "model|params|sweep|variants|exclude|repeat|metrics|collect|expect|allow_failure|timeout|"
     "hang_timeout|host_timeout|reuse|retries|spares|parallel|resubmit|on_finish|inputs|secrets|"
     "pre_setup|modules|conda|venv|env|pass_env|setup|"
-    "hosts|hostfile|local|ssh|network|storage|checks|prepare"
+    "hosts|hostfile|ssh|network|storage|checks|prepare"
 )
-_CLUSTER_SIGNS = frozenset({"hosts", "hostfile", "slurm", "local"})
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ def _is_musters(text: str) -> bool:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         keys = dict(json.loads(text))
     is_command = re.match(r"\s*([|>]|\S+\s+\S)", str(keys.get("run", "")))
-    return all(map(MUSTER_KEYS.fullmatch, keys)) and bool(
-        is_command or keys.keys() & _CLUSTER_SIGNS
-    )
+    others = {key for key in keys if not MUSTER_KEYS.fullmatch(key)}
+    names_hosts = others or keys.keys() & {"hosts", "hostfile"}
+    return bool(is_command or names_hosts) and others <= set(backends.names())
 
 
 def _file_name(text: str, suffix: re.Match[str]) -> str:
