@@ -22,7 +22,7 @@ FOLDER = "inputs"
 KEPT_CODE = (f"{FOLDER}/lists", f"{FOLDER}/code")  # all that `muster restore` needs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tree:
     """A file's fingerprint is the SHA-256 of its content, or for data `SIZE:TIME`."""
 
@@ -58,6 +58,11 @@ class Archive:
 
     def has(self, tree: Tree) -> bool:
         return self._file(tree.id).exists()
+
+    def is_readable(self) -> bool:
+        """False if the frozen code was deleted, or some of it is a colleague's."""
+        packs = list(self.root.glob("code/*.zip"))
+        return bool(packs) and all(os.access(pack, os.R_OK) for pack in packs)
 
     def save(self, tree: Tree) -> str:
         if not self.has(tree):

@@ -16,7 +16,7 @@ from muster.core.manifest import Manifest, Run
 from muster.engine.inputs import changes
 from muster.engine.inputs.archive import Tree
 from muster.engine.inputs.changes import Change
-from muster.engine.inputs.mentions import LISTS_FOLDERS
+from muster.engine.inputs.mentions import LISTS_FOLDERS, LISTS_ITS_FOLDER
 from muster.engine.inputs.python import ask_container, ask_python
 from muster.engine.inputs.sources import Source, ignore_rules, is_ignored
 from muster.engine.inputs.tracker import Tracker
@@ -171,7 +171,8 @@ class NodeInputs:
             return []
         outputs, reads = self._tracker.outputs, self._tracker.locator.reads(run)
         here = self._tracker.archive.merged(inputs.trees.values()) or Tree()
-        before, now = Tree(dict(old)), Tree(dict(new), mentions=[*here.mentions, LISTS_FOLDERS])
+        words = [*here.mentions, LISTS_FOLDERS, LISTS_ITS_FOLDER]  # code there has not been read
+        before, now = Tree(dict(old)), Tree(dict(new), mentions=words)
         found = changes.differences(before, now, reads, outputs.own)
         found = [c for c in found if not outputs.covers(c.name, new.get(c.name, ""))]
         # Muster's own files are known by the copy that is here.
@@ -182,8 +183,7 @@ class NodeInputs:
         locator, state = self._tracker.locator, State()
         for source in unseen:
             if source.kind not in ("sync", "tracked"):
-                is_library = source.kind == "library"
-                state[source.key] = await self._files(run, node, source.name, is_library)
+                state[source.key] = await self._files(run, node, source.name, source.is_library)
         dest = run.sync.dest if run.sync else None
         if run.sync and dest and "\0" not in dest and not is_in_place(run, unseen):
             root, tree = locator.relative(run.sync.root), await self._tree(frozen)
