@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import resource
 import sys
 from collections.abc import Callable, Mapping
@@ -12,31 +11,14 @@ from typing import Any
 
 import torch
 
-GIB = 1 << 30
+from muster_workloads.devices import find_device
 
-# Dense bf16 TFLOP/s of what one rank drives. The first whose words are all in the name counts.
-PEAKS = {
-    "GB200": 2500,
-    "B200": 2250,
-    "H200 NVL": 835,
-    "H200": 989,
-    "H100 PCIE": 756,
-    "H100 NVL": 835,
-    "H100": 989,
-    "A100": 312,
-    "A800": 312,
-    "MI250X": 191.5,
-    "MI300X": 1307,
-    "GAUDI2": 432,
-    "GAUDI3": 1677,
-}
+GIB = 1 << 30
 
 
 def peak_of(name: str) -> float | None:
-    words = set(re.findall(r"[A-Z0-9]+", name.upper()))
-    if "MIG" in words:  # a slice carries the name of the whole GPU
-        return None
-    return next((peak for known, peak in PEAKS.items() if words >= set(known.split())), None)
+    device = None if "MIG" in name else find_device(name)  # a slice has the whole GPU's name
+    return device.peak_tflops if device and device.bf16 else None
 
 
 def peak_tflops(device: torch.device, dtype: torch.dtype) -> float | None:

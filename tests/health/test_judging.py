@@ -5,8 +5,9 @@ import pytest
 from health.fakes import RecordedNode, by_host, nvidia_xml, says, surveyed
 from muster.core.manifest import Run
 from muster.core.prepare import Prepare
-from muster.health import deep, host_rules, peers, stack_rules
+from muster.health import deep, host_rules, stack_rules
 from muster.health.deep import Measured
+from muster.health.pairs import neighbours, rounds
 from muster.health.probe import Disk, Look, Stack, Workdir
 from muster.network.fabric import Fabric, Port
 
@@ -26,11 +27,11 @@ def flagged(verdicts):
 @pytest.mark.parametrize("size", [3, 4, 5, 64])
 def test_each_host_has_two_partners_and_one_at_a_time(size):
     hosts = nodes(size)
-    rounds = deep.rounds(hosts)
-    assert len(rounds) <= 3
-    assert all(len({n for pair in pairs for n in pair}) == 2 * len(pairs) for pairs in rounds)
-    assert sum(map(len, rounds)) == size
-    assert len(peers.neighbours(hosts)) == 2 * size
+    schedule = rounds(hosts)
+    assert len(schedule) <= 3
+    assert all(len({n for pair in pairs for n in pair}) == 2 * len(pairs) for pairs in schedule)
+    assert sum(map(len, schedule)) == size
+    assert len(neighbours(hosts)) == 2 * size
 
 
 @pytest.mark.parametrize("size", [3, 4, 7])
@@ -44,7 +45,7 @@ def test_each_host_has_two_partners_and_one_at_a_time(size):
 )
 def test_a_bad_host_is_named_and_its_partners_are_not(size, bad, finding):
     hosts = nodes(size)
-    pairs = [pair for pairs in deep.rounds(hosts) for pair in pairs]
+    pairs = [pair for pairs in rounds(hosts) for pair in pairs]
     measured = {pair: bad if hosts[1] in pair else Measured("nccl", 180) for pair in pairs}
     assert flagged(deep.judge_pairs(measured)) == {"n2": finding}
     measured = dict.fromkeys(pairs, Measured("nccl", 180)) | {(hosts[0], hosts[1]): bad}

@@ -21,6 +21,7 @@ from muster.agent.job import control as job
 from muster.agent.job import evidence
 from muster.agent.probes import fabric, facts, host, inputs, net, system
 from muster.agent.runtime import commands, events, files, rpc, wire
+from muster.agent.transfer.tree import places
 from muster.core.cluster import Host
 from muster.fleet import bundle
 from muster.fleet.local import LocalTransport
@@ -38,7 +39,7 @@ _ASKED_OF_THIS_MACHINE = {
 _ANSWERS = {
     commands.run: {"status": 127, "out": "", "errors": "not found"},
     files.matching: {},
-    files.sharing: "none",
+    places.sees: "none",
     net.listen: 29400,
     net.free_port: 29500,
     job.stop: [],

@@ -15,6 +15,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from muster.results.events import wire
 from muster.results.events.writer import write_events
 from muster.results.parsing import parse
+from muster_workloads.tfevents import frame, nested
 from results import logs
 from results.reading import has, read
 
@@ -58,8 +59,8 @@ def test_damage_ends_the_reading_and_is_reported(events):
 
 @given(st.lists(st.binary(max_size=40), min_size=1, max_size=4))
 def test_no_event_makes_the_reader_crash(payloads):
-    framed = (wire.frame(wire.nested(5, wire.nested(1, payload))) for payload in payloads)
-    assert read(b"".join(framed) + wire.frame(payloads[0]))["format"] == "tensorboard"
+    framed = (frame(nested(5, nested(1, payload))) for payload in payloads)
+    assert read(b"".join(framed) + frame(payloads[0]))["format"] == "tensorboard"
 
 
 def test_tensorboard_reads_what_we_write(tmp_path):
@@ -70,7 +71,7 @@ def test_tensorboard_reads_what_we_write(tmp_path):
         frames = list(wire.frames(file))
     assert 10_000 < len(frames) < 60_000
     (tmp_path / "events.out.tfevents.0.test").write_bytes(
-        b"".join(map(wire.frame, [frames[0], *frames[-50:]]))
+        b"".join(map(frame, [frames[0], *frames[-50:]]))
     )
     found = EventAccumulator(str(tmp_path)).Reload()
     *earlier, last = found.Scalars("loss")

@@ -6,8 +6,8 @@ import struct
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from muster.sizing.devices import DEVICES
 from muster.sizing.request import Request
+from muster_workloads.devices import DEVICES
 from workloads.logs import SMALL, column
 from workloads.ranks import on_ranks
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import signal
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ from typing import Any, TypeVar
 from muster.agent.job import control as agent_job
 from muster.agent.job import evidence as agent_evidence
 from muster.agent.job import stacks
-from muster.agent.probes import net
 from muster.core.errors import HostError
 from muster.core.job import Job
 from muster.core.record import Failure
@@ -20,13 +18,13 @@ from muster.diagnosis.outcome import Outcome
 from muster.diagnosis.ranks import Evidence, diagnose, gpu_failure, host_failure
 from muster.diagnosis.stacks import RankStack, describe, from_dump, from_py_spy, hang_failure
 from muster.fleet.node import Node
+from muster.health.pairs import refused_connections
 from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 
 T = TypeVar("T")
 
 _TIMEOUT = 20.0
-_PROBE_TIMEOUT = 3.0
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -75,7 +73,8 @@ class FailureAnalysis:
         else:
             failure = gpu_failure(evidence) or hang_failure(self._stacks, self.hang)
         if failure and failure.host is None and failure.cause in ("hang", "network"):
-            return await find_cut(nodes, self._addresses()) or failure
+            addresses = {node: at for node, at in self._addresses().items() if node in answers}
+            return await find_cut(addresses) or failure
         return failure
 
     def _loss_behind(self, failure: Failure, outcome: Outcome) -> HostError | None:
@@ -130,38 +129,23 @@ async def last_stacks(
     ]
 
 
-async def find_cut(nodes: Sequence[Node], addresses: Mapping[Node, str]) -> Failure | None:
-    """A host that the controller reaches and its peers do not. Each tries the next two."""
-    if len(nodes) < 2 or any(node not in addresses for node in nodes):
+async def find_cut(addresses: Mapping[Node, str]) -> Failure | None:
+    """A host that the controller reaches and its peers do not."""
+    if len(addresses) < 2:
         return None
-    token = os.urandom(12).hex()
-    ports = await _ask({node: node.call(net.listen, token=token) for node in nodes})
-    ring = list(ports)
-    pairs = [(n, ring[(i + step) % len(ring)]) for i, n in enumerate(ring) for step in (1, 2)]
-
-    async def fails(source: Node, target: Node) -> bool:
-        with contextlib.suppress(HostError):
-            answer = await source.call(
-                net.reach, [addresses[target]], ports[target], token, _PROBE_TIMEOUT
-            )
-            return "source" not in answer[addresses[target]]
-        return False
-
-    pairs = [(source, target) for source, target in pairs if source is not target]
-    results = await asyncio.gather(*(fails(*pair) for pair in pairs))
-    await _ask({node: node.call(net.stop_listening, token=token) for node in ring})
-    broken = [pair for pair, failed in zip(pairs, results, strict=True) if failed]
+    try:
+        blamed = await asyncio.wait_for(refused_connections(addresses), _TIMEOUT)
+    except (HostError, asyncio.TimeoutError):
+        return None
+    broken = [pair for pairs in blamed.values() for pair in pairs]
     if not broken:
         return None
-    lines = tuple(f"{source.name} cannot connect to {target.name}" for source, target in broken)
+    lines = tuple(f"{source.name} cannot connect to {target.name}" for source, target in broken[:8])
     advice = "Check the cables, the switch ports and the firewalls, or run `muster check`."
-    in_all = [node for node in ring if all(node in pair for pair in broken)]
-    if len(in_all) != 1:
-        return Failure(
-            "network", f"the nodes have lost touch: {lines[0]}.", advice, lines=lines[:8]
-        )
-    message = f"{in_all[0].name} is cut off from the other nodes."
-    return Failure("network", message, advice, in_all[0].name, lines=lines[:8])
+    if len(blamed) > 1 or len(broken) == 1:
+        return Failure("network", f"the nodes have lost touch: {lines[0]}.", advice, lines=lines)
+    host = next(iter(blamed)).name
+    return Failure("network", f"{host} is cut off from the other nodes.", advice, host, lines=lines)
 
 
 async def _look(node: Node, key: str | None = None) -> Any:

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from muster.agent.probes import net
 from muster.agent.runtime import files
 from muster.core.cluster import Cluster, Host
 from muster.core.durations import format_duration
@@ -32,7 +31,7 @@ from muster.fleet.fleet import Fleet, on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
 from muster.launch.fetch import LogFetcher
-from muster.launch.sites import NodeContext, Placement
+from muster.launch.placing import place_on
 from muster.launch.steps import step_job
 from muster.launch.supervisor import Supervisor
 from muster.store.files import WORK
@@ -81,18 +80,12 @@ class Steps:
         elif step.on == "controller":  # which may be a laptop, with none of the cluster's modules
             run = dataclasses.replace(run, environment=(Environment(), *run.environment[1:]))
         host = Host(os.uname().nodename, "localhost", local=True)
-        site = NodeContext(
-            host,
-            run_dir=run_dir,
-            attempt_dir=str(self._folder),
-            workloads=f"{context.store.root}/.muster/{workloads.archive_name()}",
-        )
+        archive = f"{context.store.root}/.muster/{workloads.archive_name()}"
         async with Fleet(Cluster((host,)), context.manifest.host_timeout) as fleet:
             node = await fleet.connect(host)
-            await node.call(files.write, data=workloads.archive(), path=site.workloads, keep=True)
-            site = dataclasses.replace(site, bash=node.facts.bash, home=node.facts.home)
-            port = str(await node.call(net.free_port))
-            placement = Placement((site,), "127.0.0.1", port, max(0, len(record.attempts) - 1))
+            await workloads.send([node], archive)
+            placement = await place_on([node], run, run_dir, str(self._folder), archive)
+            placement = dataclasses.replace(placement, attempt=max(0, len(record.attempts) - 1))
             await self._step(step, Stage(run, run, [node], placement, True), status)
 
     async def _step(self, step: Step, stage: Stage, status: str) -> None:

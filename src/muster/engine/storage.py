@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from muster.agent.runtime import files
 from muster.core.cluster import Cluster
 from muster.core.errors import InputError
 from muster.core.hostlist import fold
 from muster.core.job import attempt_name
 from muster.core.record import RunRecord
-from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
 from muster.store.files import WORK, Store
+from muster.transfer.files.sharing import Sharing, shared_with_controller, shared_with_first
 
-# Whether the nodes see the results folder: as its owner, as another user who may write, or not.
-Sharing = Literal["own", "writable", "none"]
 _HOME_STORAGE = "~/muster"
+_TIMEOUT = 120.0  # for a busy file system; a dead mount never answers
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,10 @@ class Storage:
         self._sent: set[tuple[Node, str]] = set()
 
     async def sharing(self, nodes: Sequence[Node]) -> Sharing:
-        found = set(await on_all(map(self._ask, nodes)))
+        if new := [node for node in nodes if node not in self._sharing]:
+            answers = await shared_with_controller(new, self._store.root)
+            self._sharing.update(zip(new, answers, strict=True))
+        found = {self._sharing[node] for node in nodes}
         found.update(self._proved[node.name] for node in nodes if node.name in self._proved)
         return "none" if "none" in found else "writable" if "writable" in found else "own"
 
@@ -80,12 +79,9 @@ class Storage:
         if not nodes:
             return
         sharing = await self.sharing(nodes)
-        storage, token = _storage(cluster, self._store, sharing), os.urandom(12).hex().encode()
-        path = f"{storage}/.muster/proof-{token.decode()}"
-        await nodes[0].call(files.write, data=token, path=path)
-        answers = await fan_out(node.call(files.read, path=path) for node in nodes)
-        await nodes[0].call(files.remove, path=path)
-        if apart := [n.name for n, answer in zip(nodes, answers, strict=True) if answer != token]:
+        storage = _storage(cluster, self._store, sharing)
+        same = await shared_with_first(nodes, storage, _TIMEOUT)
+        if apart := [node.name for node in nodes if node not in same]:
             raise InputError(
                 "`spares` needs shared storage, or a spare would have no checkpoint, "
                 f"but {storage} on {nodes[0].name} is not the same folder on {fold(apart)}. "
@@ -96,13 +92,5 @@ class Storage:
 
     async def send_workloads(self, nodes: Sequence[Node], path: str) -> None:
         new = [node for node in nodes if (node, path) not in self._sent]
-        await on_all(
-            n.call(files.write, data=workloads.archive(), path=path, keep=True) for n in new
-        )
+        await workloads.send(new, path)
         self._sent.update((node, path) for node in new)
-
-    async def _ask(self, node: Node) -> Sharing:
-        if node not in self._sharing:
-            path, content = str(self._store.claim_file), self._store.claim_note
-            self._sharing[node] = await node.call(files.sharing, path=path, content=content)
-        return self._sharing[node]

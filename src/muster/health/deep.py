@@ -15,7 +15,8 @@ from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.fleet.node import Node
 from muster.health.gpu_rules import occupation
-from muster.health.peers import Pair, Verdicts
+from muster.health.pairs import Pair, blame, rounds
+from muster.health.peers import Verdicts
 from muster.health.probe import HostProbe
 from muster.health.trial import TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
@@ -65,15 +66,6 @@ async def all_reduce(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
     return judge_pairs(measured)
 
 
-def rounds(nodes: Sequence[Node]) -> list[list[Pair]]:
-    """The ring's pairs, in at most three rounds in which no host has two partners."""
-    if len(nodes) < 3:
-        return [[(nodes[0], nodes[-1])]] if nodes else []
-    ring = list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
-    last = [ring.pop()] if len(ring) % 2 else []
-    return [pairs for pairs in (ring[::2], ring[1::2], last) if pairs]
-
-
 def judge_matmul(results: Mapping[Node, Sequence[Measured]]) -> Verdicts:
     typical = _typical([one for ranks in results.values() for one in ranks])
     verdicts = {}
@@ -94,23 +86,19 @@ def judge_matmul(results: Mapping[Node, Sequence[Measured]]) -> Verdicts:
 
 
 def judge_pairs(measured: Mapping[Pair, Measured]) -> Verdicts:
-    own: dict[Node, list[Pair]] = {}
-    for pair in measured:
-        for node in dict.fromkeys(pair):
-            own.setdefault(node, []).append(pair)
-    best = {n: max(map(measured.__getitem__, p), key=lambda m: m.rate) for n, p in own.items()}
+    both_ways = {way: one for pair, one in measured.items() for way in (pair, pair[::-1])}
+    best: dict[Node, Measured] = {}
+    for (node, _), one in both_ways.items():
+        best[node] = max(best.get(node, one), one, key=lambda result: result.rate)
     typical = _typical(list(best.values()))
-    bad = {pair: seen for pair, one in measured.items() if (seen := _fault(one, typical))}
-    culprits = {node for node, pairs in own.items() if all(pair in bad for pair in pairs)}
-    verdicts = {}
-    for node, pairs in own.items():
-        its = [p for p in pairs if p in bad and (node in culprits or culprits.isdisjoint(p))]
-        if its:
+    bad = {pair: seen for pair, one in both_ways.items() if (seen := _fault(one, typical))}
+    blamed, verdicts = blame(both_ways, bad), {}
+    for node, one in best.items():
+        if its := blamed.get(node):
             seen = min((bad[pair] for pair in its), key=lambda seen: seen.status != "fail")
-            others = fold(n.name for pair in its for n in pair if n is not node) or "itself"
+            others = fold(a.name for a, b in its if a is not node) or "itself"
             verdicts[node] = [seen._replace(message=f"all-reduce with {others} {seen.message}")]
         else:
-            one = best[node]
             verdicts[node] = [ok(f"right, at {one.rate:.3g} GB/s with {one.device}")]
     return verdicts
 

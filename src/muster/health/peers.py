@@ -1,4 +1,4 @@
-"""The checks between hosts. Each host tries only its neighbours, so they grow linearly."""
+"""The checks between hosts."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import ipaddress
 import os
 import statistics
 import time
-from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
@@ -18,35 +17,15 @@ from muster.core.hostlist import fold
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Address, Node
 from muster.health.fabric_rules import choices
+from muster.health.pairs import blame, neighbours, refused_connections
 from muster.health.probe import HostProbe
 from muster.health.verdicts import Seen, fail, folded, odd_hosts, ok, or_ok, skip, warn
 from muster.network import rendezvous
-from muster.network.listeners import listening
 
-Pair = tuple[Node, Node]  # from, to
 Verdicts = dict[Node, list[Seen]]
 Obstacle = tuple[str, Seen]  # the host that it is on
 # torchrun's c10d rendezvous drops a node whose heartbeat seems 15 s old.
 _SKEW_WARN, _SKEW_FAIL = 1.0, 10.0
-
-
-def neighbours(nodes: Sequence[Node], reach: int = 1) -> list[Pair]:
-    """Both ways, with the `reach` nearest on each side of a ring."""
-    steps = ((at, at + step) for step in range(1, reach + 1) for at in range(len(nodes)))
-    ends = ((nodes[one], nodes[other % len(nodes)]) for one, other in steps)
-    pairs = (pair for a, b in ends for pair in ((a, b), (b, a)))
-    return list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
-
-
-def blame(tried: Sequence[Pair], failed: Mapping[Pair, str]) -> dict[Node, list[Pair]]:
-    """Each failure goes to the end that fails more consistently, and in doubt to the far end."""
-    sent, received = Counter(a for a, _ in tried), Counter(b for _, b in tried)
-    unsent, unreceived = Counter(a for a, _ in failed), Counter(b for _, b in failed)
-    blamed: dict[Node, list[Pair]] = {}
-    for a, b in failed:
-        culprit = a if unsent[a] / sent[a] > unreceived[b] / received[b] else b
-        blamed.setdefault(culprit, []).append((a, b))
-    return blamed
 
 
 async def job_network(
@@ -73,21 +52,13 @@ async def job_network(
 
 
 async def tcp(addresses: Mapping[Node, str], obstacle: Obstacle | None) -> Verdicts:
-    nodes, pairs = list(addresses), neighbours(list(addresses), reach=2)
-    async with listening(nodes) as started:
-        listeners = dict(zip(nodes, started, strict=True))
-        probes = await on_all(listeners[b].reached_from(a, [addresses[b]]) for a, b in pairs)
-    failed = {
-        (a, b): f"{addresses[b]} port {listeners[b].port}: {error}"
-        for (a, b), probe in zip(pairs, probes, strict=True)
-        if (error := probe[addresses[b]].get("error"))
-    }
-    verdicts = {node: [ok(f"TCP works both ways at {addresses[node]}")] for node in nodes}
-    for node, own in blame(pairs, failed).items():
-        texts = [f"{a.name} cannot connect to {b.name} ({failed[a, b]})" for a, b in own]
+    verdicts = {node: [ok(f"TCP works both ways at {at}")] for node, at in addresses.items()}
+    failed = await refused_connections(addresses)
+    for node, own in failed.items():
+        texts = [f"{a.name} cannot connect to {b.name} ({why})" for (a, b), why in own.items()]
         verdicts[node] = [fail("; ".join(texts), rendezvous.OPEN_THE_PORTS)]
     if obstacle and not failed:
-        verdicts |= {node: [obstacle[1]] for node in nodes if node.name == obstacle[0]}
+        verdicts |= {node: [obstacle[1]] for node in addresses if node.name == obstacle[0]}
     return verdicts
 
 
@@ -109,7 +80,7 @@ async def mtu(surveys: Sequence[HostProbe], addresses: Mapping[Node, str]) -> Ve
     )
     tried = {pair: fate for pair, fate in zip(pairs, fates, strict=True) if fate != "no-udp"}
     failed = {pair: fate for pair, fate in tried.items() if fate != "arrives"}
-    for node, own in blame(list(tried), failed).items():
+    for node, own in blame(tried, failed).items():
         ways = ", ".join(f"{a.name} to {b.name}" for a, b in own)
         message = f"packets of the full MTU, {sizes[own[0]]} bytes, do not get from {ways}"
         verdict = fail if any(failed[pair] == "lost" for pair in own) else warn

@@ -12,8 +12,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from muster.agent.probes import net
-from muster.agent.runtime import files
 from muster.core.durations import format_duration
 from muster.core.environment import Environment
 from muster.core.errors import HostError
@@ -27,8 +25,8 @@ from muster.diagnosis.outcome import Exit, Outcome
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch import workloads
-from muster.launch.build import NodeContext, Placement, build_job
-from muster.launch.containers.probe import probe_runtime
+from muster.launch.build import build_job
+from muster.launch.placing import place_on
 from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 
@@ -67,18 +65,16 @@ class Trials:
         command = f'"${PYTHON}" -m muster_workloads.{name} {" ".join(map(quote, arguments))}'
         shape = {"nodes": len(nodes), "ranks_per_node": ranks, "launcher": "torch"}
         run = dataclasses.replace(like, command=_FIND_PYTHON + command, **shape)  # type: ignore[arg-type]
-        token = os.urandom(6).hex()
-        folder = f"/tmp/muster-check-{token}"
+        folder = f"/tmp/muster-check-{os.urandom(6).hex()}"
+        archive = f"{folder}/{workloads.archive_name()}"
         try:
-            sites = await on_all(
-                _site(node, run, folder, network.variables[at] if network else {})
-                for at, node in enumerate(nodes)
+            await workloads.send(nodes, archive)
+            placement = await place_on(
+                nodes, run, f"{folder}/work", f"{folder}/logs", archive, network
             )
-            address = network.address if network else "127.0.0.1"
-            port = str(await nodes[0].call(net.free_port))
-            placement = Placement(tuple(sites), address, port, slurm=self.slurm, token=token)
+            placement = dataclasses.replace(placement, slurm=self.slurm)
             job = build_job(run, placement, self.active, only=range(len(nodes)))
-            outcome = await Supervisor(job, nodes, self.secrets, *[_ignore] * 3).run(timeout)
+            outcome = await Supervisor(job, nodes, self.secrets).run(timeout)
             await on_all(_read_end(exit, nodes, folder) for exit in outcome.exits)
         except (HostError, ValueError) as error:
             raise TrialFailed(str(error).rstrip(".")) from None
@@ -111,29 +107,9 @@ class Trials:
         return results
 
 
-async def _site(node: Node, run: Run, folder: str, network: dict[str, str]) -> NodeContext:
-    engine = await probe_runtime(node, run) if run.container else None
-    archive = f"{folder}/{workloads.archive_name()}"
-    await node.call(files.write, data=workloads.archive(), path=archive, keep=True)
-    return NodeContext(
-        host=node.host,
-        run_dir=f"{folder}/work",
-        attempt_dir=f"{folder}/logs",
-        workloads=archive,
-        network=network,
-        bash=node.facts.bash,
-        home=node.facts.home,
-        engine=engine,
-    )
-
-
 async def _read_end(exit: Exit, nodes: Sequence[Node], folder: str) -> None:
     """On a busy host, the news of an exit can overtake the last output."""
     if exit.status == 0 and not _RESULT.search(exit.tail):
         node = next(node for node in nodes if node.name == exit.host)
         ran = await node.run(["tail", "-c", "65536", f"{folder}/logs/{log_name(exit.rank)}"], 10)
         exit.tail = ran.out.encode()
-
-
-def _ignore(*_: object) -> None:
-    """A trial's output is read when it has ended."""

@@ -48,9 +48,9 @@ class Supervisor:
         job: Job,
         nodes: Sequence[Node],
         secrets: Mapping[str, str],
-        on_output: Callable[[int, list[str]], None],
-        on_sizes: Callable[[Node, dict[int, int]], None],
-        on_lost: Callable[[Node], None],
+        on_output: Callable[[int, list[str]], None] = lambda rank, lines: None,
+        on_sizes: Callable[[Node, dict[int, int]], None] = lambda node, sizes: None,
+        on_lost: Callable[[Node], None] = lambda node: None,
     ) -> None:
         self.key = os.urandom(8).hex()  # names the job to the agents
         self.outcome = Outcome()

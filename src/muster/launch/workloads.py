@@ -6,9 +6,13 @@ import functools
 import hashlib
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
+
+from muster.agent.runtime import files
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
 
 
 @functools.cache
@@ -24,6 +28,10 @@ def archive() -> bytes:
 def archive_name() -> str:
     """Named by its content, so that another version never changes it under a running job."""
     return f"workloads-{hashlib.sha256(archive()).hexdigest()[:16]}.zip"
+
+
+async def send(nodes: Sequence[Node], path: str) -> None:
+    await on_all(node.call(files.write, path, archive(), keep=True) for node in nodes)
 
 
 def _sources(folder: Any, prefix: str) -> Iterator[tuple[str, bytes]]:

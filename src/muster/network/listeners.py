@@ -26,11 +26,11 @@ class Listener:
 
 
 @contextlib.asynccontextmanager
-async def listening(nodes: Sequence[Node], copies: int = 1) -> AsyncIterator[list[Listener]]:
-    """Each says `copies` of its token to whoever connects."""
+async def listening(nodes: Sequence[Node]) -> AsyncIterator[list[Listener]]:
+    """Each says its token to whoever connects."""
     tokens = {node: os.urandom(12).hex() for node in nodes}
     try:
-        ports = await on_all(n.call(net.listen, token=tokens[n], copies=copies) for n in nodes)
+        ports = await on_all(n.call(net.listen, token=tokens[n]) for n in nodes)
         yield [Listener(tokens[node], port) for node, port in zip(nodes, ports, strict=True)]
     finally:
         await fan_out(node.call(net.stop_listening, token=tokens[node]) for node in nodes)

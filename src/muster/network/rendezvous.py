@@ -6,24 +6,26 @@ to loopback there.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import ipaddress
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from muster.agent.probes import paths
+from muster.agent.probes import links
 from muster.core.cluster import Network
 from muster.core.errors import HostError
-from muster.fleet.fleet import on_all
-from muster.fleet.node import Address, Facts, Node
+from muster.fleet.fleet import fan_out, on_all
+from muster.fleet.node import Address, CallError, Facts, Node
 from muster.network.listeners import Listener, Probe, listening
 
 _VIRTUAL = re.compile(r"docker|br-|virbr|veth|cni|flannel|cali|podman|lxc|lxd|tun|tailscale|wg|usb")
 OPEN_THE_PORTS = "Allow TCP on all ports between the nodes: NCCL and Gloo choose theirs at random."
 # Where link speeds say nothing, a short transfer decides. It is too short to tell fast networks
 # apart, so it only counts against one that is plainly slow.
-_TRIAL_COPIES, _TRIAL_SECONDS = 175_000, 0.15
+_TRIAL_SECONDS, _CONNECT_TIMEOUT = 0.1, 2.0
 _PLAINLY_SLOW, _MUCH_FASTER = 150e6, 3
 
 
@@ -106,23 +108,27 @@ async def _fastest_first(options: list[Rendezvous], nodes: Sequence[Node]) -> li
     best, how = real[0], "by link speed"
     rivals = [o for o, speed in zip(real, speeds, strict=True) if speed in (0, speeds[0])]
     if len(rivals) > 1 and len(nodes) > 1:
-        async with listening(nodes[:1], _TRIAL_COPIES) as (source,):
-            first = await _rate(nodes[-1], best, source)
-            how = "no other is plainly faster"
-            for rival in rivals[1:] if first < _PLAINLY_SLOW else ():
-                if (rate := await _rate(nodes[-1], rival, source)) > _MUCH_FASTER * first:
-                    best, first, how = rival, rate, "as measured"
+        first = await _rate(nodes[-1], nodes[0], best.address)
+        how = "no other is plainly faster"
+        for rival in rivals[1:] if first < _PLAINLY_SLOW else ():
+            if (rate := await _rate(nodes[-1], nodes[0], rival.address)) > _MUCH_FASTER * first:
+                best, first, how = rival, rate, "as measured"
     reason = f"the fastest of {len(real)} networks over which the nodes reach each other ({how})"
     return [dataclasses.replace(best, reason=reason), *(o for o in options if o is not best)]
 
 
-async def _rate(node: Node, option: Rendezvous, source: Listener) -> float:
-    best = 0.0
-    for _ in range(3):
-        if best < _PLAINLY_SLOW * _MUCH_FASTER:
-            best = max(
-                best, await node.call(paths.rate, option.address, source.port, _TRIAL_SECONDS)
-            )
+async def _rate(sender: Node, receiver: Node, address: str) -> float:
+    """Bytes a second to the receiver's `address`: the best of a few, or 0 if nothing arrives."""
+    token, best = os.urandom(12).hex(), 0.0
+    sources = [entry.address for entry in sender.facts.addresses]
+    with contextlib.suppress(CallError):
+        port = await receiver.call(links.listen, token, address, sources)
+        for _ in range(3):
+            await sender.call(links.connect, token, address, port, 1, _CONNECT_TIMEOUT, source="")
+            best = max(best, await sender.call(links.send, token, _TRIAL_SECONDS))
+            if not best or best >= _PLAINLY_SLOW * _MUCH_FASTER:
+                break
+    await fan_out(node.call(links.close, token) for node in (sender, receiver))
     return best
 
 

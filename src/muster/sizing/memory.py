@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass
 
-from muster.sizing.devices import Device
 from muster.sizing.layout import Layout
 from muster.sizing.model import Model
+from muster_workloads.devices import Device
 
 GIB = 1 << 30
 USABLE = 0.9  # of a device; the rest goes to the runtime, communication and fragmentation

@@ -8,11 +8,11 @@ import math
 from dataclasses import dataclass
 
 from muster.sizing.cost import Links, efficiency
-from muster.sizing.devices import Device
 from muster.sizing.layout import RECOMPUTE, Layout, broken_rule, divisors
 from muster.sizing.memory import Memory, fits, memory
 from muster.sizing.model import Model
 from muster.sizing.request import Impossible, Request, lacks_precision
+from muster_workloads.devices import Device
 
 _DEGREES = ("tp", "pp", "cp", "ep")
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from muster.core.errors import InputError, suggest
 from muster.core.model import ModelFacts
-from muster.sizing.devices import DEVICES, Device, find_device
 from muster.sizing.huggingface import read_config
 from muster.sizing.layout import Layout, broken_rule, divisors, multiples_near, nearest
 from muster.sizing.memory import fits, memory
 from muster.sizing.model import Model, make_model
 from muster.sizing.presets import preset
+from muster_workloads.devices import DEVICES, Device, find_device
 
 _NEEDED = ("layers", "hidden", "heads", "vocab", "seq")
 _SIZES = ("arch", *_NEEDED, "kv_heads", "ffn", "experts", "active_experts")

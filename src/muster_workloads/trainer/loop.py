@@ -16,6 +16,7 @@ from torch import Tensor
 
 from muster_workloads.figures import format_line, format_result, peak_memory_gib, peak_tflops
 from muster_workloads.options import choose_dtype, context_parallel
+from muster_workloads.tfevents import EventFile
 from muster_workloads.trainer.build import build
 from muster_workloads.trainer.checkpoints import Checkpoints
 from muster_workloads.trainer.data import Batch, Corpus
@@ -25,7 +26,6 @@ from muster_workloads.trainer.model import Stage
 from muster_workloads.trainer.optimizer import Optimizer
 from muster_workloads.trainer.passes import Accumulation, Pipeline
 from muster_workloads.trainer.shape import Shape
-from muster_workloads.trainer.tensorboard import EventFile
 from muster_workloads.trainer.warning import UNFINISHED, Listener
 from muster_workloads.world import World
 

@@ -99,7 +99,7 @@ def try_port(port: int) -> None:
     bound(port, reuse=True).close()
 
 
-def listen(token: str, copies: int = 1) -> int:
+def listen(token: str) -> int:
     """Say `token` to whoever connects, until `stop_listening`. Returns the port."""
     server = _listeners[token] = bound(0)
     server.listen(4096)
@@ -107,7 +107,7 @@ def listen(token: str, copies: int = 1) -> int:
     def answer() -> None:
         while token in _listeners:
             with contextlib.suppress(OSError), server.accept()[0] as peer:
-                peer.sendall(token.encode() * copies)
+                peer.sendall(token.encode())
         server.close()
 
     port = int(server.getsockname()[1])

@@ -1,4 +1,4 @@
-"""What lies between this node and another: speed, the largest packet, names and clocks."""
+"""What lies between this node and another: the largest packet, names and clocks."""
 
 import contextlib
 import errno
@@ -11,19 +11,6 @@ from muster.agent.probes import net
 from muster.agent.runtime import native
 
 _IP_MTU_DISCOVER, _IPV6_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 23, 2
-
-
-def rate(target: str, port: int, seconds: float) -> float:
-    """Bytes a second from a `net.listen` that says a lot, for at most `seconds`."""
-    began, received = time.monotonic(), 0
-    with contextlib.suppress(OSError), net.dial(target, port) as client:
-        client.settimeout(seconds)
-        while time.monotonic() - began < seconds:
-            size = len(client.recv(1 << 20))
-            if not size:
-                break
-            received += size
-    return received / (time.monotonic() - began)
 
 
 def echo(token: str, seconds: float) -> int:

@@ -3,12 +3,9 @@
 import contextlib
 import glob
 import os
-from typing import TYPE_CHECKING, Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 from muster.agent.runtime import native
-
-if TYPE_CHECKING:
-    from typing import Literal
 
 
 def read(path: str, offset: int = 0, size: int = 1 << 20) -> bytes:
@@ -43,20 +40,6 @@ def replace(target: bytes, data: bytes, mode: Optional[int] = None) -> None:
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
-
-
-def sharing(path: str, content: str) -> "Literal['own', 'writable', 'none']":
-    """Whether the controller's file is here too, in a folder that this user can write to:
-    "own" if the file is this user's, "writable" if it is another's, and otherwise "none"."""
-    target = native.path(path)
-    try:
-        if read(path) != native.fsencode(content) or not os.access(
-            os.path.dirname(target), os.W_OK
-        ):
-            return "none"
-        return "own" if os.stat(target).st_uid == os.getuid() else "writable"
-    except OSError:
-        return "none"
 
 
 def can_enter(path: str) -> bool:

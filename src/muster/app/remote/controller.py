@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import glob
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -32,6 +31,7 @@ from muster.store import lock
 from muster.store.files import Store
 from muster.transfer.files.copy import Options, copy_listing
 from muster.transfer.files.listing import list_code
+from muster.transfer.files.sharing import shared_with_controller
 from muster.transfer.relay.payload import TransferContext
 
 T = TypeVar("T")
@@ -121,18 +121,12 @@ class RemoteController:
 
     async def _find_folders(self, node: Node) -> None:
         manifest, root = self._order.manifest, self._store.root
-        cluster, token = manifest.clusters[0], os.urandom(8).hex()
+        cluster = manifest.clusters[0]
         storage = at_home(
             (cluster.storage if cluster.slurm else None) or "~/muster", node.facts.home
         )
         base = f"{storage}/{manifest.name}-{digest(str(root))[:8]}"
-        proof = root / f".muster-proof-{token}"
-        proof.write_text(token)
-        try:
-            sharing = await node.call(agent_files.sharing, path=str(proof), content=token)
-        finally:
-            proof.unlink()
-        self._in_place = sharing == "own"
+        self._in_place = await shared_with_controller([node], root) == ["own"]
         self._remote.out = str(root) if self._in_place else f"{base}/results"
         source = Path(manifest.source)
         status = source.stat()

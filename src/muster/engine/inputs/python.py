@@ -18,9 +18,9 @@ from muster.core.shell import quote
 from muster.fleet.node import Node
 from muster.launch.containers.detect import run_shell
 from muster.launch.containers.probe import runtime_of
+from muster.launch.placing import place_on
 from muster.launch.prelude import host_prelude, with_secrets
 from muster.launch.processes import Launch, torch_variables
-from muster.launch.sites import NodeContext, Placement
 
 _TIMEOUT = 120.0
 _SIGN = "muster-python "
@@ -51,22 +51,15 @@ async def ask_python(
     """None if there is none, or the environment cannot be built. Raises HostError."""
     # `setup` may write to the run's folder, so it gets one that is thrown away.
     scratch = f"/tmp/muster-python-{os.urandom(6).hex()}"
-    site = NodeContext(
-        node.host,
-        f"{scratch}/work",
-        scratch,
-        f"{scratch}/.muster/none",
-        bash=node.facts.bash,
-        home=node.facts.home,
-    )
-    launch = Launch(run, Placement((site,), "127.0.0.1", "29500"), active)
+    placement = await place_on([node], run, f"{scratch}/work", scratch, f"{scratch}/.muster/none")
+    launch = Launch(run, placement, active)
     command = " ".join([f"exec {JOB_PYTHON} -c", *map(quote, [_SCRIPT, *programs])])
     try:
         process = with_secrets(launch.rank(0, 0, command, torch_variables(run, 0, 0)), secrets)
     except ValueError:
         return None
     around = (
-        f"mkdir -m 700 {scratch} {site.run_dir} && : >{scratch}/hostfile && "
+        f"mkdir -m 700 {scratch} {scratch}/work && : >{scratch}/hostfile && "
         f'{{ cd "$0" 2>/dev/null; "$@"; rm -rf {scratch}; }}'
     )
     ran = await node.run(["sh", "-c", around, process.cwd, *process.argv], _TIMEOUT, process.env)

@@ -1,11 +1,11 @@
-"""The two layers of an event file: checksummed frames, each with a protocol buffer in it."""
+"""Reading an event file: checksummed frames, each with a protocol buffer in it."""
 
 from __future__ import annotations
 
-import functools
-import struct
 from collections.abc import Iterator
 from typing import IO
+
+from muster_workloads.tfevents import checksum, frame_header
 
 _LARGEST = 1 << 16  # a larger event is an image or a graph, and is passed over
 
@@ -14,34 +14,8 @@ class Damaged(Exception):
     """The file stops early, or its bytes are not what was written."""
 
 
-@functools.cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [value >> 1 ^ (0x82F63B78 if value & 1 else 0) for value in table]
-    return table
-
-
-def checksum(data: bytes) -> bytes:
-    """CRC-32C, masked as TFRecord does."""
-    table, crc = _crc_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[crc & 0xFF ^ byte] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
-
-
-@functools.lru_cache(maxsize=1024)
-def _header(size: int) -> bytes:
-    return struct.pack("<Q", size) + checksum(struct.pack("<Q", size))
-
-
 def starts_a_frame(head: bytes) -> bool:
-    return head[:12] == _header(int.from_bytes(head[:8], "little"))
-
-
-def frame(data: bytes) -> bytes:
-    return _header(len(data)) + data + checksum(data)
+    return head[:12] == frame_header(int.from_bytes(head[:8], "little"))
 
 
 def frames(file: IO[bytes]) -> Iterator[bytes]:
@@ -61,21 +35,6 @@ def frames(file: IO[bytes]) -> Iterator[bytes]:
                 raise Damaged
             left -= len(piece)
         yield b""
-
-
-def varint(value: int) -> bytes:
-    if 0 <= value <= 0x7F:
-        return bytes((value,))
-    value &= (1 << 64) - 1
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
-
-
-def nested(number: int, data: bytes) -> bytes:
-    return varint(number << 3 | 2) + varint(len(data)) + data
 
 
 def read_varint(data: bytes, at: int = 0) -> tuple[int, int]:

@@ -1,21 +1,24 @@
-"""Which nodes see one and the same destination, and which see the source itself there."""
+"""Whether machines share a folder. The proof is a mark that one makes and the others look for."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from muster.agent.transfer.tree import places as tree_places
 from muster.core.errors import HostError
-from muster.fleet.fleet import fan_out
+from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.fleet.tasks import within
 
 Place = dict[str, Any]  # from `tree_places.describe`
+# Whether nodes see a folder of the controller's: as its user, as another who may write, or not.
+Sharing = Literal["own", "writable", "none"]
 _TIMEOUT = 8.0
 
 
@@ -25,6 +28,39 @@ class Group:
 
     nodes: list[Node]
     is_source: bool = False
+
+
+async def shared_with_controller(nodes: Sequence[Node], folder: Path) -> list[Sharing]:
+    """For each node. Raises HostError."""
+    token = os.urandom(8).hex()
+    tree_places.mark(str(folder), token, there=True)
+    try:
+        answers = await on_all(node.call(tree_places.sees, str(folder), token) for node in nodes)
+    finally:
+        tree_places.mark(str(folder), token, there=False)
+    return ["none" if answer == "read-only" else answer for answer in answers]
+
+
+async def shared_with_first(nodes: Sequence[Node], path: str, timeout: float) -> list[Node]:
+    """The first node, and those that have its folder at `path`. Raises HostError for the first."""
+    async with _marked(nodes[0], path, timeout) as token:
+        return [nodes[0], *await _seeing(nodes[1:], path, token, timeout)]
+
+
+@contextlib.asynccontextmanager
+async def _marked(node: Node, path: str, timeout: float) -> AsyncIterator[str]:
+    token = os.urandom(8).hex()
+    await within(node, node.call(tree_places.mark, path, token, there=True), timeout)
+    try:
+        yield token
+    finally:
+        await fan_out([within(node, node.call(tree_places.mark, path, token, False), timeout)])
+
+
+async def _seeing(nodes: Sequence[Node], path: str, token: str, timeout: float) -> list[Node]:
+    calls = (within(node, node.call(tree_places.sees, path, token), timeout) for node in nodes)
+    answers = zip(nodes, await fan_out(calls), strict=True)
+    return [node for node, answer in answers if isinstance(answer, str) and answer != "none"]
 
 
 async def find_groups(
@@ -57,27 +93,17 @@ async def _confirm(
     like_source = key == (here["inode"], here["rest"])
     if not others and not like_source:
         return [Group(nodes)]
-    token = os.urandom(8).hex()
-
-    def mark(there: bool) -> Awaitable[bool]:
-        return within(first, first.call(tree_places.mark, dest, token, there), _TIMEOUT)
-
-    if may_write and await fan_out([mark(there=True)]) == [True]:
+    if may_write:
         try:
-            sees = await fan_out(
-                within(node, node.call(tree_places.sees, dest, token), _TIMEOUT) for node in others
-            )
-            like_source = like_source and tree_places.sees(str(source), token)
-        finally:
-            await fan_out([mark(there=False)])
-    elif may_write:
-        return [Group([node]) for node in nodes]
+            async with _marked(first, dest, _TIMEOUT) as token:
+                same = await _seeing(others, dest, token, _TIMEOUT)
+                like_source = like_source and tree_places.sees(str(source), token) != "none"
+        except HostError:
+            return [Group([node]) for node in nodes]
     else:
-        sees = [places[node]["changed"] == places[first]["changed"] for node in others]
+        same = [node for node in others if places[node]["changed"] == places[first]["changed"]]
         like_source = like_source and here["changed"] == places[first]["changed"]
-    with_first = {node for node, answer in zip(others, sees, strict=True) if answer is True}
-    rest = [Group([node]) for node in others if node not in with_first]
-    return [Group([first, *(n for n in others if n in with_first)], like_source), *rest]
+    return [Group([first, *same], like_source), *(Group([n]) for n in others if n not in same)]
 
 
 async def refuse_deleting(node: Node, place: Place, source: Path, dest: str) -> None:

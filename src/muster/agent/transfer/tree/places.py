@@ -1,10 +1,13 @@
-"""What a sync must know of its destination: who shares it, and which jobs run in it."""
+"""Who shares a folder, and which jobs run in it."""
 
 import contextlib
 import os
-from typing import Any, Dict, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Tuple
 
 from muster.agent.runtime import native
+
+if TYPE_CHECKING:
+    from typing import Literal
 
 _MARK = b".muster-mark-"
 
@@ -43,25 +46,29 @@ def choose(paths: List[str]) -> str:
     return native.fsdecode(os.path.normpath(os.path.join(folder, rest)))
 
 
-def mark(path: str, token: str, there: bool) -> bool:
-    """Put a mark in the nearest folder, or take it away. False if that cannot be done."""
+def mark(path: str, token: str, there: bool) -> None:
+    """Put a mark in the nearest folder, or take it away."""
     folder = _nearest(path)[0]
-    name = os.path.join(folder, _MARK + token.encode())
-    try:
-        before = os.stat(folder)
-        if there:
-            os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        else:
-            os.unlink(name)
-    except OSError:
-        return False
+    name, before = os.path.join(folder, _MARK + token.encode()), os.stat(folder)
+    if there:
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    else:
+        os.unlink(name)
     with contextlib.suppress(OSError):
         os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
-    return True
 
 
-def sees(path: str, token: str) -> bool:
-    return os.path.lexists(os.path.join(_nearest(path)[0], _MARK + token.encode()))
+def sees(path: str, token: str) -> "Literal['own', 'writable', 'read-only', 'none']":
+    """How this user has the marked folder: "own" if the same user made the mark, "writable" if
+    another did, and "none" if the mark is not here."""
+    folder = _nearest(path)[0]
+    try:
+        owner = os.lstat(os.path.join(folder, _MARK + token.encode())).st_uid
+    except OSError:
+        return "none"
+    if not os.access(folder, os.W_OK):
+        return "read-only"
+    return "own" if owner == os.getuid() else "writable"
 
 
 def job_in(path: str) -> Optional[Dict[str, Any]]:

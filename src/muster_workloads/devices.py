@@ -1,4 +1,7 @@
-"""Accelerators: the dense 16-bit peak and the memory of what one rank drives."""
+"""Accelerators: the dense 16-bit peak and the memory of what one rank drives.
+
+`muster plan` reads this table too, so it must not import torch.
+"""
 
 from __future__ import annotations
 

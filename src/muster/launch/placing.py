@@ -1,0 +1,67 @@
+"""Asking nodes for all that a Job on them depends on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from muster.agent.probes import net
+from muster.core.container import APPTAINERS, ENGINES
+from muster.core.errors import HostError
+from muster.core.manifest import Run
+from muster.core.nodes import at_home
+from muster.fleet.fleet import on_all
+from muster.fleet.node import Node
+from muster.launch.containers.probe import probe_runtime
+from muster.launch.sites import Engine, NodeContext, Placement
+from muster.network.plan import NetworkPlan
+
+
+async def place_on(
+    nodes: Sequence[Node],
+    run: Run,
+    run_dir: str,
+    attempt_dir: str,
+    workloads: str,
+    network: NetworkPlan | None = None,
+) -> Placement:
+    """The paths may begin with `~`. A job on one node needs no `network`. Raises HostError."""
+    engines = await _engines(run, nodes)
+    all_variables = network.variables if network else [{}] * len(nodes)
+    sites = tuple(
+        NodeContext(
+            host=node.host,
+            run_dir=at_home(run_dir, node.facts.home),
+            attempt_dir=at_home(attempt_dir, node.facts.home),
+            workloads=at_home(workloads, node.facts.home),
+            network=variables,
+            bash=node.facts.bash,
+            address=_address(node, variables),
+            home=node.facts.home,
+            engine=engine,
+        )
+        for node, variables, engine in zip(nodes, all_variables, engines, strict=True)
+    )
+    address = network.address if network else "127.0.0.1"
+    port = await nodes[0].call(net.free_port)
+    return Placement(sites, address, str(port), token=os.urandom(6).hex())
+
+
+async def _engines(run: Run, nodes: Sequence[Node]) -> Sequence[Engine | None]:
+    if not run.container:
+        return [None] * len(nodes)
+    engines = await on_all(probe_runtime(n, run) for n in nodes)
+    # An engine's container can stand beside the other engine's, but Slurm's step is one for all.
+    for node, engine in zip(nodes, engines, strict=True):
+        pair = {engine.runtime, engines[0].runtime}
+        if len(pair) > 1 and pair not in (set(ENGINES), set(APPTAINERS)):
+            problem = f"has {engine.runtime} where {nodes[0].name} has {engines[0].runtime}"
+            raise HostError(node.name, problem, "Set `container.runtime`.", "environment")
+    return engines
+
+
+def _address(node: Node, variables: dict[str, str]) -> str:
+    """The node's own address on the network that the job uses; IPv4 if it has both."""
+    interface = variables.get("GLOO_SOCKET_IFNAME")
+    found = [entry.address for entry in node.facts.addresses if entry.interface == interface]
+    return node.host.address or min(found, key=lambda address: ":" in address, default="")
