@@ -43,10 +43,10 @@ class Rank:
     def join(self, address: str, port: int, rank: int, size: int, timeout: float) -> None:
         if dist.is_initialized():
             dist.destroy_process_group()
-        patience = timedelta(seconds=timeout)
-        store = TCPStore(address, port, size, is_master=rank == 0, timeout=patience)
+        limit = timedelta(seconds=timeout)
+        store = TCPStore(address, port, size, is_master=rank == 0, timeout=limit)
         dist.init_process_group(
-            self.backend, store=store, rank=rank, world_size=size, timeout=patience
+            self.backend, store=store, rank=rank, world_size=size, timeout=limit
         )
         self._world = World(rank, size, self.device, self.backend)
         self._slowest(0.0)

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore
 
-from muster_workloads.leaving import wait_for_workers
+from muster_workloads.shutdown import wait_for_workers
 
 
 @dataclass(frozen=True)

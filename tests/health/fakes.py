@@ -111,16 +111,16 @@ class RecordedNode:
         return {str(pid): "ada" for pid in pids}
 
 
-def surveyed(answers=None, name="n1", facts=None, **fields):
+def probed(answers=None, name="n1", facts=None, **fields):
     """A Survey of a host whose tools give `answers`."""
     answers = answers or {}
     node = RecordedNode(name, answers, **(facts or {}))
     tools = {key.split()[0]: key.split()[0] for key in answers}
     fields = {"look": Look(tools=tools), "run": Run("id", "", "~")} | fields
-    survey = HostProbe(node, Cluster((node.host,)), **fields)
-    asyncio.run(survey.ask_tool())
-    asyncio.run(survey.read_links())
-    return survey
+    probe = HostProbe(node, Cluster((node.host,)), **fields)
+    asyncio.run(probe.ask_tool())
+    asyncio.run(probe.read_links())
+    return probe
 
 
 def says(seen):
@@ -131,7 +131,7 @@ def says(seen):
 def by_host(judged):
     """What a rule of the fleet saw that is not ok."""
     found = {}
-    for survey, seen in judged:
+    for probe, seen in judged:
         if seen.status != "ok":
-            found[survey.node.name] = found.get(survey.node.name, "") + says([seen]) + "\n"
+            found[probe.node.name] = found.get(probe.node.name, "") + says([seen]) + "\n"
     return found

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from health.fakes import by_host, nvidia_xml, process, says, surveyed
+from health.fakes import by_host, nvidia_xml, probed, process, says
 from muster.agent.probes import facts
 from muster.agent.probes import host as agent
 from muster.core.cluster import Host
@@ -57,11 +57,11 @@ def nvlinks(*counts):
 
 def on_nvidia(links=(18, 18), name="n1", **faults):
     answers = {"nvidia-smi -q": nvidia_xml(**faults), "nvidia-smi nvlink": nvlinks(*links)}
-    return surveyed(answers, name)
+    return probed(answers, name)
 
 
 def on_amd(**changes):
-    return surveyed(
+    return probed(
         {
             "amd-smi static": json.dumps([AMD_STATIC]),
             "amd-smi metric": "WARNING: not in the render group\n"
@@ -72,11 +72,11 @@ def on_amd(**changes):
 
 def on_gaudi(errors=0, pid="N/A", memory="N/A", link="UP", counted="Uncorr. ECC"):
     table = HL_SMI.format(errors=errors, pid=pid, memory=memory, counted=counted)
-    return surveyed({"hl-smi": table, "hl-smi -i": f"port 0:\tUP\nport 1:\t{link}\n"})
+    return probed({"hl-smi": table, "hl-smi -i": f"port 0:\tUP\nport 1:\t{link}\n"})
 
 
-def problems(survey):
-    return says(s for rule in RULES for s in rule(survey) if s.status in ("warn", "fail"))
+def problems(probe):
+    return says(s for rule in RULES for s in rule(probe) if s.status in ("warn", "fail"))
 
 
 @pytest.mark.parametrize("host", [on_nvidia, on_amd, on_gaudi])
@@ -126,22 +126,22 @@ def test_nvlinks_that_are_off_on_purpose_are_told_from_dead_ones():
     assert problems(on_nvidia(links=(18, 0), mig="Enabled")) == ""
     assert problems(on_nvidia(links=(0, 0), every=PCIE_CARDS)) == ""
     asleep = nvlinks(18, 2).replace("<inactive>", "Sleep")
-    assert problems(surveyed({"nvidia-smi -q": nvidia_xml(), "nvidia-smi nvlink": asleep})) == ""
+    assert problems(probed({"nvidia-smi -q": nvidia_xml(), "nvidia-smi nvlink": asleep})) == ""
     dead = on_nvidia(links=(0, 0), every={"name": "NVIDIA B200"})
     assert problems(dead).startswith("fail: all the NVLinks of GPU 0 are down")
 
 
 def test_text_after_nvidias_xml_hides_no_fault():
-    survey = surveyed({"nvidia-smi -q": nvidia_xml(ecc=1) + "WARNING: something else\n"})
-    assert problems(survey) == "fail: GPU 1 has 1 uncorrected ECC error"
+    probe = probed({"nvidia-smi -q": nvidia_xml(ecc=1) + "WARNING: something else\n"})
+    assert problems(probe) == "fail: GPU 1 has 1 uncorrected ECC error"
 
 
 def test_a_gaudi_is_checked_whatever_its_module_id():
     table = HL_SMI.format(errors=4, pid="N/A", memory="N/A", counted="Uncorr. ECC")
     answers = {"hl-smi": table, "hl-smi -Q": "index, module_id, memory.used [MiB]\n0, 6, 672 MiB"}
     look = Look(tools={"hl-smi": "hl-smi"}, devices=("0",))
-    survey = surveyed(answers, facts={"vendor": "gaudi"}, look=look)
-    assert problems(survey) == "fail: GPU 0 has 4 uncorrected ECC errors"
+    probe = probed(answers, facts={"vendor": "gaudi"}, look=look)
+    assert problems(probe) == "fail: GPU 0 has 4 uncorrected ECC errors"
 
 
 def test_an_amd_gpu_is_the_one_that_hip_calls_by_that_number(tmp_path):
@@ -157,9 +157,9 @@ def test_an_amd_gpu_is_the_one_that_hip_calls_by_that_number(tmp_path):
     answers = {"amd-smi static": json.dumps(static), "amd-smi metric": json.dumps(metric)}
     for device, finding in (("0", "fail: GPU 1 has 1 uncorrected ECC error"), ("1", "")):
         look = Look(tools={"amd-smi": "amd-smi"}, devices=(device,), hip_order=tuple(order))
-        survey = surveyed(answers, facts={"vendor": "amd"}, look=look)
-        assert problems(survey) == finding
-    sampled = asyncio.run(VendorTool.on(survey.node, look.tools, 1, order).sample())
+        probe = probed(answers, facts={"vendor": "amd"}, look=look)
+        assert problems(probe) == finding
+    sampled = asyncio.run(VendorTool.on(probe.node, look.tools, 1, order).sample())
     assert [gpu.module for gpu in sampled] == ["1", "0"]
 
 
@@ -176,7 +176,7 @@ def test_an_amd_gpu_is_the_one_that_hip_calls_by_that_number(tmp_path):
 def test_hip_counts_within_the_devices_that_rocr_leaves(inherited, declared, wanted):
     env = tuple(EnvChange(f"{k}_VISIBLE_DEVICES", "set", v) for k, v in declared.items())
     run = Run("id", "", "~", environment=(Environment(env=env),))
-    assert surveyed(facts={"vendor": "amd", "rocr_devices": inherited}, run=run).devices == wanted
+    assert probed(facts={"vendor": "amd", "rocr_devices": inherited}, run=run).devices == wanted
 
 
 def test_local_nodes_share_only_the_amd_gpus_that_the_user_chose(monkeypatch):
@@ -200,14 +200,14 @@ def test_local_nodes_share_only_the_amd_gpus_that_the_user_chose(monkeypatch):
     ],
 )
 def test_a_tool_with_no_answer_makes_nothing_ok(ran, finding):
-    survey = surveyed({"nvidia-smi": ran}, facts={"vendor": "nvidia"})
-    assert says(gpu_rules.tool(survey)).startswith(finding)
-    assert "ok:" not in says(seen for rule in RULES for seen in rule(survey))
+    probe = probed({"nvidia-smi": ran}, facts={"vendor": "nvidia"})
+    assert says(gpu_rules.tool(probe)).startswith(finding)
+    assert "ok:" not in says(seen for rule in RULES for seen in rule(probe))
 
 
 def test_a_missing_tool_is_skipped_with_the_reason():
-    survey = surveyed(facts={"vendor": "gaudi"})
-    assert says(gpu_rules.tool(survey)) == "skip: hl-smi is not on the PATH"
+    probe = probed(facts={"vendor": "gaudi"})
+    assert says(gpu_rules.tool(probe)) == "skip: hl-smi is not on the PATH"
 
 
 @given(st.data())
@@ -242,14 +242,14 @@ def test_the_odd_host_is_named_and_the_rest_folded():
     ],
 )
 def test_only_recent_hardware_xids_fail(line, uptime, finding):
-    survey = on_nvidia()
-    survey.log = KernelLog(Ran(0, f"[  100.0] NVRM: Xid (PCI:0000:18:00): {line}", ""), uptime)
-    assert says(gpu_rules.xid(survey)).startswith(finding)
+    probe = on_nvidia()
+    probe.log = KernelLog(Ran(0, f"[  100.0] NVRM: Xid (PCI:0000:18:00): {line}", ""), uptime)
+    assert says(gpu_rules.xid(probe)).startswith(finding)
 
 
 def test_a_closed_kernel_log_is_skipped():
-    survey = surveyed(log=KernelLog(Ran(1, "", "dmesg: Operation not permitted")))
-    assert says(gpu_rules.xid(survey)).startswith("skip: the kernel log cannot be read: dmesg")
+    probe = probed(log=KernelLog(Ran(1, "", "dmesg: Operation not permitted")))
+    assert says(gpu_rules.xid(probe)).startswith("skip: the kernel log cannot be read: dmesg")
 
 
 @pytest.mark.parametrize(
@@ -263,8 +263,8 @@ def test_a_closed_kernel_log_is_skipped():
 )
 def test_acs_above_a_gpu(text, finding):
     fabric = Fabric(gpus=(PciGpu("nvidia", "0000:18:00.0", Place(("0000:16:00.0",))),))
-    survey = surveyed(fabric=fabric, lspci=Ran(0, f"0000:16:00.0 PCI bridge\n\t{text}\n", ""))
-    assert says(fabric_rules.acs(survey)).startswith(finding)
+    probe = probed(fabric=fabric, lspci=Ran(0, f"0000:16:00.0 PCI bridge\n\t{text}\n", ""))
+    assert says(fabric_rules.acs(probe)).startswith(finding)
 
 
 @pytest.mark.parametrize(
@@ -272,8 +272,8 @@ def test_acs_above_a_gpu(text, finding):
 )
 def test_gpudirect_needs_peer_memory_or_dma_buf(has, status):
     facts = {"vendor": "nvidia", "kernel": "5.15.0"}
-    survey = surveyed(facts=facts, fabric=Fabric(ports=(Port("mlx5_0"),), **has))
-    assert says(fabric_rules.gpudirect(survey)).startswith(status)
+    probe = probed(facts=facts, fabric=Fabric(ports=(Port("mlx5_0"),), **has))
+    assert says(fabric_rules.gpudirect(probe)).startswith(status)
 
 
 def test_recorded_nvidia_output(samples):
@@ -281,7 +281,7 @@ def test_recorded_nvidia_output(samples):
         return (samples / "nvidia-smi" / name).read_text()
 
     def host(xml, links=""):
-        return surveyed({"nvidia-smi -q": text(xml), "nvidia-smi nvlink": links and text(links)})
+        return probed({"nvidia-smi -q": text(xml), "nvidia-smi nvlink": links and text(links)})
 
     a100 = host("q_x_a100_mig_schema_v12.xml", "nvlink_s_a100_healthy.txt")
     assert (a100.inventory.driver, a100.gpus[0].memory_mib) == ("535.54.03", 81920)
@@ -298,15 +298,15 @@ def test_recorded_nvidia_output(samples):
 
 
 def test_recorded_amd_gaudi_and_kernel_output(samples):
-    mi100 = surveyed({"rocm-smi": (samples / "amd/rocm_smi_mi100_rocm602.json").read_text()})
+    mi100 = probed({"rocm-smi": (samples / "amd/rocm_smi_mi100_rocm602.json").read_text()})
     assert fleet_rules.models(mi100) == "4 x Arcturus GL-XL [Instinct MI100]"
     assert (mi100.inventory.driver, mi100.gpus[1].power_w, problems(mi100)) == ("6.3.6", 44, "")
     topology = amd.read_topology((samples / "amd/amd_smi_topology.json").read_text())
-    assert topology == {"0": devices.Links(), "1": devices.Links()}
-    idle = surveyed({"hl-smi": (samples / "hl-smi/table_gaudi2.txt").read_text()})
+    assert topology == {"0": devices.GpuLinks(), "1": devices.GpuLinks()}
+    idle = probed({"hl-smi": (samples / "hl-smi/table_gaudi2.txt").read_text()})
     assert (fleet_rules.models(idle), problems(idle)) == ("2 x HL-225", "")
-    used = surveyed({"hl-smi": (samples / "hl-smi/table_gaudi2_v120_8cards.txt").read_text()})
+    used = probed({"hl-smi": (samples / "hl-smi/table_gaudi2_v120_8cards.txt").read_text()})
     assert problems(used) == "warn: GPU 3,5,7 is in use by ada (ray::_RayTrainW, pid 107684)"
     for name, finding in (("119_gsp_timeout", "fail: Xid 119"), ("13_43_decode_iso", "ok")):
         log = KernelLog(Ran(0, (samples / f"dmesg/xid_{name}.log").read_text(), ""))
-        assert says(gpu_rules.xid(surveyed(log=log))).startswith(finding)
+        assert says(gpu_rules.xid(probed(log=log))).startswith(finding)

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from health.fakes import by_host, says, surveyed, write_port
+from health.fakes import by_host, probed, says, write_port
 from muster.agent.probes import fabric as agent
 from muster.core.cluster import Network
 from muster.core.codec import from_plain
@@ -115,7 +115,7 @@ def test_the_users_own_settings_are_held_against_the_host(name, value, expected)
 )
 def test_a_port_is_judged_by_its_like_on_the_other_hosts(own, finding):
     hosts = {"n1": ports(0, 1), "n2": ports(0, 1), "n3": own}
-    found = by_host(fabric_rules.ports([surveyed(name=n, fabric=Fabric(hosts[n])) for n in hosts]))
+    found = by_host(fabric_rules.ports([probed(name=n, fabric=Fabric(hosts[n])) for n in hosts]))
     assert list(found) == ["n3"]
     assert found["n3"].startswith(finding)
 
@@ -139,7 +139,7 @@ def test_the_recorded_ports_of_an_h100_host(samples, tmp_path):
         archive.extractall(tmp_path / "sys/class/infiniband", filter="data")
     names = ",".join(f"mlx5_{number}:1" for number in (0, 1, 4, 5, 6, 7, 8, 9))
     assert chosen(read(tmp_path))["NCCL_IB_HCA"].value == "=" + names
-    found = says(fabric_rules.errors(surveyed(fabric=read(tmp_path))))
+    found = says(fabric_rules.errors(probed(fabric=read(tmp_path))))
     assert found == "warn: mlx5_1:1 has counted link_downed 255"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from health.fakes import RecordedNode, by_host, nvidia_xml, says, surveyed
+from health.fakes import RecordedNode, by_host, nvidia_xml, probed, says
 from muster.core.manifest import Run
 from muster.core.prepare import Prepare
 from muster.health import deep, host_rules, stack_rules
@@ -73,36 +73,36 @@ def test_an_accelerator_is_compared_only_with_its_own_kind():
 )
 def test_the_jobs_environment(own, finding):
     common = {"run": Run("id", "A=1 python x.py", "~"), "fabric": Fabric((Port("mlx5_0"),))}
-    surveys = [
-        surveyed({"nvidia-smi -q": nvidia_xml()}, name, stack=Stack(**GOOD | changes), **common)
+    probes = [
+        probed({"nvidia-smi -q": nvidia_xml()}, name, stack=Stack(**GOOD | changes), **common)
         for name, changes in (("n1", {}), ("n2", {}), ("n3", own))
     ]
-    found = by_host(stack_rules.environments(surveys))
+    found = by_host(stack_rules.environments(probes))
     assert list(found) == ["n3"]
     assert found["n3"].startswith(finding)
 
 
 def test_a_host_whose_torch_was_only_read_does_not_differ_in_nccl():
     stacks = {"n1": Stack(**GOOD), "n2": Stack(**GOOD | {"nccl": "", "devices": None})}
-    surveys = [surveyed(name=name, stack=stack) for name, stack in stacks.items()]
-    assert by_host(stack_rules.environments(surveys)) == {}
+    probes = [probed(name=name, stack=stack) for name, stack in stacks.items()]
+    assert by_host(stack_rules.environments(probes)) == {}
 
 
 def test_the_cpu_is_not_tested_in_place_of_gpus_that_do_not_start():
     stack = Stack(**GOOD | {"devices": None, "device_error": "Error 802"})
-    survey = surveyed({"nvidia-smi -q": nvidia_xml()}, stack=stack)
-    assert deep.obstacle(survey).startswith("torch cannot use the GPUs")
+    probe = probed({"nvidia-smi -q": nvidia_xml()}, stack=stack)
+    assert deep.obstacle(probe).startswith("torch cannot use the GPUs")
 
 
 @pytest.mark.parametrize(("free_inodes", "status"), [(-1, "ok"), (5_000, "warn"), (0, "fail")])
 def test_a_file_system_with_no_limit_on_inodes_is_not_short_of_them(free_inodes, status):
     """CephFS counts its objects, and gives -1 for the free ones."""
     look = Look({"~": Disk(1 << 50, 1 << 49, 9_000_000, free_inodes)}, Workdir())
-    assert says(host_rules.disk(surveyed(look=look))).startswith(status)
+    assert says(host_rules.disk(probed(look=look))).startswith(status)
 
 
 def test_memlock_too_small_for_rdma_fails_also_where_prepare_asks_for_more():
     fields = {"look": Look(memlock=(65536, 65536)), "prepare": Prepare(memlock="unlimited")}
-    assert says(host_rules.memlock(surveyed(**fields))).startswith("warn")
-    with_rdma = surveyed(fabric=Fabric((Port("mlx5_0"),)), **fields)
+    assert says(host_rules.memlock(probed(**fields))).startswith("warn")
+    with_rdma = probed(fabric=Fabric((Port("mlx5_0"),)), **fields)
     assert says(host_rules.memlock(with_rdma)).startswith("fail")

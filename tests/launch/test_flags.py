@@ -9,14 +9,14 @@ from muster.core.cluster import Host
 from muster.core.container import Container, Mount
 from muster.core.errors import InputError
 from muster.core.manifest import Run
-from muster.launch.build import NodeContext, Placement, build_job
-from muster.launch.sites import Engine
+from muster.launch.build import build_job
+from muster.launch.placement import NodeContext, Placement, RuntimeFacts
 
 RDMA, AMD = ("/dev/infiniband",), ("/dev/kfd", "/dev/dri")
 
 
 def words(container=None, **facts):
-    engine = Engine(user="5:6", home="/h", **facts)
+    engine = RuntimeFacts(user="5:6", home="/h", **facts)
     site = NodeContext(Host("a", "a"), "/r/work", "/r/attempt-0", "/w.zip", engine=engine)
     run = Run("id", "true", "/code", container=container or Container("job:1"))
     job = build_job(run, Placement((site,), "192.0.2.1", "1", slurm=True))

@@ -58,10 +58,10 @@ class Network:
         one, other = self.racks.get(sender), self.racks.get(receiver)
         return [] if one == other else [("out", one), ("in", other)]
 
-    def find(self, survey=None, **settings):
+    def find(self, matrix=None, **settings):
         """The document that `muster net path` would save."""
-        survey = survey or LinkMatrix(self.hosts, self.transport)
-        return asyncio.run(Finder(survey, self, Settings(**settings)).find()) | survey.to_json()
+        matrix = matrix or LinkMatrix(self.hosts, self.transport)
+        return asyncio.run(Finder(matrix, self, Settings(**settings)).find()) | matrix.to_json()
 
 
 def planted_ring(count, chance, others=None):

@@ -145,8 +145,8 @@ def test_a_spent_budget_still_gives_a_whole_ring(count):
 def test_saved_measurements_are_not_taken_again():
     network = Network(8)
     planted = network.slow_pairs(3)
-    survey = LinkMatrix(network.hosts)
-    survey.load(network.find(), Path("paths.json"))
+    matrix = LinkMatrix(network.hosts)
+    matrix.load(network.find(), Path("paths.json"))
     network.measured.clear()
-    assert named(network.find(survey)) == planted
+    assert named(network.find(matrix)) == planted
     assert {len(hops) for hops in network.measured} == {8}  # only ring trials

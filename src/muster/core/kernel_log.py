@@ -45,7 +45,7 @@ _XIDS: dict[int, tuple[Blame, str, str]] = {
 _UNLISTED: tuple[Blame, str, str] = ("watch", "an error", "Look it up in NVIDIA's Xid catalogue.")
 
 _BUS = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_BUS}[^)]*\): (\d+)(?:, pid=(\d+))?")
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_BUS}[^)]*\): (\d+)")
 _DEVICE = re.compile(_BUS)
 _OTHER_VENDORS: tuple[tuple[re.Pattern[str], Blame, str], ...] = (
     (
@@ -58,7 +58,7 @@ _OTHER_VENDORS: tuple[tuple[re.Pattern[str], Blame, str], ...] = (
     (re.compile(r"habanalabs.*[Ff]ailed to reset"), "hardware", "a reset that failed"),
     (re.compile(r"habanalabs.*(?:\bDERR\b|_DERR|[Dd]ouble.*ECC)"), "hardware", "an ECC error"),
 )
-_KILLED = re.compile(r"Killed process (\d+) \((.*?)\)(?:.*?anon-rss:(\d+)kB)?")
+_KILLED = re.compile(r"Killed process \d+ \(")
 # dmesg's "[  12.345678]", after "<4>" or "kern :warn :" if asked for, or kmsg's "4,812,12345678,".
 _STAMP = re.compile(r"(?:<\d+>|\w+ *:\w+ *: )?\[ *(\d+\.\d+)\]|\d+,\d+,(\d+),")
 
@@ -70,7 +70,6 @@ class GpuEvent:
     blame: Blame
     meaning: str
     fix: str
-    pid: int | None = None
     uptime: float | None = None  # seconds after boot, if the line says
     line: str = ""
 
@@ -83,50 +82,32 @@ class GpuEvent:
         return f"{what} on the GPU at {self.bus}" if self.bus else what
 
 
-@dataclass(frozen=True)
-class OomKill:
-    pid: int  # in the host's own pid namespace
-    name: str
-    rss_bytes: int | None = None
-    cgroup: bool = False  # a cgroup's limit was reached, and not the host's memory
-    uptime: float | None = None
-    line: str = ""
-
-
 def gpu_events(text: str) -> list[GpuEvent]:
     """In the log's order."""
     events, bus = [], ""
     for line in text.splitlines():
         if xid := _XID.search(line):
-            code, pid = int(xid[2]), int(xid[3]) if xid[3] else None
+            code = int(xid[2])
             known = _XIDS.get(code, _UNLISTED)
-            events.append(GpuEvent(bus_id(xid[1]), code, *known, pid, _uptime(line), line))
+            events.append(GpuEvent(bus_id(xid[1]), code, *known, _uptime(line), line))
         elif "NVRM" in line or "fallen off the bus" in line:
             # The driver spreads this over several lines, with the address first and no Xid.
             bus = bus_id(line) or bus
             if "fallen off the bus" in line:
-                events.append(GpuEvent(bus, 79, *_XIDS[79], None, _uptime(line), line))
+                events.append(GpuEvent(bus, 79, *_XIDS[79], _uptime(line), line))
         elif "amdgpu" in line or "habanalabs" in line:
             for pattern, blame, meaning in _OTHER_VENDORS:
                 if pattern.search(line):
-                    at = _uptime(line)
                     events.append(
-                        GpuEvent(bus_id(line), None, blame, meaning, _RESET, None, at, line)
+                        GpuEvent(bus_id(line), None, blame, meaning, _RESET, _uptime(line), line)
                     )
                     break
     return events
 
 
-def oom_kills(text: str) -> list[OomKill]:
-    kills, cgroup = [], False
-    for line in text.splitlines():
-        # Older kernels say which limit it was on the line before.
-        cgroup = cgroup or "Memory cgroup out of memory" in line or "CONSTRAINT_MEMCG" in line
-        if killed := _KILLED.search(line):
-            rss = int(killed[3]) * 1024 if killed[3] else None
-            kills.append(OomKill(int(killed[1]), killed[2], rss, cgroup, _uptime(line), line))
-            cgroup = False
-    return kills
+def oom_kills(text: str) -> list[str]:
+    """The lines that tell of a process which the out-of-memory killer ended."""
+    return list(filter(_KILLED.search, text.splitlines()))
 
 
 def bus_id(text: str) -> str:

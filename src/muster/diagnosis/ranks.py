@@ -129,7 +129,7 @@ def _rank_failure(exit: Exit, evidence: Evidence) -> Failure:
     if (sigkill or (known and known.cause == "killed")) and (kills or evidence.oom_kills):
         how = "the kernel's out-of-memory killer ended it"
         cause, advice = "out-of-memory", "Ask for more memory, or use less in each rank."
-        lines += tuple(kill.line for kill in kills[-1:])
+        lines += tuple(kills[-1:])
     elif sigkill:
         cause, advice = "killed", "Someone or something on that host sent the signal."
     elif gpu := gpu_failure({exit.host: evidence}):

@@ -71,20 +71,20 @@ class Admission:
 
     async def admit(self, node: Node, run: Run) -> None:
         """Claims the node's accelerators until `release`. Raises HostError, which says why not."""
-        survey = HostProbe(node, self._cluster, run)
-        await survey.look_around()
-        if survey.workdir and survey.look.workdir and not survey.look.workdir.usable:
+        probe = HostProbe(node, self._cluster, run)
+        await probe.look_around()
+        if probe.workdir and probe.look.workdir and not probe.look.workdir.usable:
             problem = f"has no working folder {run.workdir} that this user can enter"
             advice = "Put the code there, or set `workdir` to a folder that the nodes have."
             raise HostError(node.name, problem, advice, "environment")
         ours = node in self._held
         try:
-            await self._claim(node, claimed := survey.devices)
-            await quick.probe(survey)
-            if survey.devices != claimed:  # only the vendor's tool knew of them
-                await self._claim(node, survey.devices)
-            await self._require_health(survey)
-            await self._require_idle(survey, _SETTLING_LOOKS if ours else 0)
+            await self._claim(node, claimed := probe.devices)
+            await quick.gather(probe)
+            if probe.devices != claimed:  # only the vendor's tool knew of them
+                await self._claim(node, probe.devices)
+            await self._require_health(probe)
+            await self._require_idle(probe, _SETTLING_LOOKS if ours else 0)
         except HostError:
             await self.release([node])
             raise
@@ -124,17 +124,17 @@ class Admission:
                 advice = "" if self._wait else "Use --wait to wait for it."
                 raise Busy(node.name, describe_claims(claims), advice)
 
-    async def _require_health(self, survey: HostProbe) -> None:
-        node, run = survey.node, survey.run
-        findings = await quick.judge(survey)
+    async def _require_health(self, probe: HostProbe) -> None:
+        node, run = probe.node, probe.run
+        findings = await quick.judge(probe)
         for finding in findings:
             if cause := quick.rules_out(finding):
                 problem = f"fails the check {finding.check}: {finding.message}"
                 raise Unhealthy(node.name, problem, finding.fix, cause)
         have = node.facts.accelerators
-        if survey.inventory and all(device.isdigit() for device in survey.look.devices):
+        if probe.inventory and all(device.isdigit() for device in probe.look.devices):
             # The device file of a GPU that has fallen off the bus stays.
-            have = min(have, len(survey.inventory.gpus))
+            have = min(have, len(probe.inventory.gpus))
         if run.per_accelerator and run.ranks_per_node > max(have, 1):
             problem = f"has {count(have, 'accelerator')} where others have {run.ranks_per_node}"
             raise HostError(node.name, problem, "Check it, or set `ranks_per_node`.", "environment")
@@ -143,18 +143,18 @@ class Admission:
             for finding in findings
             # Short space, and a tool with nothing to look at, are left to `muster check`.
             if finding.status == "fail"
-            or not (finding.check in ("disk", "shm") or (survey.trouble and not survey.vendor))
+            or not (finding.check in ("disk", "shm") or (probe.trouble and not probe.vendor))
         ]
 
-    async def _require_idle(self, survey: HostProbe, looks: int) -> None:
+    async def _require_idle(self, probe: HostProbe, looks: int) -> None:
         """A device gives back the memory of our own last run only a moment after it has ended."""
-        while self._cluster.checks.enabled("gpu-busy") and (use := occupation(survey)):
+        while self._cluster.checks.enabled("gpu-busy") and (use := occupation(probe)):
             if not looks:
                 advice = "Use --wait to wait for it, or `checks: {disable: gpu-busy}` to share it."
-                raise Busy(survey.node.name, use, "" if self._wait else advice)
+                raise Busy(probe.node.name, use, "" if self._wait else advice)
             looks -= 1
             await asyncio.sleep(1)
-            await survey.ask_tool()
+            await probe.ask_tool()
 
     def chosen(self, nodes: Sequence[Node], run: Run) -> None:
         self._tries = 0

@@ -34,8 +34,10 @@ from muster.engine.watchdog import Watchdog
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.health.usage import Sampler
-from muster.launch.build import PACKAGES_FILE, Placement, build_job
+from muster.launch.build import build_job
 from muster.launch.fetch import LogFetcher, collect
+from muster.launch.placement import Placement
+from muster.launch.processes import PACKAGES_FILE
 from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 from muster.results.evaluation import wanted_files
@@ -123,7 +125,7 @@ class AttemptRunner:
         stage, layout = await self._place(network, provenance)
         record.status, record.failure = "running", None
         if self.training:
-            record.run_dir, record.sharing = stage.placement.sites[0].run_dir, layout.sharing
+            record.run_dir, record.sharing = stage.placement.nodes[0].run_dir, layout.sharing
             record.versions = self._versions()
             attempt.master = f"{stage.placement.address}:{stage.placement.port}"
         analysis = FailureAnalysis(self.nodes, network)
@@ -135,7 +137,7 @@ class AttemptRunner:
             # Nobody can tell a person's edit from a step's, so the steps are done in the copy too.
             stage, layout = await self._place(network, provenance)
             await self._steps.run(self._in_place_of(self._ahead, stage), stage)
-        run_dirs = [site.run_dir for site in stage.placement.sites]
+        run_dirs = [site.run_dir for site in stage.placement.nodes]
         stage = dataclasses.replace(
             stage, run=await provenance.begin(stage.run, run_dirs, self.training)
         )
@@ -273,7 +275,7 @@ class AttemptRunner:
     ) -> None:
         await self._pool.fence.visited()
         with contextlib.suppress(HostError, ValueError):  # the job may have no Python
-            path = f"{placement.sites[0].attempt_dir}/{PACKAGES_FILE}"
+            path = f"{placement.nodes[0].attempt_dir}/{PACKAGES_FILE}"
             self._record.versions["job"] = json.loads(
                 await self.nodes[0].call(files.read, path=path)
             )
@@ -283,7 +285,7 @@ class AttemptRunner:
         await on_all(work)
 
     async def _collect(self, layout: Layout, placement: Placement) -> None:
-        sites = zip(self.nodes, placement.sites, strict=True)
+        sites = zip(self.nodes, placement.nodes, strict=True)
         folders = {node: site.run_dir for node, site in sites if not node.lost}
         if (patterns := wanted_files(self._run)) and not layout.files_in_place:
             await collect(folders, patterns, self._context.store.folder(self._record.id) / WORK)

@@ -26,7 +26,8 @@ from muster.engine.inputs.tracker import Tracker
 from muster.engine.storage import Layout
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
-from muster.transfer.files.copy import Options, Synced, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options, Synced
 from muster.transfer.relay.payload import TransferContext
 
 

@@ -35,7 +35,7 @@ class Mark:
         run = stage.original
         step = next(one for one in (*run.before, *run.after) if one.name == step.name)
         self._context, self._step, self._stage = context, step, stage
-        self._node, self._site = stage.nodes[number], stage.placement.sites[number]
+        self._node, self._site = stage.nodes[number], stage.placement.nodes[number]
         self._before: dict[str, str] = {}
         whole = dataclasses.replace(step, command=revealed(step.command, context.secrets))
         beside = f"{dirname(stage.copy)}/once" if stage.copy and run.sync else None

@@ -13,8 +13,8 @@ from muster.engine.images import settle_image
 from muster.engine.provenance import Provenance
 from muster.engine.storage import Layout, plan_layout
 from muster.fleet.node import Node
+from muster.launch.placement import Placement
 from muster.launch.placing import place_on
-from muster.launch.sites import Placement
 from muster.network.plan import NetworkPlan
 from muster.transfer.relay.payload import TransferContext
 
@@ -44,7 +44,7 @@ async def place(
     placement = await place_on(
         nodes, run, layout.run_dir, layout.attempt_dir, layout.workloads, network
     )
-    bare = [s.host.name for s in placement.sites if s.engine and not s.engine.has_workdir]
+    bare = [c.host.name for c in placement.nodes if c.engine and not c.engine.has_workdir]
     if bare and run.container and run.container.image and not run.container.workdir:
         context.note_once(
             f"{run.workdir} is not on {fold(bare)}, so the job has only the image's files there. "

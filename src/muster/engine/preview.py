@@ -18,7 +18,8 @@ from muster.engine.resume import Plan, Planned
 from muster.engine.storage import Layout, plan_layout
 from muster.fleet.local import local_accelerators
 from muster.fleet.node import Facts
-from muster.launch.build import NodeContext, Placement, build_job
+from muster.launch.build import build_job
+from muster.launch.placement import NodeContext, Placement
 from muster.network.pathfinder.order import arrange
 from muster.network.variables import network_variables
 from muster.store.files import Store

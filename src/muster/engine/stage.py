@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from muster.core.manifest import Run
 from muster.fleet.node import Node
-from muster.launch.sites import Placement
+from muster.launch.placement import Placement
 
 
 @dataclass(frozen=True)

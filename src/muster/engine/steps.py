@@ -89,7 +89,7 @@ class Steps:
             await self._step(step, Stage(run, run, [node], placement, True), status)
 
     async def _step(self, step: Step, stage: Stage, status: str) -> None:
-        context, sites = self._context, stage.placement.sites
+        context, sites = self._context, stage.placement.nodes
         wanted = list(range(len(sites) if step.on == "each" else 1))
         marks = {n: Mark(context, step, stage, n) for n in wanted if step.once}
         if step.once:

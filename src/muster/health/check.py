@@ -1,4 +1,4 @@
-"""`muster check`: survey every host, try the ways between them, and judge it all."""
+"""`muster check`: probe every host, try the ways between them, and judge it all."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ FLEET_RULES: dict[str, Callable[[Sequence[HostProbe]], fleet_rules.Judged]] = {
 _DEEP = {"matmul": deep.matmul, "all-reduce": deep.all_reduce}
 _WITH_TOOL = [n for n in BUILT_IN if n.startswith("gpu") or n in ("fabric-manager", "acs")]
 _WITH_STACK = ("job-environment", "memlock", "shm", "network-settings", "odd-one-out")
-_STACK_PATIENCE = 3  # times the timeout of a probe: torch is slow to load from a network disk
+_STACK_TIMEOUT = 3  # times the timeout of a probe: torch is slow to load from a network disk
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,9 @@ class CheckTarget:
 
 
 class Checker:
-    def __init__(self, fleet: Fleet, subject: CheckTarget, note: Callable[[str], None]) -> None:
+    def __init__(self, fleet: Fleet, target: CheckTarget, note: Callable[[str], None]) -> None:
         self._fleet = fleet
-        self._subject = subject
+        self._target = target
         self._note = note
         self._checks = fleet.cluster.checks
         self._enabled = self._checks.enabled
@@ -83,19 +83,19 @@ class Checker:
     async def run(self) -> list[Finding]:
         """By check, and then by host."""
         hosts = self._fleet.cluster.hosts
-        surveys = [survey for survey in await asyncio.gather(*map(self._visit, hosts)) if survey]
+        probes = [probe for probe in await asyncio.gather(*map(self._visit, hosts)) if probe]
         for name, rule in FLEET_RULES.items():
-            for survey, seen in rule(surveys) if self._enabled(name) else ():
-                self._add(survey.node.name, name, [seen])
-        for run in self._subject.runs[1:] if self._enabled("job-environment") else ():
-            await self._another_environment(surveys, run)
-        await self._between(surveys)
-        if self._subject.deep:
-            await self._deep([survey for survey in surveys if not survey.node.lost])
-        for survey in surveys:
-            lost = survey.node.lost
+            for probe, seen in rule(probes) if self._enabled(name) else ():
+                self._add(probe.node.name, name, [seen])
+        for run in self._target.runs[1:] if self._enabled("job-environment") else ():
+            await self._another_environment(probes, run)
+        await self._between(probes)
+        if self._target.deep:
+            await self._deep([probe for probe in probes if not probe.node.lost])
+        for probe in probes:
+            lost = probe.node.lost
             seen = fail(f"it {lost.problem}", lost.advice) if lost else ok("it answers")
-            self._add(survey.node.name, "connection", [seen])
+            self._add(probe.node.name, "connection", [seen])
         failed = {(f.host, f.check) for f in self._findings if f.status == "fail"}
         failed -= {(host.name, "job-environment") for host in hosts}  # there may be several
         kept = (f for f in self._findings if f.status != "ok" or (f.host, f.check) not in failed)
@@ -112,40 +112,40 @@ class Checker:
                 self._findings.append(Finding(host, check, *one))
 
     async def _visit(self, host: Host) -> HostProbe | None:
-        subject, cluster = self._subject, self._fleet.cluster
+        target, cluster = self._target, self._fleet.cluster
         try:
             node = await self._fleet.connect(host)
-            survey = HostProbe(node, cluster, subject.runs[0], subject.prepare)
-            await survey.look_around()
-            await on_all([survey.read_system(), survey.read_fabric(counters=True)])
-            await on_all([self._accelerators(survey), self._site_checks(node)])
-            if subject.deep or self._wants_stack():
-                await self._read_stack(survey)
+            probe = HostProbe(node, cluster, target.runs[0], target.prepare)
+            await probe.look_around()
+            await on_all([probe.read_system(), probe.read_fabric(counters=True)])
+            await on_all([self._accelerators(probe), self._site_checks(node)])
+            if target.deep or self._wants_stack():
+                await self._read_stack(probe)
         except HostError as error:
             fix = error.advice or "Log in there to see why."
             self._add(host.name, "connection", [fail(f"it {error.problem}", fix)])
             return None
         for name, rule in HOST_RULES.items():
-            self._add(host.name, name, rule(survey) if self._enabled(name) else ())
-        return survey
+            self._add(host.name, name, rule(probe) if self._enabled(name) else ())
+        return probe
 
     def _wants_stack(self) -> bool:
         """Other checks judge what the job sees too, unless that look is switched off."""
         allowed = dataclasses.replace(self._checks, only=()).enabled("job-environment")
         return allowed and any(map(self._enabled, _WITH_STACK))
 
-    async def _accelerators(self, survey: HostProbe) -> None:
-        if self._subject.deep or any(map(self._enabled, _WITH_TOOL)):
-            await survey.ask_tool()
-        if not (gpu_rules.has_accelerators(survey) or survey.trouble):
+    async def _accelerators(self, probe: HostProbe) -> None:
+        if self._target.deep or any(map(self._enabled, _WITH_TOOL)):
+            await probe.ask_tool()
+        if not (gpu_rules.has_accelerators(probe) or probe.trouble):
             return
-        probes: dict[str, Callable[[], Awaitable[None]]] = {
-            "gpu-xid": survey.read_log,
-            "gpu-links": survey.read_links,
-            "acs": survey.read_bridges,
+        readers: dict[str, Callable[[], Awaitable[None]]] = {
+            "gpu-xid": probe.read_log,
+            "gpu-links": probe.read_links,
+            "acs": probe.read_bridges,
         }
-        wanted = [probe() for name, probe in probes.items() if self._enabled(name)]
-        await on_all([*wanted, survey.read_claims(), survey.look_for_fabric_manager()])
+        wanted = [read() for name, read in readers.items() if self._enabled(name)]
+        await on_all([*wanted, probe.read_claims(), probe.look_for_fabric_manager()])
 
     async def _site_checks(self, node: Node) -> None:
         timeout = self._checks.timeout
@@ -155,65 +155,65 @@ class Checker:
         for name, seen in zip(work, await on_all(work.values()), strict=True):
             self._add(node.name, name, seen)
 
-    async def _read_stack(self, survey: HostProbe) -> None:
-        run, folder = survey.run, survey.look.workdir
+    async def _read_stack(self, probe: HostProbe) -> None:
+        run, folder = probe.run, probe.look.workdir
         if folder is None:
-            survey.stack_trouble = skip("its working folder does not answer; see disk")
+            probe.stack_trouble = skip("its working folder does not answer; see disk")
             return
-        if run.command and survey.workdir and not folder.usable:
+        if run.command and probe.workdir and not folder.usable:
             fix = "Put the code there, or set `sync: true` or `workdir`."
-            survey.stack_trouble = fail(f"it has no working folder {run.workdir}", fix)
+            probe.stack_trouble = fail(f"it has no working folder {run.workdir}", fix)
             return
-        judged = self._subject.deep and self._enabled("job-environment")
-        really = run.command or survey.devices or judged
+        judged = self._target.deep and self._enabled("job-environment")
+        really = run.command or probe.devices or judged
         mpi = [stack_rules.program(run)] if run.launcher == "mpi" else []
         variables = f"{NETWORK_VARIABLE.pattern}|{PYTHON}$"
         module = ["stack", "import" if really else "read", variables, *mpi]
         try:
-            (found,) = await self._subject.trials.run(
-                [survey.node], survey.trial_run, module, _STACK_PATIENCE * survey.timeout
+            (found,) = await self._target.trials.run(
+                [probe.node], probe.trial_run, module, _STACK_TIMEOUT * probe.timeout
             )
             called = found.get("variables", {}).pop(PYTHON, "")
-            survey.stack = from_plain(Stack, found | {"called": called})
+            probe.stack = from_plain(Stack, found | {"called": called})
         except TrialFailed as error:
             message = f"a job cannot start: {error}"
             if run.sync or run.before:
                 fix = "That is to be expected if `sync` or a `before` step has yet to provide it."
-                survey.stack_trouble = warn(message, fix)
+                probe.stack_trouble = warn(message, fix)
             else:
-                survey.stack_trouble = fail(message, "Mend that on the host, or in your files.")
+                probe.stack_trouble = fail(message, "Mend that on the host, or in your files.")
 
-    async def _another_environment(self, surveys: Sequence[HostProbe], run: Run) -> None:
-        others = [dataclasses.replace(s, run=run, stack=None, stack_trouble=None) for s in surveys]
+    async def _another_environment(self, probes: Sequence[HostProbe], run: Run) -> None:
+        others = [dataclasses.replace(p, run=run, stack=None, stack_trouble=None) for p in probes]
 
-        async def read(survey: HostProbe) -> None:
-            await survey.look_around()
-            await self._read_stack(survey)
+        async def read(probe: HostProbe) -> None:
+            await probe.look_around()
+            await self._read_stack(probe)
 
         await fan_out(map(read, others))
-        for survey, seen in stack_rules.environments(others):
+        for probe, seen in stack_rules.environments(others):
             named = seen._replace(message=f"for {run.label}: {seen.message}")
-            self._add(survey.node.name, "job-environment", [named])
+            self._add(probe.node.name, "job-environment", [named])
 
-    async def _between(self, surveys: Sequence[HostProbe]) -> None:
+    async def _between(self, probes: Sequence[HostProbe]) -> None:
         """If a host is lost on the way, the others are tried again without it."""
-        while surveys := [survey for survey in surveys if not survey.node.lost]:
+        while probes := [probe for probe in probes if not probe.node.lost]:
             try:
-                found = await self._try_paths(surveys)
+                found = await self._try_paths(probes)
             except HostError as error:
-                if any(survey.node.lost for survey in surveys):
+                if any(probe.node.lost for probe in probes):
                     continue
                 self._add(error.host, "connection", [fail(f"it {error.problem}", error.advice)])
-                surveys = [survey for survey in surveys if survey.node.name != error.host]
+                probes = [probe for probe in probes if probe.node.name != error.host]
             else:
                 for name, verdicts in found.items():
                     self._add_all(name, verdicts)
                 return
 
-    async def _try_paths(self, surveys: Sequence[HostProbe]) -> dict[str, peers.Verdicts]:
-        nodes, found = [survey.node for survey in surveys], {}
+    async def _try_paths(self, probes: Sequence[HostProbe]) -> dict[str, peers.Verdicts]:
+        nodes, found = [probe.node for probe in probes], {}
         try:
-            await require_master_port(nodes[0], surveys[0].run.environment)
+            await require_master_port(nodes[0], probes[0].run.environment)
         except HostError as error:
             if error.cause != "network":
                 raise
@@ -229,29 +229,29 @@ class Checker:
             if self._enabled("tcp"):
                 work["tcp"] = peers.tcp(addresses, obstacle)
             if self._enabled("mtu"):
-                work["mtu"] = peers.mtu(surveys, addresses)
+                work["mtu"] = peers.mtu(probes, addresses)
         if self._enabled("names"):
             work["names"] = peers.names(nodes, self._checks.timeout)
         return found | dict(zip(work, await on_all(work.values()), strict=True))
 
-    async def _deep(self, surveys: Sequence[HostProbe]) -> None:
-        reasons = await fan_out(map(_unfit_for_tests, surveys))
-        fit = [survey for survey, reason in zip(surveys, reasons, strict=True) if not reason]
+    async def _deep(self, probes: Sequence[HostProbe]) -> None:
+        reasons = await fan_out(map(_unfit_for_tests, probes))
+        fit = [probe for probe, reason in zip(probes, reasons, strict=True) if not reason]
         for name in filter(self._enabled, _DEEP):
-            for survey, reason in zip(surveys, reasons, strict=True):
-                self._add(survey.node.name, name, [skip(str(reason))] if reason else [])
+            for probe, reason in zip(probes, reasons, strict=True):
+                self._add(probe.node.name, name, [skip(str(reason))] if reason else [])
             if fit:
                 self._note(f"Testing {name}.")
-                self._add_all(name, await _DEEP[name](fit, self._subject.trials))
+                self._add_all(name, await _DEEP[name](fit, self._target.trials))
 
     def _add_all(self, check: str, verdicts: peers.Verdicts) -> None:
         for node, seen in verdicts.items():
             self._add(node.name, check, seen)
 
 
-async def _unfit_for_tests(survey: HostProbe) -> str:
+async def _unfit_for_tests(probe: HostProbe) -> str:
     """Otherwise its accelerators are claimed until the command ends."""
-    if reason := deep.obstacle(survey):
+    if reason := deep.obstacle(probe):
         return reason
-    taken = await survey.node.call(claims.take, devices=survey.devices, label="muster check")
+    taken = await probe.node.call(claims.take, devices=probe.devices, label="muster check")
     return gpu_rules.describe_claims(taken) if taken else ""

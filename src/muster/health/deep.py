@@ -37,26 +37,26 @@ class Measured:
     error: str = ""
 
 
-def obstacle(survey: HostProbe) -> str:
+def obstacle(probe: HostProbe) -> str:
     """Why the host cannot be tested; empty if it can."""
-    if not (survey.stack and survey.stack.torch):
+    if not (probe.stack and probe.stack.torch):
         return "the job's environment has no working torch; see job-environment"
-    if survey.trouble and survey.trouble.ran.status is None:
+    if probe.trouble and probe.trouble.ran.status is None:
         return "the vendor's tool hangs; see gpu-tool"
-    if survey.devices and survey.stack.device_error and survey.vendor != "gaudi":
+    if probe.devices and probe.stack.device_error and probe.vendor != "gaudi":
         return "torch cannot use the GPUs; see job-environment"  # it would pass on the CPU
-    return occupation(survey) if survey.devices else ""
+    return occupation(probe) if probe.devices else ""
 
 
-async def matmul(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
-    results = await asyncio.gather(*(_measure([s], "matmul", trials) for s in surveys))
-    return judge_matmul({s.node: found for s, found in zip(surveys, results, strict=True)})
+async def matmul(probes: Sequence[HostProbe], trials: Trials) -> Verdicts:
+    results = await asyncio.gather(*(_measure([p], "matmul", trials) for p in probes))
+    return judge_matmul({p.node: found for p, found in zip(probes, results, strict=True)})
 
 
-async def all_reduce(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
-    by_node, measured = {survey.node: survey for survey in surveys}, {}
-    if len(surveys) == 1 and _ranks(surveys) == 1:
-        return {surveys[0].node: [skip("it takes two hosts, or two accelerators")]}
+async def all_reduce(probes: Sequence[HostProbe], trials: Trials) -> Verdicts:
+    by_node, measured = {probe.node: probe for probe in probes}, {}
+    if len(probes) == 1 and _ranks(probes) == 1:
+        return {probes[0].node: [skip("it takes two hosts, or two accelerators")]}
     for pairs in rounds(list(by_node)):
         groups = [[by_node[node] for node in dict.fromkeys(pair)] for pair in pairs]
         results = await asyncio.gather(*(_measure(g, "all-reduce", trials) for g in groups))
@@ -121,20 +121,20 @@ def _typical(results: Sequence[Measured]) -> dict[str, float]:
     return {device: statistics.median_high(found) for device, found in rates.items()}
 
 
-def _ranks(surveys: Sequence[HostProbe]) -> int:
-    def usable(survey: HostProbe) -> int:
-        seen = survey.stack and survey.stack.devices
-        return len(survey.devices) if survey.vendor == "gaudi" else seen or 0
+def _ranks(probes: Sequence[HostProbe]) -> int:
+    def usable(probe: HostProbe) -> int:
+        seen = probe.stack and probe.stack.devices
+        return len(probe.devices) if probe.vendor == "gaudi" else seen or 0
 
-    return max(1, min(map(usable, surveys)))
+    return max(1, min(map(usable, probes)))
 
 
-async def _measure(surveys: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
-    first, nodes = surveys[0], [survey.node for survey in surveys]
+async def _measure(probes: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
+    first, nodes = probes[0], [probe.node for probe in probes]
     run, timeout = first.trial_run, _TIMEOUT * first.timeout
     try:
         network = await NetworkPlanner(first.cluster.network, lambda _: None).plan(nodes, run)
-        results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(surveys), network)
+        results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(probes), network)
     except (TrialFailed, HostError) as error:
         return [Measured(error=str(error).rstrip("."))]
     return [Measured(**result) for result in results]

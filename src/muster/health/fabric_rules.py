@@ -19,14 +19,14 @@ _TOLERATED = {"link_downed": 5, "link_error_recovery": 20}
 _TOLERATED_OTHERS = 100
 
 
-def choices(surveys: Sequence[HostProbe]) -> list[Choice]:
-    return choose_adapters([s.fabric for s in surveys], [s.node.facts.addresses for s in surveys])
+def choices(probes: Sequence[HostProbe]) -> list[Choice]:
+    return choose_adapters([p.fabric for p in probes], [p.node.facts.addresses for p in probes])
 
 
-def ports(surveys: Sequence[HostProbe]) -> Iterator[tuple[HostProbe, Seen]]:
+def ports(probes: Sequence[HostProbe]) -> Iterator[tuple[HostProbe, Seen]]:
     """Hosts have ports that nobody has plugged in, so each is judged by its like on the others."""
-    chosen = choices(surveys)
-    served = [survey.node.name for survey, c in zip(surveys, chosen, strict=True) if c.ports]
+    chosen = choices(probes)
+    served = [probe.node.name for probe, c in zip(probes, chosen, strict=True) if c.ports]
     uses = Counter(port.name for choice in chosen for port in choice.ports)
     fastest: dict[str, float] = {}
     for port in (port for choice in chosen for port in choice.ports):
@@ -34,26 +34,26 @@ def ports(surveys: Sequence[HostProbe]) -> Iterator[tuple[HostProbe, Seen]]:
     sizes = Counter(len(choice.ports) for choice in chosen if choice.ports)
     size = max(sizes, key=lambda n: (sizes[n], n), default=0)
     expected = {name: rate for name, rate in fastest.items() if 2 * uses[name] >= len(served)}
-    for survey, choice in zip(surveys, chosen, strict=True):
-        problems = list(_port_problems(survey, choice, expected, size))
+    for probe, choice in zip(probes, chosen, strict=True):
+        problems = list(_port_problems(probe, choice, expected, size))
         if served and not choice.ports and not any(seen.status == "fail" for seen in problems):
             fix = "Mend its adapters or leave it out: with it, a job falls back to TCP."
             problems.insert(0, fail(f"it has no usable RDMA port, and {fold(served)} have", fix))
         if problems or choice.ports:
             first = choice.ports[0] if choice.ports else Port("")
             summary = f"{count(len(choice.ports), first.kind + ' port')} at {first.gbit_s:g} Gb/s"
-            yield from ((survey, seen) for seen in or_ok(problems, summary))
-        elif active := [port for port in survey.fabric.ports if port.active]:
-            yield survey, ok(count(len(active), f"active {active[0].kind} port"))
+            yield from ((probe, seen) for seen in or_ok(problems, summary))
+        elif active := [port for port in probe.fabric.ports if port.active]:
+            yield probe, ok(count(len(active), f"active {active[0].kind} port"))
         else:
-            yield survey, skip("no RDMA port is up" if survey.fabric.ports else "no RDMA adapter")
+            yield probe, skip("no RDMA port is up" if probe.fabric.ports else "no RDMA adapter")
 
 
 def _port_problems(
-    survey: HostProbe, choice: Choice, expected: dict[str, float], size: int
+    probe: HostProbe, choice: Choice, expected: dict[str, float], size: int
 ) -> Iterator[Seen]:
     short = len(choice.ports) < size
-    for port in survey.fabric.ports:
+    for port in probe.fabric.ports:
         rate = expected.get(port.name, 0)
         if not port.state or (port.active and not port.gbit_s and port.kind != "EFA"):
             yield warn(f"the state of {port.name} cannot be read", "Reload its driver.")
@@ -68,14 +68,14 @@ def _port_problems(
             yield warn(f"{port.name} is {describe_state(port)}", fix)
         elif port.active and port.gbit_s < rate and (short or port in choice.ports):
             yield warn(f"{port.name} runs at {port.gbit_s:g} Gb/s, and elsewhere {rate:g}", _CABLE)
-    names = {port.name for port in survey.fabric.ports}
+    names = {port.name for port in probe.fabric.ports}
     if short and choice.ports and (missing := [name for name in expected if name not in names]):
         message = f"it lacks {', '.join(missing)}, which the other hosts use"
         yield fail(message, "Check that the adapter is seated, and its driver loaded.")
 
 
-def errors(survey: HostProbe) -> Iterable[Seen]:
-    active = [port for port in survey.fabric.ports if port.active]
+def errors(probe: HostProbe) -> Iterable[Seen]:
+    active = [port for port in probe.fabric.ports if port.active]
     if not any(port.errors for port in active):
         return [skip("the ports have no error counters")] if active else []
     problems = []
@@ -91,14 +91,14 @@ def errors(survey: HostProbe) -> Iterable[Seen]:
     return or_ok(problems, "the ports' error counters are low")
 
 
-def gpudirect(survey: HostProbe) -> Iterator[Seen]:
-    fabric = survey.fabric
-    if not survey.vendor or not any(port.active for port in fabric.verbs_ports):
+def gpudirect(probe: HostProbe) -> Iterator[Seen]:
+    fabric = probe.fabric
+    if not probe.vendor or not any(port.active for port in fabric.verbs_ports):
         return
-    kernel = tuple(map(int, re.findall(r"\d+", survey.node.facts.kernel)[:2]))
+    kernel = tuple(map(int, re.findall(r"\d+", probe.node.facts.kernel)[:2]))
     if fabric.peer_memory:
         yield ok("a peer-memory module is loaded")
-    elif survey.vendor != "nvidia":
+    elif probe.vendor != "nvidia":
         yield skip("no peer-memory module is loaded, and whether DMA-BUF serves cannot be seen")
     elif fabric.open_driver and kernel >= (5, 12):
         yield ok("the open kernel modules offer DMA-BUF")
@@ -107,11 +107,11 @@ def gpudirect(survey: HostProbe) -> Iterator[Seen]:
         yield warn("nvidia_peermem is not loaded, and this driver or kernel has no DMA-BUF", fix)
 
 
-def acs(survey: HostProbe) -> Iterator[Seen]:
-    if not (ran := survey.lspci):
+def acs(probe: HostProbe) -> Iterator[Seen]:
+    if not (ran := probe.lspci):
         return
     blocks = {text.split()[0]: text for text in re.split(r"\n(?=\S)", ran.out) if text.strip()}
-    above = {bridge for gpu in survey.fabric.gpus for bridge in gpu.place.bridges}
+    above = {bridge for gpu in probe.fabric.gpus for bridge in gpu.place.bridges}
     on = [
         address
         for address, text in blocks.items()

@@ -14,46 +14,46 @@ from muster.health.verdicts import Seen, fail, folded, odd_hosts, ok, size, skip
 Judged = Iterator[tuple[HostProbe, Seen]]
 
 
-def gpu_count(surveys: Sequence[HostProbe]) -> Judged:
+def gpu_count(probes: Sequence[HostProbe]) -> Judged:
     by_model: dict[str, dict[str, int]] = {}
-    for survey in surveys:
-        if found := survey.inventory:
-            by_model.setdefault(found.gpus[0].name, {})[survey.node.name] = len(found.gpus)
-    for survey in surveys:
-        if not (found := survey.inventory):
-            if survey.vendor:
-                yield survey, skip("the vendor's tool gave no answer; see gpu-tool")
+    for probe in probes:
+        if found := probe.inventory:
+            by_model.setdefault(found.gpus[0].name, {})[probe.node.name] = len(found.gpus)
+    for probe in probes:
+        if not (found := probe.inventory):
+            if probe.vendor:
+                yield probe, skip("the vendor's tool gave no answer; see gpu-tool")
             continue
         have, alike = len(found.gpus), by_model[found.gpus[0].name]
         tally = Counter(alike.values())
-        on_bus = sum(gpu.vendor == found.vendor for gpu in survey.fabric.gpus)
+        on_bus = sum(gpu.vendor == found.vendor for gpu in probe.fabric.gpus)
         fix = "One has probably fallen off the bus: look at the kernel log, and reboot the host."
         if have < max(tally, key=lambda number: (tally[number], number)):
-            yield survey, fail(f"it has fewer accelerators than others: {folded(alike)}", fix)
-        elif have < on_bus and not survey.system.confined:
-            yield survey, warn(f"{found.tool} lists {have} of the {on_bus} on the PCI bus", fix)
+            yield probe, fail(f"it has fewer accelerators than others: {folded(alike)}", fix)
+        elif have < on_bus and not probe.system.confined:
+            yield probe, warn(f"{found.tool} lists {have} of the {on_bus} on the PCI bus", fix)
         else:
-            yield survey, ok(models(survey))
+            yield probe, ok(models(probe))
 
 
-def models(survey: HostProbe) -> str:
-    if not survey.inventory:
-        number = survey.node.facts.accelerators
-        return count(number, f"{survey.vendor} accelerator".strip()) if number else "none"
-    names = Counter(gpu.name for gpu in survey.inventory.gpus)
+def models(probe: HostProbe) -> str:
+    if not probe.inventory:
+        number = probe.node.facts.accelerators
+        return count(number, f"{probe.vendor} accelerator".strip()) if number else "none"
+    names = Counter(gpu.name for gpu in probe.inventory.gpus)
     return " + ".join(f"{number} x {name}" for name, number in names.items())
 
 
-def addresses(surveys: Sequence[HostProbe]) -> Judged:
+def addresses(probes: Sequence[HostProbe]) -> Judged:
     holders: dict[str, dict[object, str]] = {}
-    for survey in surveys:
-        machine = survey.node.facts.hostname, survey.node.facts.addresses
-        for entry in survey.system.addresses:
+    for probe in probes:
+        machine = probe.node.facts.hostname, probe.node.facts.addresses
+        for entry in probe.system.addresses:
             if entry.interface != "lo":
-                holders.setdefault(entry.address, {})[machine] = survey.node.name
+                holders.setdefault(entry.address, {})[machine] = probe.node.name
     shared = {address: fold(held.values()) for address, held in holders.items() if len(held) > 1}
-    for survey in surveys:
-        entries = [entry for entry in survey.system.addresses if entry.address in shared]
+    for probe in probes:
+        entries = [entry for entry in probe.system.addresses if entry.address in shared]
         for entry in entries:
             message = (
                 f"{entry.interface} has the address {entry.address} on {shared[entry.address]}"
@@ -62,9 +62,9 @@ def addresses(surveys: Sequence[HostProbe]) -> Judged:
                 "MPI and NCCL hang if they choose it. `muster run` avoids it; for other "
                 "launchers, use `muster net env --shell`."
             )
-            yield survey, warn(message, fix)
+            yield probe, warn(message, fix)
         if not entries:
-            yield survey, ok("no other host has one of its addresses")
+            yield probe, ok("no other host has one of its addresses")
 
 
 def _joined(values: Iterable[str]) -> str:
@@ -78,30 +78,30 @@ def _rounded(memory: int) -> str:
 
 # What to compare. A host that has nothing to say about one is left out of that comparison.
 _TRAITS: Mapping[str, Callable[[HostProbe], object]] = {
-    "the accelerators": lambda s: "" if s.trouble else models(s),
-    "the driver": lambda s: (s.inventory and s.inventory.driver) or s.node.facts.driver,
-    "the accelerators' firmware": lambda s: _joined(gpu.firmware for gpu in s.gpus),
-    "the adapters' firmware": lambda s: _joined(port.firmware for port in s.fabric.ports),
-    "the system": lambda s: s.node.facts.system,
-    "the kernel": lambda s: s.node.facts.kernel,
-    "the number of CPUs": lambda s: s.look.cpus or "",
-    "the memory": lambda s: _rounded(min(s.system.memory, s.system.memory_limit or 1 << 62)),
-    "the memlock limit": lambda s: "unlimited" if memlock_limit(s) < 0 else size(memlock_limit(s)),
-    "the number of huge pages": lambda s: "" if s.system.hugepages is None else s.system.hugepages,
-    "the CPU governor": lambda s: _joined(s.system.governors),
-    "the job's Python": lambda s: s.stack.python if s.stack else "",
+    "the accelerators": lambda p: "" if p.trouble else models(p),
+    "the driver": lambda p: (p.inventory and p.inventory.driver) or p.node.facts.driver,
+    "the accelerators' firmware": lambda p: _joined(gpu.firmware for gpu in p.gpus),
+    "the adapters' firmware": lambda p: _joined(port.firmware for port in p.fabric.ports),
+    "the system": lambda p: p.node.facts.system,
+    "the kernel": lambda p: p.node.facts.kernel,
+    "the number of CPUs": lambda p: p.look.cpus or "",
+    "the memory": lambda p: _rounded(min(p.system.memory, p.system.memory_limit or 1 << 62)),
+    "the memlock limit": lambda p: "unlimited" if memlock_limit(p) < 0 else size(memlock_limit(p)),
+    "the number of huge pages": lambda p: "" if p.system.hugepages is None else p.system.hugepages,
+    "the CPU governor": lambda p: _joined(p.system.governors),
+    "the job's Python": lambda p: p.stack.python if p.stack else "",
 }
 
 
-def odd_one_out(surveys: Sequence[HostProbe]) -> Judged:
-    if len(surveys) < 2:
+def odd_one_out(probes: Sequence[HostProbe]) -> Judged:
+    if len(probes) < 2:
         return
     odd = set()
-    by_name = {survey.node.name: survey for survey in surveys}
+    by_name = {probe.node.name: probe for probe in probes}
     for trait, read in _TRAITS.items():
-        values = {name: value for name, s in by_name.items() if (value := read(s)) != ""}
+        values = {name: value for name, p in by_name.items() if (value := read(p)) != ""}
         message = f"hosts differ in {trait}: {folded(values)}"
         for name in odd_hosts(values):
             odd.add(name)
             yield by_name[name], warn(message, "Make it like the others, or leave it out with -x.")
-    yield from ((s, ok("it is like the others")) for name, s in by_name.items() if name not in odd)
+    yield from ((p, ok("it is like the others")) for name, p in by_name.items() if name not in odd)

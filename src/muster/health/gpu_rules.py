@@ -24,41 +24,41 @@ _ON_A_BOARD = re.compile(r"SXM|HBM3|[HB]\d+$")  # a card has "PCIe" or "NVL" aft
 _RECENT = 86400
 
 
-def has_accelerators(survey: HostProbe) -> bool:
-    return bool(survey.vendor or survey.fabric.gpus)
+def has_accelerators(probe: HostProbe) -> bool:
+    return bool(probe.vendor or probe.fabric.gpus)
 
 
-def tool(survey: HostProbe) -> Iterable[Seen]:
-    if trouble := survey.trouble:
-        yield _trouble(trouble, survey)
-    elif found := survey.inventory:
+def tool(probe: HostProbe) -> Iterable[Seen]:
+    if trouble := probe.trouble:
+        yield _trouble(trouble, probe)
+    elif found := probe.inventory:
         problems = []
-        for tags in dict.fromkeys(tuple(gpu.unreadable) for gpu in survey.gpus if gpu.unreadable):
+        for tags in dict.fromkeys(tuple(gpu.unreadable) for gpu in probe.gpus if gpu.unreadable):
             fields = ", ".join(list(dict.fromkeys(tags))[:4])
-            alike = [gpu for gpu in survey.gpus if tuple(gpu.unreadable) == tags]
+            alike = [gpu for gpu in probe.gpus if tuple(gpu.unreadable) == tags]
             which = ",".join(gpu.index for gpu in alike)
             message = f"{found.tool} gives an error for {fields} of GPU {which}"
             vital = _VITAL & {*tags} or any(gpu.lost for gpu in alike)
             problems.append((fail if vital else warn)(message, _RESET))
-        for gpu in survey.gpus:
+        for gpu in probe.gpus:
             if gpu.needs:
                 problems.append(fail(f"the driver asks for {gpu.needs} of GPU {gpu.index}", _RESET))
         yield from or_ok(problems, f"{found.tool} answers")
-    elif has_accelerators(survey):
-        name = TOOL_OF[survey.vendor or survey.fabric.gpus[0].vendor]
+    elif has_accelerators(probe):
+        name = TOOL_OF[probe.vendor or probe.fabric.gpus[0].vendor]
         yield skip(f"{name} is not on the PATH", "Install it to have the accelerators checked.")
     else:
         yield skip("no accelerator, and no nvidia-smi, amd-smi, rocm-smi or hl-smi")
 
 
-def _trouble(trouble: Unreadable, survey: HostProbe) -> Seen:
+def _trouble(trouble: Unreadable, probe: HostProbe) -> Seen:
     name, ran = trouble.tool, trouble.ran
     if ran.status is None:
         fix = (
             "A GPU or its driver hangs: reboot the host. If it is only slow, turn on persistence "
             "mode or raise `checks.timeout`."
         )
-        return fail(f"{name} timed out after {format_duration(survey.timeout)}", fix)
+        return fail(f"{name} timed out after {format_duration(probe.timeout)}", fix)
     if ran.status in (126, 127) or re.search("permission", ran.errors + ran.out[:500], re.I):
         return skip(f"{name} cannot be run: {ran.last_words}", "Let this user use the devices.")
     if ran.status == 0:
@@ -66,7 +66,7 @@ def _trouble(trouble: Unreadable, survey: HostProbe) -> Seen:
     message = f"{name} failed: {ran.last_words}"
     if _NO_DRIVER.search(ran.out + ran.errors):
         fix = "Load the driver that matches the libraries: `muster driver reload`, or reboot."
-        if not has_accelerators(survey) and "mismatch" not in message:
+        if not has_accelerators(probe) and "mismatch" not in message:
             return warn(message, f"{fix} On a host without accelerators, remove {name}.")
         return fail(message, fix)
     return fail(message, _RESET)
@@ -75,32 +75,32 @@ def _trouble(trouble: Unreadable, survey: HostProbe) -> Seen:
 def with_inventory(
     rule: Callable[[HostProbe], Iterable[Seen]],
 ) -> Callable[[HostProbe], Iterable[Seen]]:
-    def guarded(survey: HostProbe) -> Iterable[Seen]:
-        if survey.inventory:
-            return rule(survey) if survey.gpus else [skip("the job would see no whole accelerator")]
-        known = has_accelerators(survey) or survey.trouble
+    def guarded(probe: HostProbe) -> Iterable[Seen]:
+        if probe.inventory:
+            return rule(probe) if probe.gpus else [skip("the job would see no whole accelerator")]
+        known = has_accelerators(probe) or probe.trouble
         return [skip("the vendor's tool gave no answer; see gpu-tool")] if known else []
 
     return guarded
 
 
-def driver(survey: HostProbe) -> Iterable[Seen]:
-    version = (survey.inventory and survey.inventory.driver) or survey.node.facts.driver
-    if survey.fabric.gpus and not survey.vendor and not survey.system.confined:
-        message = f"the PCI bus has {count(len(survey.fabric.gpus), 'accelerator')}, and no driver"
+def driver(probe: HostProbe) -> Iterable[Seen]:
+    version = (probe.inventory and probe.inventory.driver) or probe.node.facts.driver
+    if probe.fabric.gpus and not probe.vendor and not probe.system.confined:
+        message = f"the PCI bus has {count(len(probe.fabric.gpus), 'accelerator')}, and no driver"
         yield warn(message, "Install the driver, or load it with `muster driver reload`.")
     elif version:
         yield ok(version)
-    elif has_accelerators(survey):
+    elif has_accelerators(probe):
         yield skip("the driver does not tell its version")
 
 
 @with_inventory
-def ecc(survey: HostProbe) -> Iterable[Seen]:
+def ecc(probe: HostProbe) -> Iterable[Seen]:
     problems, known = [], False
-    for gpu in survey.gpus:
+    for gpu in probe.gpus:
         errors = gpu.ecc_errors
-        if errors is None and (counts := re.findall(r"ue: *(\d+)", _on_bus(gpu, survey).ras)):
+        if errors is None and (counts := re.findall(r"ue: *(\d+)", _on_bus(gpu, probe).ras)):
             errors = sum(map(int, counts))
         known |= {errors, gpu.events, gpu.repair_pending, gpu.repair_failed} != {None}
         if gpu.repair_failed:
@@ -121,8 +121,8 @@ def ecc(survey: HostProbe) -> Iterable[Seen]:
     return or_ok(problems, "no uncorrected error and no row to remap")
 
 
-def xid(survey: HostProbe) -> Iterable[Seen]:
-    if not (log := survey.log):
+def xid(probe: HostProbe) -> Iterable[Seen]:
+    if not (log := probe.log):
         return []
     if log.ran.status is None:
         return [warn("dmesg timed out", "Run dmesg there and look at it.")]
@@ -130,8 +130,8 @@ def xid(survey: HostProbe) -> Iterable[Seen]:
         fix = "Let users read it with `sysctl kernel.dmesg_restrict=0`, or check as root."
         return [skip(f"the kernel log cannot be read: {log.ran.last_words}", fix)]
     since_load = re.split("NVRM: loading NVIDIA", log.ran.out)[-1]
-    listed = survey.inventory.gpus if survey.inventory else []
-    unused = {gpu.bus for gpu in listed} - {gpu.bus for gpu in survey.gpus} - {""}
+    listed = probe.inventory.gpus if probe.inventory else []
+    unused = {gpu.bus for gpu in listed} - {gpu.bus for gpu in probe.gpus} - {""}
     events = {str(event): event for event in gpu_events(since_load) if event.bus not in unused}
     problems = []
     for event in events.values():
@@ -147,21 +147,21 @@ def xid(survey: HostProbe) -> Iterable[Seen]:
 
 
 @with_inventory
-def throttle(survey: HostProbe) -> Iterable[Seen]:
-    if all(gpu.throttled is None for gpu in survey.gpus):
+def throttle(probe: HostProbe) -> Iterable[Seen]:
+    if all(gpu.throttled is None for gpu in probe.gpus):
         return [skip("the vendor's tool does not say")]
     fix = "Check the host's cooling and power supplies."
-    slowed = (gpu for gpu in survey.gpus if gpu.throttled)
+    slowed = (gpu for gpu in probe.gpus if gpu.throttled)
     messages = (f"GPU {g.index} is throttled by {' and '.join(g.throttled or ())}" for g in slowed)
     return or_ok((warn(message, fix) for message in messages), "no accelerator is throttled")
 
 
 @with_inventory
-def pcie(survey: HostProbe) -> Iterable[Seen]:
+def pcie(probe: HostProbe) -> Iterable[Seen]:
     """The link's speed is no guide, because an idle GPU lowers it."""
     widths = {}
-    for gpu in survey.gpus:
-        source = gpu if gpu.width and gpu.max_width else _on_bus(gpu, survey)
+    for gpu in probe.gpus:
+        source = gpu if gpu.width and gpu.max_width else _on_bus(gpu, probe)
         if source.width and source.max_width and source.max_width <= 32:
             widths[gpu.index] = source.width, source.max_width
     if not widths:
@@ -176,20 +176,20 @@ def pcie(survey: HostProbe) -> Iterable[Seen]:
 
 
 @with_inventory
-def links(survey: HostProbe) -> Iterable[Seen]:
-    if isinstance(trouble := survey.links, Unreadable):
-        seen = _trouble(trouble, survey)
+def links(probe: HostProbe) -> Iterable[Seen]:
+    if isinstance(trouble := probe.links, Unreadable):
+        seen = _trouble(trouble, probe)
         return [seen if trouble.ran.status is None else skip(seen.message)]
-    split = {gpu.index for gpu in survey.inventory.gpus if gpu.mig} if survey.inventory else set()
+    split = {gpu.index for gpu in probe.inventory.gpus if gpu.mig} if probe.inventory else set()
     # MIG switches a GPU's links off.
     found = {
         i: own for i, own in (trouble or {}).items() if own.up or (own.down and i not in split)
     }
-    name = {"nvidia": "NVLink", "amd": "XGMI link"}.get(survey.vendor, "internal port")
+    name = {"nvidia": "NVLink", "amd": "XGMI link"}.get(probe.vendor, "internal port")
     most = max((own.up for own in found.values()), default=0)
     # A PCIe card lists the links of a bridge that was never fitted as inactive.
-    on_board = any(gpu.fabric or _ON_A_BOARD.search(gpu.name) for gpu in survey.gpus)
-    built_in = survey.vendor != "nvidia" or survey.fabric.nvswitches or on_board
+    on_board = any(gpu.fabric or _ON_A_BOARD.search(gpu.name) for gpu in probe.gpus)
+    built_in = probe.vendor != "nvidia" or probe.fabric.nvswitches or on_board
     if not found or not (most or built_in):
         return [skip(f"no {name}s are in use")]
     if not most and list(found) == ["0"]:
@@ -213,18 +213,18 @@ def links(survey: HostProbe) -> Iterable[Seen]:
 
 
 @with_inventory
-def busy(survey: HostProbe) -> Iterable[Seen]:
+def busy(probe: HostProbe) -> Iterable[Seen]:
     fix = "Wait for them to end, or use other hosts: `muster nodes --free` lists some."
-    return [warn(use, fix)] if (use := occupation(survey)) else [ok("no accelerator is in use")]
+    return [warn(use, fix)] if (use := occupation(probe)) else [ok("no accelerator is in use")]
 
 
-def occupation(survey: HostProbe) -> str:
+def occupation(probe: HostProbe) -> str:
     """Who uses the accelerators that the job would use; empty if nobody does."""
-    if claims := {device: who for device, who in survey.claims.items() if device in survey.devices}:
+    if claims := {device: who for device, who in probe.claims.items() if device in probe.devices}:
         return describe_claims(claims)
-    used = [gpu for gpu in survey.gpus if gpu.busy]
+    used = [gpu for gpu in probe.gpus if gpu.busy]
     holders = [holder for gpu in used for holder in gpu.holders]
-    if (found := survey.inventory) and (used or len(survey.gpus) == len(found.gpus)):
+    if (found := probe.inventory) and (used or len(probe.gpus) == len(found.gpus)):
         holders += found.holders
     if not used and not holders:
         return ""
@@ -252,26 +252,26 @@ def describe_holders(holders: Sequence[Holder]) -> str:
 
 
 @with_inventory
-def fabric_manager(survey: HostProbe) -> Iterator[Seen]:
-    if not survey.inventory or survey.vendor != "nvidia":
+def fabric_manager(probe: HostProbe) -> Iterator[Seen]:
+    if not probe.inventory or probe.vendor != "nvidia":
         return
     fix = (
-        f"Start nvidia-fabricmanager, at the driver's version ({survey.inventory.driver}). "
+        f"Start nvidia-fabricmanager, at the driver's version ({probe.inventory.driver}). "
         "Until then CUDA fails with error 802."
     )
-    states = {gpu.fabric for gpu in survey.gpus} - {""}
+    states = {gpu.fabric for gpu in probe.gpus} - {""}
     if bad := sorted(states - {"ready"}):
         yield fail(f"the NVSwitch fabric is not ready: {bad[0]}", fix)
-    elif ill := [g for g in survey.gpus if re.search("(?i)unhealthy|limited", g.fabric_health)]:
+    elif ill := [g for g in probe.gpus if re.search("(?i)unhealthy|limited", g.fabric_health)]:
         message = f"the NVSwitch fabric is {ill[0].fabric_health!r} for GPU {ill[0].index}"
         yield warn(message, "`nvidia-smi -q` has the reason, under Fabric and Health.")
-    elif states or survey.fabric_manager:
+    elif states or probe.fabric_manager:
         yield ok("the NVSwitch fabric is ready" if states else "Fabric Manager runs")
-    elif survey.fabric_manager is None or survey.system.confined:
+    elif probe.fabric_manager is None or probe.system.confined:
         yield skip("no NVSwitch fabric is reported")
     else:
         yield warn("the host has NVSwitches, and no Fabric Manager process is seen", fix)
 
 
-def _on_bus(gpu: Gpu, survey: HostProbe) -> PciGpu:
-    return next((p for p in survey.fabric.gpus if bus_id(p.bus) == gpu.bus), PciGpu("", ""))
+def _on_bus(gpu: Gpu, probe: HostProbe) -> PciGpu:
+    return next((p for p in probe.fabric.gpus if bus_id(p.bus) == gpu.bus), PciGpu("", ""))

@@ -15,8 +15,8 @@ _GIB = 1 << 30
 _DEAD_MOUNT = "The mount is dead or very slow: remount it, or reboot the host."
 
 
-def login_noise(survey: HostProbe) -> Iterable[Seen]:
-    lines = [line for line in screen_lines(bytes(survey.node.decoder.noise), 60) if line.strip()]
+def login_noise(probe: HostProbe) -> Iterable[Seen]:
+    lines = [line for line in screen_lines(bytes(probe.node.decoder.noise), 60) if line.strip()]
     if not lines:
         return [ok("a login prints nothing")]
     fix = (
@@ -25,10 +25,10 @@ def login_noise(survey: HostProbe) -> Iterable[Seen]:
     return [warn(f'a login prints "{lines[0].strip()}"', fix)]
 
 
-def disk(survey: HostProbe) -> Iterable[Seen]:
-    storage, late = survey.cluster.storage or "~", format_duration(survey.timeout)
+def disk(probe: HostProbe) -> Iterable[Seen]:
+    storage, late = probe.cluster.storage or "~", format_duration(probe.timeout)
     problems, free = [], []
-    for folder, found in survey.look.disks.items():
+    for folder, found in probe.look.disks.items():
         if folder == SHM:
             continue
         # A job can do without the others.
@@ -37,7 +37,7 @@ def disk(survey: HostProbe) -> Iterable[Seen]:
             problems.append(fail(f"{folder} timed out after {late}", _DEAD_MOUNT))
         elif found.error:
             problems.append(verdict(f"{folder} cannot be used: {found.error}", "Check the path."))
-        elif folder == survey.cluster.storage and not found.writable:
+        elif folder == probe.cluster.storage and not found.writable:
             problems.append(fail(f"{folder} is not writable", "Set `storage` to one that is."))
         elif shortage := _shortage(found):
             full, text = shortage
@@ -45,7 +45,7 @@ def disk(survey: HostProbe) -> Iterable[Seen]:
             problems.append((verdict if full else warn)(f"{folder} {text}", fix))
         else:
             free.append(f"{size(found.free)} free in {folder}")
-    if survey.look.workdir is None and not problems:
+    if probe.look.workdir is None and not problems:
         problems.append(fail(f"its working folder timed out after {late}", _DEAD_MOUNT))
     return or_ok(problems, ", ".join(free))
 
@@ -64,9 +64,9 @@ def _shortage(found: Disk) -> tuple[bool, str] | None:
     return (False, space) if found.free < _GIB or left <= 0.05 else None
 
 
-def shm(survey: HostProbe) -> Iterator[Seen]:
-    inside = survey.run.container and survey.stack and survey.stack.shm
-    found = Disk(inside[0], inside[1]) if inside else survey.look.disks.get(SHM)
+def shm(probe: HostProbe) -> Iterator[Seen]:
+    inside = probe.run.container and probe.stack and probe.stack.shm
+    found = Disk(inside[0], inside[1]) if inside else probe.look.disks.get(SHM)
     if not found or found.error:
         yield skip(f"{SHM} cannot be read")
         return
@@ -82,16 +82,16 @@ def shm(survey: HostProbe) -> Iterator[Seen]:
         yield ok(message)
 
 
-def memlock_limit(survey: HostProbe) -> int:
+def memlock_limit(probe: HostProbe) -> int:
     """In the job's own environment, if that has been looked at."""
-    return survey.stack.memlock if survey.stack else survey.look.memlock[0]
+    return probe.stack.memlock if probe.stack else probe.look.memlock[0]
 
 
-def memlock(survey: HostProbe) -> Iterator[Seen]:
-    limit, wanted = memlock_limit(survey), survey.prepare.memlock
+def memlock(probe: HostProbe) -> Iterator[Seen]:
+    limit, wanted = memlock_limit(probe), probe.prepare.memlock
     message = f"a job can lock {size(limit)} of memory"
     fix = "Set `prepare: {memlock: unlimited}` and run `muster setup`."
-    rdma = survey.fabric.slingshot or any(port.active for port in survey.fabric.ports)
+    rdma = probe.fabric.slingshot or any(port.active for port in probe.fabric.ports)
     if limit < 0:
         yield ok("a job can lock any amount of memory")
     elif rdma and limit < _GIB:
@@ -102,8 +102,8 @@ def memlock(survey: HostProbe) -> Iterator[Seen]:
         yield ok(message if rdma else f"{message}; without RDMA it needs no more")
 
 
-def memory(survey: HostProbe) -> Iterator[Seen]:
-    system, accelerators = survey.system, survey.node.facts.accelerators
+def memory(probe: HostProbe) -> Iterator[Seen]:
+    system, accelerators = probe.system, probe.node.facts.accelerators
     limit = system.memory_limit
     message = f"{size(system.available)} of {size(system.memory)} is available"
     if not system.memory:
@@ -117,9 +117,9 @@ def memory(survey: HostProbe) -> Iterator[Seen]:
         yield ok(message)
 
 
-def cpus(survey: HostProbe) -> Iterator[Seen]:
-    look = survey.look
-    ranks = max(survey.run.ranks_per_node, len(survey.devices))
+def cpus(probe: HostProbe) -> Iterator[Seen]:
+    look = probe.look
+    ranks = max(probe.run.ranks_per_node, len(probe.devices))
     message = f"a job may use {look.cpus} of {count(look.all_cpus, 'CPU')}"
     if look.cpus < look.all_cpus and (look.cpus == 1 or look.cpus < ranks):
         yield warn(message, "Ask for more (`slurm: {cpus_per_node: N}`), or lift the affinity.")
@@ -127,21 +127,21 @@ def cpus(survey: HostProbe) -> Iterator[Seen]:
         yield ok(message)
 
 
-def hugepages(survey: HostProbe) -> Iterator[Seen]:
-    have, wanted = survey.system.hugepages, survey.prepare.hugepages
+def hugepages(probe: HostProbe) -> Iterator[Seen]:
+    have, wanted = probe.system.hugepages, probe.prepare.hugepages
     if have is None:
         yield skip("this kernel has no huge pages")
     elif wanted and have < (int(wanted) if wanted.isdigit() else 1):
         yield warn(f"{have} huge pages, and `prepare` asks for {wanted}", "Run `muster setup`.")
-    elif not have and not wanted and survey.vendor == "gaudi":
+    elif not have and not wanted and probe.vendor == "gaudi":
         fix = "Set `prepare: {hugepages: auto}` and run `muster setup`."
         yield warn("no huge pages, which Gaudi's runtime needs", fix)
     else:
         yield ok(count(have, "huge page"))
 
 
-def governor(survey: HostProbe) -> Iterator[Seen]:
-    have, wanted = survey.system.governors, survey.prepare.governor or "performance"
+def governor(probe: HostProbe) -> Iterator[Seen]:
+    have, wanted = probe.system.governors, probe.prepare.governor or "performance"
     if not have:
         yield skip("the CPUs' frequency is not under this kernel's control")
     elif have != (wanted,):
@@ -151,21 +151,21 @@ def governor(survey: HostProbe) -> Iterator[Seen]:
         yield ok(wanted)
 
 
-def build_locks(survey: HostProbe) -> Iterable[Seen]:
-    if survey.look.locks is None:
+def build_locks(probe: HostProbe) -> Iterable[Seen]:
+    if probe.look.locks is None:
         return [warn("the search for build locks timed out", _DEAD_MOUNT)]
     fix = "If no build is running, delete it: older releases of torch wait on it for ever."
-    stale = list(survey.look.locks.items())[:10]
+    stale = list(probe.look.locks.items())[:10]
     seen = (warn(f"{path} is {format_duration(max(age, 0))} old", fix) for path, age in stale)
     return or_ok(seen, "no extension's build has left a lock")
 
 
-def scripts(survey: HostProbe) -> Iterable[Seen]:
-    files = survey.look.workdir.scripts if survey.look.workdir else {}
-    if not files and not survey.run.command:
+def scripts(probe: HostProbe) -> Iterable[Seen]:
+    files = probe.look.workdir.scripts if probe.look.workdir else {}
+    if not files and not probe.run.command:
         return []
     problems = []
-    for name, text in {"`run`": survey.run.command, **files}.items():
+    for name, text in {"`run`": probe.run.command, **files}.items():
         if name in files and "\r\n" in text:
             fix = f"Bash takes the carriage returns for text. Remove them: sed -i 's/\\r$//' {name}"
             problems.append(fail(f"{name} has Windows line ends", fix))
@@ -176,15 +176,15 @@ def scripts(survey: HostProbe) -> Iterable[Seen]:
     return or_ok(problems, "no known mistake in the command or its shell scripts")
 
 
-def network_settings(survey: HostProbe) -> Iterable[Seen]:
-    node, network = survey.node, survey.cluster.network
-    known = own_settings(survey.run.environment, node.host, node.facts)
+def network_settings(probe: HostProbe) -> Iterable[Seen]:
+    node, network = probe.node, probe.cluster.network
+    known = own_settings(probe.run.environment, node.host, node.facts)
     own = in_force(known, network)
-    for name, value in survey.stack.variables.items() if survey.stack else ():
+    for name, value in probe.stack.variables.items() if probe.stack else ():
         if name not in known or known[name].value != value:
             own[name] = Setting(value, "the job's `setup`, modules or image")
     seen = (
         (fail if misfit.fatal else warn)(f"it {misfit.problem}", misfit.fix)
-        for misfit in misfits(own, network, node.facts, survey.fabric)
+        for misfit in misfits(own, network, node.facts, probe.fabric)
     )
     return or_ok(seen, "they fit the host" if own or network.declared else "none; Muster chooses")

@@ -29,26 +29,24 @@ class Occupancy:
 
 async def occupancy(node: Node, cluster: Cluster, run: Run) -> Occupancy:
     """Raises HostError."""
-    survey = HostProbe(node, cluster, run)
-    await survey.look_around()
-    await on_all([quick.probe(survey), survey.read_claims()])
-    if not (survey.inventory or survey.trouble):  # its checks may be switched off
-        await survey.ask_tool()
-    state, detail = await _state(survey)
-    return Occupancy(
-        state, detail, models(survey), survey.inventory.gpus if survey.inventory else []
-    )
+    probe = HostProbe(node, cluster, run)
+    await probe.look_around()
+    await on_all([quick.gather(probe), probe.read_claims()])
+    if not (probe.inventory or probe.trouble):  # its checks may be switched off
+        await probe.ask_tool()
+    state, detail = await _state(probe)
+    return Occupancy(state, detail, models(probe), probe.inventory.gpus if probe.inventory else [])
 
 
-async def _state(survey: HostProbe) -> tuple[State, str]:
-    use = occupation(survey)
-    for finding in await quick.judge(survey):
+async def _state(probe: HostProbe) -> tuple[State, str]:
+    use = occupation(probe)
+    for finding in await quick.judge(probe):
         if quick.rules_out(finding):
             return "unhealthy", "; ".join(filter(None, [finding.message, use]))
     if use:
         return "busy", use
-    if survey.trouble and (survey.vendor or survey.trouble.ran.status == 0):
-        return "unknown", f"{survey.trouble.tool} gives no answer that can be read"
-    if survey.vendor and not survey.inventory:
-        return "unknown", f"{TOOL_OF[survey.vendor]} is not on the PATH"
+    if probe.trouble and (probe.vendor or probe.trouble.ran.status == 0):
+        return "unknown", f"{probe.trouble.tool} gives no answer that can be read"
+    if probe.vendor and not probe.inventory:
+        return "unknown", f"{TOOL_OF[probe.vendor]} is not on the PATH"
     return "free", ""

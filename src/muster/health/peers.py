@@ -62,13 +62,13 @@ async def tcp(addresses: Mapping[Node, str], obstacle: Obstacle | None) -> Verdi
     return verdicts
 
 
-async def mtu(surveys: Sequence[HostProbe], addresses: Mapping[Node, str]) -> Verdicts:
+async def mtu(probes: Sequence[HostProbe], addresses: Mapping[Node, str]) -> Verdicts:
     nodes = list(addresses)
     held = {
         node: next((e for e in node.facts.addresses if e.address == address), Address("", ""))
         for node, address in addresses.items()
     }
-    problems = _unequal_mtus(surveys, held)
+    problems = _unequal_mtus(probes, held)
     token = os.urandom(12).hex()
     ports = await on_all(node.call(paths.echo, token=token, seconds=30) for node in nodes)
     port = dict(zip(nodes, ports, strict=True))
@@ -96,12 +96,12 @@ async def mtu(surveys: Sequence[HostProbe], addresses: Mapping[Node, str]) -> Ve
     }
 
 
-def _unequal_mtus(surveys: Sequence[HostProbe], held: Mapping[Node, Address]) -> Verdicts:
+def _unequal_mtus(probes: Sequence[HostProbe], held: Mapping[Node, Address]) -> Verdicts:
     problems: Verdicts = {node: [] for node in held}
     by_name = {node.name: node for node in held}
     roce = {
-        survey.node.name: " + ".join(sorted({str(port.mtu) for port in choice.ports}))
-        for survey, choice in zip(surveys, choices(surveys), strict=True)
+        probe.node.name: " + ".join(sorted({str(port.mtu) for port in choice.ports}))
+        for probe, choice in zip(probes, choices(probes), strict=True)
         if any(port.kind == "RoCE" and port.mtu for port in choice.ports)
     }
     sockets = {node.name: entry.mtu for node, entry in held.items() if entry.mtu}

@@ -34,24 +34,24 @@ RULES = {name: rule for name, (rule, _) in DECISIVE.items()} | ADVISORY
 _WITH_TOOL = ("gpu-tool", "gpu-ecc", "gpu-busy", "fabric-manager", "gpu-throttle", "gpu-pcie")
 
 
-async def probe(survey: HostProbe) -> None:
+async def gather(probe: HostProbe) -> None:
     """After `look_around`. On a host with neither accelerators nor RDMA, this asks nothing."""
-    enabled, work = survey.cluster.checks.enabled, []
+    enabled, work = probe.cluster.checks.enabled, []
     # A job that is given no accelerator does not depend on them.
-    if survey.devices or not (survey.node.facts.vendor and survey.look.devices):
+    if probe.devices or not (probe.node.facts.vendor and probe.look.devices):
         if any(map(enabled, _WITH_TOOL)):
-            work.append(survey.ask_tool())
-        if enabled("gpu-xid") and survey.node.facts.vendor:
-            work.append(survey.read_log())
-    if survey.node.facts.rdma:
-        work.append(survey.read_fabric())
+            work.append(probe.ask_tool())
+        if enabled("gpu-xid") and probe.node.facts.vendor:
+            work.append(probe.read_log())
+    if probe.node.facts.rdma:
+        work.append(probe.read_fabric())
     await on_all(work)
 
 
-async def judge(survey: HostProbe) -> list[Finding]:
+async def judge(probe: HostProbe) -> list[Finding]:
     """The warnings and failures."""
-    checks, node = survey.cluster.checks, survey.node
-    seen = {name: rule(survey) for name, rule in RULES.items() if checks.enabled(name)}
+    checks, node = probe.cluster.checks, probe.node
+    seen = {name: rule(probe) for name, rule in RULES.items() if checks.enabled(name)}
     if added := [check for check in checks.add if check.quick and checks.enabled(check.name)]:
         from muster.health.site import run_command
 

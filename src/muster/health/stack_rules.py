@@ -21,8 +21,8 @@ def program(run: Run) -> str:
     return next((word for word in run.command.split() if "=" not in word), "")
 
 
-def environments(surveys: Sequence[HostProbe]) -> Judged:
-    stacks = {s.node.name: s.stack for s in surveys if s.stack}
+def environments(probes: Sequence[HostProbe]) -> Judged:
+    stacks = {p.node.name: p.stack for p in probes if p.stack}
     with_torch = {name: stack for name, stack in stacks.items() if stack.torch}
     differences: dict[str, list[Seen]] = {}
     for key, what in _MUST_AGREE.items():
@@ -32,11 +32,11 @@ def environments(surveys: Sequence[HostProbe]) -> Judged:
         for name in odd_hosts(values):
             message = f"hosts differ in {what}: {folded(values)}"
             differences.setdefault(name, []).append(fail(message, _SAME))
-    for survey in surveys:
-        if not (stack := survey.stack):
-            yield survey, survey.stack_trouble or skip("it was not looked at")
+    for probe in probes:
+        if not (stack := probe.stack):
+            yield probe, probe.stack_trouble or skip("it was not looked at")
             continue
-        problems = [*_problems(survey, stack), *differences.get(survey.node.name, ())]
+        problems = [*_problems(probe, stack), *differences.get(probe.node.name, ())]
         python = f"Python {stack.python} ({stack.executable})"
         if not (stack.torch or stack.torch_error):
             if with_torch:
@@ -44,28 +44,28 @@ def environments(surveys: Sequence[HostProbe]) -> Judged:
             elif not problems:
                 fix = "Name the job's environment with `venv`, `conda` or `modules`."
                 problems.append(skip(f"{python} has no torch", fix))
-        yield from ((survey, seen) for seen in or_ok(problems, _summary(stack)))
+        yield from ((probe, seen) for seen in or_ok(problems, _summary(stack)))
 
 
-def _problems(survey: HostProbe, stack: Stack) -> Iterator[Seen]:
-    run, have = survey.run, len(survey.devices)
+def _problems(probe: HostProbe, stack: Stack) -> Iterator[Seen]:
+    run, have = probe.run, len(probe.devices)
     # With nothing declared, this is the login shell's Python, which the job may not use at all.
     verdict = fail if run.command or any(layer.origins for layer in run.environment) else warn
     built_for = {"nvidia": stack.cuda, "amd": stack.rocm}
     if stack.torch_error:
         yield fail(f"torch cannot be imported: {stack.torch_error}", "Install it again there.")
     elif have and stack.device_error:
-        cuda = survey.inventory and survey.inventory.cuda
+        cuda = probe.inventory and probe.inventory.cuda
         detail = f" (it is built for CUDA {stack.cuda}; the driver has {cuda})" if cuda else ""
         fix = "Use a build of torch that the driver supports, or a newer driver."
         yield verdict(f"torch cannot use the GPUs{detail}: {stack.device_error}", fix)
     elif stack.devices is not None and stack.devices < have:
         fix = "Check what `setup` and `modules` do to the VISIBLE_DEVICES variables."
         yield warn(f"torch sees {stack.devices} of {count(have, 'GPU')}", fix)
-    elif have and stack.torch and built_for.get(survey.vendor) == "":
+    elif have and stack.torch and built_for.get(probe.vendor) == "":
         fix = "Install the build of torch that is made for them."
-        yield warn(f"torch {stack.torch} is not built for {survey.vendor.upper()} GPUs", fix)
-    if have and any(port.active for port in survey.fabric.verbs_ports):
+        yield warn(f"torch {stack.torch} is not built for {probe.vendor.upper()} GPUs", fix)
+    if have and any(port.active for port in probe.fabric.verbs_ports):
         fix = "Without it NCCL falls back to TCP, and says nothing."
         if not stack.verbs_library:
             yield warn("the job cannot load libibverbs.so.1", f"Install rdma-core. {fix}")

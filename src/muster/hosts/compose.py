@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster.agent.runtime import files as agent_files
@@ -17,7 +17,7 @@ from muster.core.errors import HostError, InputError
 from muster.core.mask import Mask
 from muster.fleet.node import Node
 from muster.fleet.tasks import within
-from muster.launch.prelude import build_prelude, host_prelude, secret_carriers
+from muster.launch.prelude import host_prelude, prelude_on
 from muster.transfer.files.listing import Listing, check_source
 from muster.transfer.files.selection import Selection, looks_like_code
 from muster.transfer.images.engine import Engine, find_engine
@@ -122,11 +122,8 @@ class Composer:
     ) -> str:
         """Returns the end of its output."""
         node, hide = self.engine.node, Mask(secrets).show
-        layers = [replace(self.layer, env=self.layer.env + node.host.env)]
-        carriers = secret_carriers(layers)
-        env = {name: secrets[key] for name, key in carriers.items() if key in secrets}
+        prelude, env = prelude_on(node.host, self.layer, None, secrets)
         files = [word for file in self.project.files for word in ("-f", f"{self.folder}/{file}")]
-        prelude = "\n".join(build_prelude(layers, None))
         argv = after_prelude(node, prelude, [*self.program, *files, *words])
         done = await follow(
             node, argv, lambda line: on_line(hide(line)), env | {**variables}, self.folder

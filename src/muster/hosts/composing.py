@@ -14,7 +14,8 @@ from muster.fleet.node import Node
 from muster.fleet.tasks import TaskGroup, ready_batches
 from muster.hosts.compose import Composer, Project, Service, find_composer
 from muster.network.rendezvous import candidates
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.relay.payload import TransferContext
 
 
@@ -31,13 +32,13 @@ class ComposeRequest:
 
 
 async def compose(
-    fleet: Fleet, order: ComposeRequest, setting: TransferContext
+    fleet: Fleet, request: ComposeRequest, context: TransferContext
 ) -> dict[str, list[Service] | HostError]:
     """Each host's containers afterwards."""
 
     async def reach(host: Host) -> Composer:
         return await find_composer(
-            await fleet.connect(host), order.project, order.dest, order.layer
+            await fleet.connect(host), request.project, request.dest, request.layer
         )
 
     hosts = fleet.cluster.hosts
@@ -49,7 +50,7 @@ async def compose(
 
     async def common_variables(composers: Sequence[Composer]) -> dict[str, str]:
         # Only the first host knows its address, so a project that needs it must wait.
-        needed = order.action in ("up", "restart") and order.project.may_use("MASTER_ADDR")
+        needed = request.action in ("up", "restart") and request.project.may_use("MASTER_ADDR")
         first = await arrivals[0] if needed or arrivals[0].done() else None
         return {"NNODES": str(len(hosts)), "MASTER_ADDR": _address(fleet, first, composers)}
 
@@ -62,24 +63,24 @@ async def compose(
 
         def on_line(line: str) -> None:
             if name == speaker:
-                setting.note(f"  {name}| {line}")
+                context.note(f"  {name}| {line}")
 
         said = ""
-        if order.action != "ps":
-            words = [order.action, *["-d"] * (order.action == "up"), *order.more]
-            said = await composer.run(words, variables, order.secrets, on_line)
-        return _judged(name, order, await composer.services(), said)
+        if request.action != "ps":
+            words = [request.action, *["-d"] * (request.action == "up"), *request.more]
+            said = await composer.run(words, variables, request.secrets, on_line)
+        return _judged(name, request, await composer.services(), said)
 
     async def finalize(composer: Composer) -> None:
         outcomes[composer.engine.name] = await guarded(act(composer))
 
     async with TaskGroup() as tasks:
-        async for wave in ready_batches(arrivals):
-            composers, errors = sort_out(wave)
+        async for batch in ready_batches(arrivals):
+            composers, errors = sort_out(batch)
             if composers and not common:
                 tasks.start(common := asyncio.ensure_future(common_variables(composers)))
             errors |= await _send_project(
-                composers, order, setting, lambda composer: tasks.start(finalize(composer))
+                composers, request, context, lambda composer: tasks.start(finalize(composer))
             )
             outcomes.update(errors)
     return outcomes
@@ -87,27 +88,27 @@ async def compose(
 
 async def _send_project(
     composers: Sequence[Composer],
-    order: ComposeRequest,
-    setting: TransferContext,
+    request: ComposeRequest,
+    context: TransferContext,
     on_ready: Callable[[Composer], None],
 ) -> dict[str, HostError]:
     """`on_ready` hears of each host as soon as it has the project. Returns the others' errors."""
     lacking: dict[Node, Composer] = {}
     for composer in composers:
         # `down` keeps the file that the containers came from, so that it knows all of them.
-        if order.action == "ps" or (order.action == "down" and composer.has_folder):
+        if request.action == "ps" or (request.action == "down" and composer.has_folder):
             on_ready(composer)
         else:
             lacking[composer.engine.node] = composer
     if not lacking:
         return {}
-    listing = await asyncio.to_thread(order.project.listing, order.everything)
+    listing = await asyncio.to_thread(request.project.listing, request.everything)
     errors: dict[str, HostError] = {}
 
     async def send(folder: str, nodes: list[Node]) -> None:
-        options = Options(force=order.force)
+        options = Options(force=request.force)
         outcomes = await copy_listing(
-            nodes, listing, folder, options, setting, lambda node: on_ready(lacking[node])
+            nodes, listing, folder, options, context, lambda node: on_ready(lacking[node])
         )
         errors.update({name: e for name, e in outcomes.items() if isinstance(e, HostError)})
 
@@ -125,19 +126,21 @@ def _address(fleet: Fleet, first: object, composers: Sequence[Composer]) -> str:
     return found[0] if found else host.address or host.target
 
 
-def _judged(host: str, order: ComposeRequest, services: list[Service], said: str) -> list[Service]:
+def _judged(
+    host: str, request: ComposeRequest, services: list[Service], said: str
+) -> list[Service]:
     """podman-compose exits with 0 after most failures, and no Compose minds a crash at start."""
-    named = [service for service in services if service.service in order.more]
-    if order.action == "ps":
-        return named if order.more else services
-    if order.action == "down" and not order.more:
+    named = [service for service in services if service.service in request.more]
+    if request.action == "ps":
+        return named if request.more else services
+    if request.action == "down" and not request.more:
         for service in services:
             if service.state == "running":
                 advice = "If the file no longer has it, add `-- --remove-orphans`."
                 raise HostError(host, f"still runs the container {service.name}", advice)
-    if order.action in ("up", "restart"):
+    if request.action in ("up", "restart"):
         if not services:
-            advice = "Start them with `muster compose up`." if order.action == "restart" else said
+            advice = "Start them with `muster compose up`." if request.action == "restart" else said
             raise HostError(host, "has no containers of this project", advice, "environment")
         for service in named or services:
             if service.state != "running" and (service.exit or service.state != "exited"):

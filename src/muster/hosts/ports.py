@@ -25,7 +25,7 @@ exit $status"""
 
 
 @dataclass(frozen=True)
-class Port:
+class PortState:
     kind: str  # gaudi, infiniband or roce
     device: str
     port: str  # none for a card that is itself out of order
@@ -37,7 +37,7 @@ class Port:
 
 @dataclass(frozen=True)
 class HostPorts:
-    ports: list[Port]
+    ports: list[PortState]
     kept: list[str] = field(default_factory=list)  # left up, because we came in through them
 
 
@@ -54,7 +54,7 @@ async def switch(node: Node, root: Root, up: bool, wait: float | None = None) ->
         raise HostError(node.name, "has no Gaudi ports", advice)
     kept = [] if up else await ways_in(node)
 
-    def to_switch(ports: list[Port]) -> list[str]:
+    def to_switch(ports: list[PortState]) -> list[str]:
         names = (port.interface for port in ports if port.enabled != up)
         return [name for name in names if name and name not in kept]
 
@@ -82,23 +82,25 @@ async def ways_in(node: Node) -> list[str]:
     ]
 
 
-async def _gaudi_ports(node: Node, wait: float | None = None) -> list[Port]:
+async def _gaudi_ports(node: Node, wait: float | None = None) -> list[PortState]:
     return await _read(node, lambda ports: [port for port in ports if port.kind == "gaudi"], wait)
 
 
 async def _read(
-    node: Node, choose: Callable[[list[Port]], list[Port]], wait: float | None
-) -> list[Port]:
+    node: Node, choose: Callable[[list[PortState]], list[PortState]], wait: float | None
+) -> list[PortState]:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + (wait or 0)
     while True:
-        ports = choose([from_plain(Port, port) for port in await node.call(agent_ports.states)])
+        ports = choose(
+            [from_plain(PortState, port) for port in await node.call(agent_ports.states)]
+        )
         if all(port.up for port in ports) or loop.time() >= deadline:
             return sorted(ports, key=_natural_order)
         await asyncio.sleep(min(_POLL, deadline - loop.time()))
 
 
-def _chosen(ports: list[Port], hcas: Sequence[str]) -> list[Port]:
+def _chosen(ports: list[PortState], hcas: Sequence[str]) -> list[PortState]:
     """An adapter that is named and not there counts as down."""
     if not hcas:
         return ports
@@ -106,9 +108,9 @@ def _chosen(ports: list[Port], hcas: Sequence[str]) -> list[Port]:
     for hca in hcas:
         device, number = [*hca.split(":"), ""][:2]
         found = [port for port in ports if port.device == device and number in ("", port.port)]
-        chosen += found or [Port("infiniband", device, number, False, "missing")]
+        chosen += found or [PortState("infiniband", device, number, False, "missing")]
     return chosen
 
 
-def _natural_order(port: Port) -> list[str]:
+def _natural_order(port: PortState) -> list[str]:
     return [word.zfill(8) for word in re.split(r"(\d+)", f"{port.device} {port.port}")]

@@ -15,10 +15,8 @@ from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.manifest import Run
 from muster.launch import mpi, scripted, shim, srun
 from muster.launch.containers import enclose, flags
-from muster.launch.processes import PACKAGES_FILE, PRELUDE, RUN_PRELUDE, Launch, torch_variables
-from muster.launch.sites import NodeContext, Placement
-
-__all__ = ["PACKAGES_FILE", "PRELUDE", "RUN_PRELUDE", "NodeContext", "Placement", "build_job"]
+from muster.launch.placement import Placement
+from muster.launch.processes import Launch, torch_variables
 
 _SCRIPTED = ("torchrun", "deepspeed")
 
@@ -32,21 +30,23 @@ def build_job(
     """`only` is for a step, and holds the numbers of the nodes on which it runs.
     Raises ValueError if a node's path cannot stand where the command puts it."""
     launch = Launch(run, placement, active)
-    hostfile = "".join(f"{s.host.target} slots={run.ranks_per_node}\n" for s in placement.sites)
-    shares = []
-    for node, site in enumerate(placement.sites):
+    hostfile = "".join(f"{c.host.target} slots={run.ranks_per_node}\n" for c in placement.nodes)
+    node_jobs = []
+    for node, context in enumerate(placement.nodes):
         wanted = only is None or node in only
         processes = _ranks(launch, node, list_packages=only is None) if wanted else ()
-        files = {site.paths["hostfile"]: hostfile}
-        share = NodeJob(site.host.name, processes, (site.run_dir, site.attempt_dir), files)
+        files = {context.paths["hostfile"]: hostfile}
+        node_job = NodeJob(
+            context.host.name, processes, (context.run_dir, context.attempt_dir), files
+        )
         if processes and (run.container or run.launcher in ("mpi", *_SCRIPTED)):
             files[launch.paths(node)["hostfile"]] = hostfile
-            share = _under_launcher(launch, node, share)
-        shares.append(share)
+            node_job = _under_launcher(launch, node, node_job)
+        node_jobs.append(node_job)
     if _by_srun(launch):
-        shares[0] = _with_srun(launch, shares)
+        node_jobs[0] = _with_srun(launch, node_jobs)
     is_mpi = run.launcher == "mpi"
-    return Job(tuple(shares), led=is_mpi or _by_srun(launch), mpi=is_mpi)
+    return Job(tuple(node_jobs), led=is_mpi or _by_srun(launch), mpi=is_mpi)
 
 
 def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...]:
@@ -77,10 +77,10 @@ def _by_srun(launch: Launch) -> bool:
     )
 
 
-def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
+def _under_launcher(launch: Launch, node: int, node_job: NodeJob) -> NodeJob:
     run, pipes = launch.run, launch.placement.pipes(node)
     scripts = {"shim": shim.SHIM}
-    for process in share.processes:
+    for process in node_job.processes:
         scripts[f"rank-{process.rank}"] = shim.rank_script(
             process, enclose.starts_anywhere(launch, node)
         )
@@ -94,33 +94,35 @@ def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
         launcher = _launcher(launch, node, mpi.launcher_command(launch, node))
         if node == 0:
             scripts["rsh"] = mpi.remote_shell(launch)
-    files = share.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
-    share = dataclasses.replace(share, files=files, pipes=pipes, launcher=launcher)
-    return enclose.enclose(launch, node, share, _by_srun(launch)) if run.container else share
+    files = node_job.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
+    node_job = dataclasses.replace(node_job, files=files, pipes=pipes, launcher=launcher)
+    return enclose.enclose(launch, node, node_job, _by_srun(launch)) if run.container else node_job
 
 
 def _launcher(launch: Launch, node: int, command: str) -> Process:
     process = launch.rank(node, node, command, {}, shim.REMEMBER, [shim.PREPARE_UNDO])
-    log = f"{launch.placement.sites[node].attempt_dir}/{launcher_log_name(node)}"
+    log = f"{launch.placement.nodes[node].attempt_dir}/{launcher_log_name(node)}"
     return dataclasses.replace(process, log=log)
 
 
-def _with_srun(launch: Launch, shares: list[NodeJob]) -> NodeJob:
+def _with_srun(launch: Launch, node_jobs: list[NodeJob]) -> NodeJob:
     """Under MPI each rank is a task. Otherwise a task is a node's Pyxis container."""
     run, placement = launch.run, launch.placement
     if run.launcher == "mpi":
-        nodes = [node for node, share in enumerate(shares) for _ in share.processes]
+        nodes = [node for node, node_job in enumerate(node_jobs) for _ in node_job.processes]
         words = shim.pick_shim(placement.private, "r=$SLURM_PROCID", run.ranks_per_node)
     else:
-        nodes = [node for node, share in enumerate(shares) if share.processes]
+        nodes = [node for node, node_job in enumerate(node_jobs) if node_job.processes]
         words = enclose.pick_node(placement.private, nodes)
     if run.container and flags.engine_of(launch, 0).runtime == "pyxis":
         words = f"{flags.pyxis_flags(launch)} {words}"
     launcher = srun.srun_launcher(launch, len(nodes), words)
-    secrets = {k: v for share in shares for p in share.processes for k, v in p.secrets.items()}
+    secrets = {
+        k: v for node_job in node_jobs for p in node_job.processes for k, v in p.secrets.items()
+    }
     return dataclasses.replace(
-        shares[0],
-        files=shares[0].files
+        node_jobs[0],
+        files=node_jobs[0].files
         | {f"{placement.pipes(0)}/{srun.TASKS_FILE}": srun.tasks_file(launch, nodes)},
         pipes=placement.pipes(0),
         launcher=dataclasses.replace(launcher, secrets=secrets),

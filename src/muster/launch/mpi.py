@@ -57,8 +57,8 @@ esac"""
 
 def apart(launch: Launch, node: int) -> list[str]:
     """Open MPI names its files by the machine, so nodes that are one machine would share them."""
-    sites = launch.placement.sites
-    if len({"" if s.host.local else s.address or s.host.target for s in sites}) == len(sites):
+    contexts = launch.placement.nodes
+    if len({"" if c.host.local else c.address or c.host.target for c in contexts}) == len(contexts):
         return []
     names = ("btl_vader_backing_directory", "btl_sm_backing_directory", "osc_sm_backing_directory")
     return [f"export OMPI_MCA_{name}={launch.placement.pipes(node)}" for name in names]
@@ -67,8 +67,8 @@ def apart(launch: Launch, node: int) -> list[str]:
 def remote_shell(launch: Launch) -> str:
     """Stands in for ssh: asks the controller to have the command run on that node."""
     cases = [
-        f"{_alias(index)}|{quote(site.address or site.host.target)}) node={index};;"
-        for index, site in enumerate(launch.placement.sites)
+        f"{_alias(index)}|{quote(context.address or context.host.target)}) node={index};;"
+        for index, context in enumerate(launch.placement.nodes)
         if index
     ]
     return "\n".join(
@@ -94,14 +94,16 @@ def _alias(node: int) -> str:
 
 def _hydra_hosts(launch: Launch) -> str:
     """Real addresses, since MPICH's ranks give them to one another."""
-    return quote(",".join(site.address or site.host.target for site in launch.placement.sites))
+    return quote(
+        ",".join(context.address or context.host.target for context in launch.placement.nodes)
+    )
 
 
 def _interfaces(launch: Launch) -> str:
     """mpirun hands its own settings to every node, where the interface may have another name."""
     lines = []
     for name in variables.OPEN_MPI:
-        values = [site.network.get(name) for site in launch.placement.sites]
+        values = [context.network.get(name) for context in launch.placement.nodes]
         if values[0] and len(set(values)) > 1:
             joined = ",".join(dict.fromkeys(filter(None, values)))
             lines.append(f'[ "${{{name}-}}" != {quote(values[0])} ] || {name}={quote(joined)}')

@@ -13,7 +13,7 @@ from muster.core.nodes import at_home
 from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.launch.containers.probe import probe_runtime
-from muster.launch.sites import Engine, NodeContext, Placement
+from muster.launch.placement import NodeContext, Placement, RuntimeFacts
 from muster.network.plan import NetworkPlan
 
 
@@ -28,7 +28,7 @@ async def place_on(
     """The paths may begin with `~`. A job on one node needs no `network`. Raises HostError."""
     engines = await _engines(run, nodes)
     all_variables = network.variables if network else [{}] * len(nodes)
-    sites = tuple(
+    contexts = tuple(
         NodeContext(
             host=node.host,
             run_dir=at_home(run_dir, node.facts.home),
@@ -44,10 +44,10 @@ async def place_on(
     )
     address = network.address if network else "127.0.0.1"
     port = await nodes[0].call(net.free_port)
-    return Placement(sites, address, str(port), token=os.urandom(6).hex())
+    return Placement(contexts, address, str(port), token=os.urandom(6).hex())
 
 
-async def _engines(run: Run, nodes: Sequence[Node]) -> Sequence[Engine | None]:
+async def _engines(run: Run, nodes: Sequence[Node]) -> Sequence[RuntimeFacts | None]:
     if not run.container:
         return [None] * len(nodes)
     engines = await on_all(probe_runtime(n, run) for n in nodes)

@@ -10,6 +10,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from muster.core.cluster import Host
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process
 from muster.core.nodes import FAILED
@@ -91,6 +92,15 @@ def secret_carriers(layers: Sequence[Environment], command: str = "") -> dict[st
     marks = MARK.findall(" ".join([command, *scripts, *(change.value for change in changes)]))
     whole = {SECRET_PREFIX + change.value: change.value for change in changes if change.secret}
     return whole | {_MARK_PREFIX + key: key for key in marks}
+
+
+def prelude_on(
+    host: Host, layer: Environment, active: Environment | None, secrets: Mapping[str, str]
+) -> tuple[str, dict[str, str]]:
+    """For a program that is no part of a run: its prelude, and the secrets' variables for that."""
+    layers = [dataclasses.replace(layer, env=layer.env + host.env)]
+    values = {name: secrets[key] for name, key in secret_carriers(layers).items() if key in secrets}
+    return "\n".join(build_prelude(layers, active)), values
 
 
 def with_secrets(process: Process, secrets: Mapping[str, str]) -> Process:

@@ -12,8 +12,8 @@ from muster.core.job import Process, launcher_log_name, log_name
 from muster.core.manifest import Run
 from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.core.shell import fill_slots, quote
+from muster.launch.placement import Placement
 from muster.launch.prelude import build_prelude, export, secret_carriers, unmarked
-from muster.launch.sites import Placement
 
 # The prelude travels in this variable and not in argv, which every user of the node can read.
 PRELUDE = "MUSTER_PRELUDE"
@@ -30,7 +30,7 @@ class Launch:
     active: Environment | None = None
 
     def paths(self, node: int) -> dict[str, str]:
-        paths = self.placement.sites[node].paths
+        paths = self.placement.nodes[node].paths
         if self.run.container and self.run.container.name:  # which sees none of the node's files
             paths["hostfile"] = f"{self.placement.pipes(node)}/hostfile"
         return paths
@@ -38,11 +38,11 @@ class Launch:
     def workloads(self, node: int) -> str:
         if self.run.container and self.run.container.name:
             return f"{self.placement.pipes(node)}/workloads.zip"
-        return self.placement.sites[node].workloads
+        return self.placement.nodes[node].workloads
 
     def workdir(self, node: int) -> str:
         """On the node; a container has it at the same path."""
-        return self.placement.sites[node].at_home(fill_slots(self.run.workdir, self.paths(node)))
+        return self.placement.nodes[node].at_home(fill_slots(self.run.workdir, self.paths(node)))
 
     def rank(
         self,
@@ -56,12 +56,12 @@ class Launch:
         """What runs `command` in the job's environment, with `first` and `last` around the
         prelude's own lines."""
         run, placement = self.run, self.placement
-        site = placement.sites[node]
-        layers = job_layers(run, site.host)
+        context = placement.nodes[node]
+        layers = job_layers(run, context.host)
         env = {**self._variables(node), **variables}
         # Python holds back its output when that goes to a pipe, and a killed rank would lose it.
         defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-        (env if placement.network_is_declared else defaults).update(site.network)
+        (env if placement.network_is_declared else defaults).update(context.network)
         if "RANK" in variables:
             defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
             # Each rank would take every core, and its idle threads would spin on the others' time.
@@ -75,9 +75,9 @@ class Launch:
             command,
             Process(
                 rank=rank,
-                argv=shell_argv(site.bash or bool(run.container)),
-                cwd=fill_slots(inner, site.paths) or self.workdir(node),
-                log=f"{site.attempt_dir}/{log_name(rank)}",
+                argv=shell_argv(context.bash or bool(run.container)),
+                cwd=fill_slots(inner, context.paths) or self.workdir(node),
+                log=f"{context.attempt_dir}/{log_name(rank)}",
                 env=env,
                 defaults=defaults,
                 secrets=secret_carriers(layers, run.command),
@@ -88,9 +88,9 @@ class Launch:
         self, node: int, command: str, first: Sequence[str] = (), last: Sequence[str] = ()
     ) -> Process:
         """What runs `command` on the node itself, to start a container or a Slurm step."""
-        site = self.placement.sites[node]
-        has_workdir = not site.engine or site.engine.has_workdir
-        layers = job_layers(self.run, site.host)
+        context = self.placement.nodes[node]
+        has_workdir = not context.engine or context.engine.has_workdir
+        layers = job_layers(self.run, context.host)
         prelude = (
             build_prelude(host_layers(self.run), None)
             if self.run.container
@@ -102,16 +102,16 @@ class Launch:
             command,
             Process(
                 rank=node,
-                argv=shell_argv(site.bash),
+                argv=shell_argv(context.bash),
                 cwd=self.workdir(node) if has_workdir else "/",
-                log=f"{site.attempt_dir}/{launcher_log_name(node)}",
+                log=f"{context.attempt_dir}/{launcher_log_name(node)}",
                 env=self._variables(node),
                 secrets=secret_carriers(layers, self.run.command),  # for the ranks that it starts
             ),
         )
 
     def list_packages(self, node: int) -> str:
-        target = f"{self.placement.sites[node].attempt_dir}/{PACKAGES_FILE}"
+        target = f"{self.placement.nodes[node].attempt_dir}/{PACKAGES_FILE}"
         return (
             f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{quote(self.workloads(node))} '
             f"{JOB_PYTHON} -m muster_workloads.versions {quote(target)} >/dev/null 2>&1 || true"
@@ -119,16 +119,16 @@ class Launch:
 
     def _variables(self, node: int) -> dict[str, str]:
         """What every process gets."""
-        placement, site = self.placement, self.placement.sites[node]
+        placement, context = self.placement, self.placement.nodes[node]
         return {
             "MASTER_ADDR": placement.address,
             "MASTER_PORT": placement.port,
             "NODE_RANK": str(node),
             "NNODES": str(self.run.nodes),
-            "MUSTER_HOST": site.host.name,
+            "MUSTER_HOST": context.host.name,
             "MUSTER_HOSTFILE": self.paths(node)["hostfile"],
             "MUSTER_ATTEMPT": str(placement.attempt),
-            "MUSTER_RUN_DIR": site.run_dir,
+            "MUSTER_RUN_DIR": context.run_dir,
             "MUSTER_RUN_ID": self.run.id,
         }
 

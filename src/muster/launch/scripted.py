@@ -26,7 +26,7 @@ def launcher_command(launch: Launch, node: int) -> str:
 
 def deepspeed_hostfile(launch: Launch) -> str:
     """By the hosts' names, which unlike their addresses never repeat."""
-    names = (re.sub(r"\s", "_", site.host.name) for site in launch.placement.sites)
+    names = (re.sub(r"\s", "_", context.host.name) for context in launch.placement.nodes)
     return "".join(f"{name} slots={launch.run.ranks_per_node}\n" for name in names)
 
 

@@ -26,7 +26,7 @@ NO_HOST_PYTHON = "unset PYTHONPATH PYTHONHOME PYTHONUSERBASE VIRTUAL_ENV CONDA_P
 
 def tasks_file(launch: Launch, nodes: Sequence[int]) -> str:
     """Each task's node. Slurm would sort a plain list of nodes, and with it the ranks."""
-    return "".join(f"{launch.placement.sites[node].host.name}\n" for node in nodes)
+    return "".join(f"{launch.placement.nodes[node].host.name}\n" for node in nodes)
 
 
 def srun_launcher(launch: Launch, tasks: int, words: str) -> Process:

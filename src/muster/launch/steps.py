@@ -12,7 +12,7 @@ from muster.core.job import Job
 from muster.core.manifest import Run
 from muster.core.steps import Step
 from muster.launch.build import build_job
-from muster.launch.sites import NodeContext, Placement
+from muster.launch.placement import NodeContext, Placement
 
 MARKS = "~/.cache/muster/once"
 _MARKS_IN_FOLDER = ".muster-once"
@@ -32,18 +32,18 @@ def step_job(
     if status:
         layers += (Environment(env=(EnvChange("MUSTER_STATUS", "set", status),)),)
     alone = dataclasses.replace(run, command=step.command, launcher="node", environment=layers)
-    sites = tuple(
-        dataclasses.replace(site, attempt_dir=join(site.attempt_dir, step.name))
-        for site in placement.sites
+    contexts = tuple(
+        dataclasses.replace(context, attempt_dir=join(context.attempt_dir, step.name))
+        for context in placement.nodes
     )
-    placement = dataclasses.replace(placement, sites=sites)
+    placement = dataclasses.replace(placement, nodes=contexts)
     return build_job(alone, placement, active if step.activate else None, only)
 
 
 def mark_path(
     run: Run,
     step: Step,
-    site: NodeContext,
+    context: NodeContext,
     active: Environment | None,
     image: str,
     beside_copies: str | None,
@@ -54,19 +54,19 @@ def mark_path(
     layers = _layers(run, step)
     declared = [one.conda or one.venv for one in layers if one.conda or one.venv]
     inherited = active if step.activate and not run.container else None
-    joined = site.engine and site.engine.container_id
+    joined = context.engine and context.engine.container_id
     uses_run_dir = "\0run_dir" in step.command or "MUSTER_RUN_DIR" in step.command
     # Muster's own folders start empty again under the same path, so the mark must go with them.
     folder = MARKS
     if uses_run_dir or "\0" in run.workdir:
-        folder = join(site.run_dir, _MARKS_IN_FOLDER)
+        folder = join(context.run_dir, _MARKS_IN_FOLDER)
     elif beside_copies:
         folder = beside_copies
     facts = {
         "command": step.command,
-        "host": site.host.name,
-        "folder": site.run_dir if "\0" in run.workdir else run.workdir,
-        "run": site.run_dir if uses_run_dir else None,
+        "host": context.host.name,
+        "folder": context.run_dir if "\0" in run.workdir else run.workdir,
+        "run": context.run_dir if uses_run_dir else None,
         "modules": [name for one in layers for name in one.modules],
         "python": declared or (inherited and (inherited.conda or inherited.venv)),
         "container": run.container and [run.container.image, image, joined],

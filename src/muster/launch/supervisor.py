@@ -54,9 +54,9 @@ class Supervisor:
     ) -> None:
         self.key = os.urandom(8).hex()  # names the job to the agents
         self.outcome = Outcome()
-        self.running = {process.rank for share in job.nodes for process in share.processes}
+        self.running = {process.rank for node_job in job.nodes for process in node_job.processes}
         self._job = job
-        self._shares = list(zip(nodes, job.nodes, strict=True))
+        self._node_jobs = list(zip(nodes, job.nodes, strict=True))
         self._secrets = secrets
         self._mask = Mask.of_job(secrets)
         self._on_output = on_output
@@ -65,11 +65,11 @@ class Supervisor:
         # Most programs log on the first rank, and Megatron on the last.
         self._follow = sorted({min(self.running), max(self.running)})
         self._exits: dict[int, Exit] = {}
-        self._launchers = {node for node, share in self._shares if share.launcher}
+        self._launchers = {node for node, node_job in self._node_jobs if node_job.launcher}
         self._shimmed = bool(self._launchers)
         self._told: list[Exit] = []  # ranks that their launcher ended
         self._complaints: list[HostError] = []  # of launchers that failed
-        self._errands: list[asyncio.Future[Any]] = []
+        self._tasks: list[asyncio.Future[Any]] = []
         self._ended = False
         self._first: Callable[[], Awaitable[None]] | None = None
         self._over = asyncio.Event()
@@ -86,9 +86,9 @@ class Supervisor:
 
     async def run(self, timeout: float | None) -> Outcome:
         """Being cancelled ends the job too, and shows in the outcome."""
-        subscriptions = [end for node, _ in self._shares for end in self._subscribe(node)]
-        starts = [asyncio.ensure_future(self._start(*pair)) for pair in self._shares]
-        self._errands.append(asyncio.ensure_future(self._launch(starts)))
+        subscriptions = [end for node, _ in self._node_jobs for end in self._subscribe(node)]
+        starts = [asyncio.ensure_future(self._start(*pair)) for pair in self._node_jobs]
+        self._tasks.append(asyncio.ensure_future(self._launch(starts)))
         try:
             await asyncio.wait_for(self._over.wait(), timeout)
             if self._first:
@@ -105,23 +105,23 @@ class Supervisor:
             )
         except (asyncio.TimeoutError, asyncio.CancelledError):
             self.outcome.cancelled = True
-        for errand in self._errands:
-            errand.cancel()
+        for task in self._tasks:
+            task.cancel()
         for unsubscribe in subscriptions:
             unsubscribe()
         self._blame_launcher()
         return self.outcome
 
-    async def _start(self, node: Node, share: NodeJob) -> None:
+    async def _start(self, node: Node, node_job: NodeJob) -> None:
         call = node.call(
             agent_job.start,
             key=self.key,
-            processes=[self._with_secrets(process) for process in share.processes],
-            folders=share.folders,
-            files=share.files,
+            processes=[self._with_secrets(process) for process in node_job.processes],
+            folders=node_job.folders,
+            files=node_job.files,
             follow=self._follow,
-            pipes=share.pipes,
-            cleanup=share.cleanup,
+            pipes=node_job.pipes,
+            cleanup=node_job.cleanup,
         )
         await self._watch(call)
 
@@ -129,9 +129,11 @@ class Supervisor:
         """A launcher may start ranks on any node, so all must be ready for them."""
         await asyncio.wait(starts)
         calls = (
-            self._watch(node.call(agent_job.launch, self.key, self._with_secrets(share.launcher)))
-            for node, share in self._shares
-            if share.launcher and not self._over.is_set()
+            self._watch(
+                node.call(agent_job.launch, self.key, self._with_secrets(node_job.launcher))
+            )
+            for node, node_job in self._node_jobs
+            if node_job.launcher and not self._over.is_set()
         )
         await asyncio.gather(*calls)
 
@@ -149,8 +151,8 @@ class Supervisor:
         went_well = not (self.running or self.outcome.failures)
         grace = GRACE
         if self._shimmed and self.running:
-            warnings = fan_out([node.call(agent_job.warn, self.key) for node, _ in self._shares])
-            self._errands.append(asyncio.ensure_future(warnings))
+            warnings = fan_out([node.call(agent_job.warn, self.key) for node, _ in self._node_jobs])
+            self._tasks.append(asyncio.ensure_future(warnings))
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._all_exited.wait(), GRACE)
             grace = _LAUNCHER_GRACE
@@ -163,7 +165,7 @@ class Supervisor:
                 if pids := await node.call(agent_job.stop, self.key, grace, linger, hurry):
                     self.outcome.unkillable.append(unkillable(node.name, pids))
 
-        await asyncio.gather(*map(stop, (node for node, _ in self._shares), starts))
+        await asyncio.gather(*map(stop, (node for node, _ in self._node_jobs), starts))
 
     def _subscribe(self, node: Node) -> list[Callable[[], None]]:
         def hear(event: _Event) -> None:
@@ -222,7 +224,7 @@ class Supervisor:
         self._launchers.discard(node)
         if self._over.is_set():
             return
-        if self._job.led and node is self._shares[0][0]:
+        if self._job.led and node is self._node_jobs[0][0]:
             self._launchers.clear()
             # Its ranks' reports may still be on their way from the other nodes.
             asyncio.get_running_loop().call_later(_WAIT_FOR_CULPRIT, self._miss_ranks, node)
@@ -241,7 +243,7 @@ class Supervisor:
             self._over.set()
 
     def _complain(self, node: Node, how: str) -> None:
-        index = [node for node, _ in self._shares].index(node)
+        index = [node for node, _ in self._node_jobs].index(node)
         advice = f"Read {launcher_log_name(index)}, beside the ranks' logs."
         self._complaints.append(
             HostError(node.name, f"has a launcher that {how}", advice, "unknown")
@@ -260,7 +262,7 @@ class Supervisor:
             failed[0].asked = False
         elif self._told:  # a rank that saves and leaves at the signal exits with 0, unfinished
             first = self._told[0]
-            node = next(node for node, _ in self._shares if node.name == first.host)
+            node = next(node for node, _ in self._node_jobs if node.name == first.host)
             self._complain(node, f"ended rank {first.rank} early")
             outcome.host_errors += self._complaints
         elif self._job.mpi and not outcome.cancelled and (error := many_worlds(outcome.exits)):
@@ -268,9 +270,9 @@ class Supervisor:
 
     def _pass_on(self, host: str, command: str) -> None:
         """mpirun's remote shell leads here; `host` is the node's number."""
-        node = self._shares[int(host)][0]
+        node = self._node_jobs[int(host)][0]
         call = node.call(agent_job.order, self.key, command)
-        self._errands.append(asyncio.ensure_future(self._watch(call)))
+        self._tasks.append(asyncio.ensure_future(self._watch(call)))
 
     def _end_in(self, seconds: float) -> None:
         asyncio.get_running_loop().call_later(seconds, self._over.set)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
-from muster.network.pathfinder.account import about_hosts
+from muster.network.pathfinder.explain import about_hosts
 from muster.network.pathfinder.heatmap import LEGEND, Cell, heat_map, rate_text
 
 START = '<!doctype html><html lang="en"><meta name="generator" content="muster net path">'

@@ -13,12 +13,14 @@ from torch import nn
 from muster_workloads.releases import torch_since
 from muster_workloads.trainer.layers import Block
 from muster_workloads.trainer.mesh import Mesh
-from muster_workloads.trainer.model import Stage
+from muster_workloads.trainer.model import PipelineStage
 from muster_workloads.trainer.passes import OneBucket
 from muster_workloads.trainer.shape import Shape
 
 
-def build(stage: Stage, shape: Shape, mesh: Mesh, seed: int, dtype: torch.dtype) -> nn.Module:
+def build(
+    stage: PipelineStage, shape: Shape, mesh: Mesh, seed: int, dtype: torch.dtype
+) -> nn.Module:
     """Returns what to call: `stage`, or the wrapper that averages its gradients."""
     _initialize(stage, "", shape, seed)
     if mesh.tp > 1:
@@ -56,7 +58,7 @@ def _initialize(module: nn.Module, prefix: str, shape: Shape, seed: int) -> None
             nn.init.zeros_(parameter)
 
 
-def _split_tables(stage: Stage, shape: Shape, mesh: Mesh) -> None:
+def _split_tables(stage: PipelineStage, shape: Shape, mesh: Mesh) -> None:
     if -(-shape.vocab // mesh.tp) * (mesh.tp - 1) >= shape.vocab:
         enough = -(-shape.vocab // mesh.tp) * mesh.tp
         raise SystemExit(f"--vocab {shape.vocab} leaves a --tp rank no row. Try --vocab {enough}.")

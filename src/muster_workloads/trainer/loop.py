@@ -22,11 +22,11 @@ from muster_workloads.trainer.checkpoints import Checkpoints
 from muster_workloads.trainer.data import Batch, Corpus
 from muster_workloads.trainer.flops_log import write_flops_log
 from muster_workloads.trainer.mesh import Mesh
-from muster_workloads.trainer.model import Stage
+from muster_workloads.trainer.model import PipelineStage
 from muster_workloads.trainer.optimizer import Optimizer
 from muster_workloads.trainer.passes import Accumulation, Pipeline
 from muster_workloads.trainer.shape import Shape
-from muster_workloads.trainer.warning import UNFINISHED, Listener
+from muster_workloads.trainer.warning import UNFINISHED, SignalListener
 from muster_workloads.world import World
 
 # With the shape, these decide the losses. The layout does not, and may change at a resume.
@@ -38,7 +38,7 @@ class Trainer:
     def __init__(self, arguments: argparse.Namespace, world: World) -> None:
         self._given = given = arguments
         self._world = world
-        self._warning = Listener(given.save_on) if given.checkpoints or given.out else None
+        self._warning = SignalListener(given.save_on) if given.checkpoints or given.out else None
         self._corpus = Corpus(given.data, given.seq, given.seed, given.vocab)
         sizes = {field.name: getattr(given, field.name) for field in dataclasses.fields(Shape)}
         sizes["vocab"] = self._corpus.vocab
@@ -46,7 +46,7 @@ class Trainer:
         self._mesh = mesh = Mesh(given, world)
         self._dtype = dtype = choose_dtype(given.dtype, world.device)
         self._context = context_parallel(given, given.cp, given.tp)
-        self.stage = Stage(shape, mesh, self._context, given, dtype)
+        self.stage = PipelineStage(shape, mesh, self._context, given, dtype)
         model = build(self.stage, shape, mesh, given.seed, dtype)
         self._ddp = isinstance(model, torch.nn.parallel.DistributedDataParallel)
         self._optimizer = Optimizer(self.stage, mesh)

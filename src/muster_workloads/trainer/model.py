@@ -16,7 +16,7 @@ from muster_workloads.trainer.shape import Shape
 from muster_workloads.trainer.vocabulary import embed, head_loss
 
 
-class Stage(nn.Module):
+class PipelineStage(nn.Module):
     """Its parameters have the names that they have in the whole model. build.py adds the blocks."""
 
     def __init__(

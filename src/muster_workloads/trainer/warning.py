@@ -16,7 +16,7 @@ def signal_named(text: str) -> signal.Signals:
     return signal.Signals[name]
 
 
-class Listener:
+class SignalListener:
     """Only notes the signal: all ranks must save the same step, and it may reach just one."""
 
     def __init__(self, number: signal.Signals) -> None:

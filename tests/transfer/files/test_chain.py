@@ -15,7 +15,8 @@ from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet import bundle, tasks
 from muster.fleet.transport import start_agent
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.files.listing import list_source
 from muster.transfer.files.payload import _Reader
 from muster.transfer.relay import broadcast

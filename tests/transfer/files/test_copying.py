@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from muster.agent.transfer.tree.paths import part_name
 from muster.core.errors import HostError
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.files.listing import list_source
 from muster.transfer.files.sharing import refuse_deleting
 from muster.transfer.relay.payload import TransferContext

@@ -13,7 +13,7 @@ _CAP_SYS_RESOURCE = 24
 _DEVICES = ("/dev/infiniband", "/dev/kfd")
 
 
-def survey(home: str, paths: List[str]) -> Dict[str, Any]:
+def describe(home: str, paths: List[str]) -> Dict[str, Any]:
     """Makes `home`, the containers' own, and tells which of `paths` are missing."""
     folder = native.path(home)
     os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)

@@ -29,7 +29,8 @@ from muster.core.text import count
 from muster.fleet.node import Node
 from muster.store import lock
 from muster.store.files import Store
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.files.listing import list_code
 from muster.transfer.files.sharing import shared_with_controller
 from muster.transfer.relay.payload import TransferContext

@@ -15,7 +15,7 @@ from muster.core.errors import InputError
 from muster.core.text import count
 
 if TYPE_CHECKING:
-    from muster.transfer.files.copy import Synced
+    from muster.transfer.files.diff import Synced
     from muster.transfer.files.listing import Listing
 
 _SHOWN = 5
@@ -54,7 +54,8 @@ def command(
       muster sync . -w 'gpu[01-08]'
       muster sync /data/pile '~/pile' --delete
     """
-    from muster.transfer.files.copy import Options, copy_to_fleet
+    from muster.transfer.files.copy import copy_to_fleet
+    from muster.transfer.files.diff import Options
     from muster.transfer.files.listing import check_source, list_source
 
     if not src:

@@ -14,7 +14,7 @@ from muster.cli.views.output import one_line, print_json
 from muster.core.cluster import Cluster
 from muster.core.errors import InputError
 from muster.core.files import write_text
-from muster.network.pathfinder import account, graphfile
+from muster.network.pathfinder import explain, graphfile
 from muster.report import links
 
 Document = Mapping[str, Any]
@@ -74,7 +74,7 @@ def show(document: Document, files: Mapping[str, Path], as_json: bool) -> None:
         print_json(document)
     elif not inside and document["links"]:
         print_heat_map(document)
-    for line in (account.about_devices if inside else account.about_hosts)(document):
+    for line in (explain.about_devices if inside else explain.about_hosts)(document):
         click.echo(one_line(line), err=as_json)
     for what, path in files.items():
         click.echo(one_line(f"{what}: {path}"), err=as_json)

@@ -19,7 +19,7 @@ from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.engine.inputs.changes import listed
 from muster.engine.preview import Preview
-from muster.launch.build import PRELUDE, RUN_PRELUDE
+from muster.launch.processes import PRELUDE, RUN_PRELUDE
 from muster.results.tables import run_document
 
 _MOST_WITH_FILES = 1000

@@ -10,11 +10,11 @@ import click
 from muster.cli.views.output import print_json, print_table
 from muster.core.codec import to_plain
 from muster.core.hostlist import by_value, fold
-from muster.hosts.setup.outcome import Outcome
+from muster.hosts.setup.outcome import StepOutcome
 
 
 def show(
-    outcomes: Mapping[str, Mapping[str, Outcome]],
+    outcomes: Mapping[str, Mapping[str, StepOutcome]],
     hosts: Sequence[str],
     dry_run: bool,
     as_json: bool,

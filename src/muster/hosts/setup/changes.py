@@ -11,14 +11,14 @@ from shlex import quote
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.hosts.root import NoRoot, Root
-from muster.hosts.setup.outcome import Outcome, Skip
+from muster.hosts.setup.outcome import Skip, StepOutcome
 
 _HEADING = "# Written by `muster setup`, which replaces this file."
 _TIMEOUT = 900.0  # a package manager on a slow mirror; huge pages on fragmented memory
 
 
 @dataclass(frozen=True)
-class Change:
+class RootChange:
     what: str
     script: str
     # Set for a change to the running kernel. Those come first, and must take before any file is
@@ -28,12 +28,12 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Plan:
-    changes: list[Change]
+class StepPlan:
+    changes: list[RootChange]
     warning: str = ""
 
 
-def drop_in(path: str, lines: list[str], found: dict[str, str | None]) -> list[Change]:
+def drop_in(path: str, lines: list[str], found: dict[str, str | None]) -> list[RootChange]:
     """Make `path`, a file of Muster's own, hold `lines`. `found` is from `settings.read`."""
     old = (found.get(path) or "").splitlines()
     if old == [_HEADING, *lines]:
@@ -45,7 +45,7 @@ def drop_in(path: str, lines: list[str], found: dict[str, str | None]) -> list[C
         f"mkdir -p {os.path.dirname(path)} && printf '%s\\n' {words} > {path}.new "
         f"&& mv {path}.new {path}"
     )
-    return [Change(f"{path}: {', '.join(gone + new) or 'rewritten'}", script)]
+    return [RootChange(f"{path}: {', '.join(gone + new) or 'rewritten'}", script)]
 
 
 def put(value: str, path: str) -> str:
@@ -53,31 +53,31 @@ def put(value: str, path: str) -> str:
 
 
 async def converge(
-    node: Node, root: Root, plan: Callable[[], Awaitable[Plan]], dry_run: bool
-) -> Outcome:
+    node: Node, root: Root, plan: Callable[[], Awaitable[StepPlan]], dry_run: bool
+) -> StepOutcome:
     """Do what `plan` finds to do. It is called again to read the state back."""
-    changes: list[Change] = []
+    changes: list[RootChange] = []
     try:
         first = await plan()
         changes = first.changes
         if changes and not dry_run:
             await _apply(node, root, plan, changes)
     except Skip as skip:
-        return Outcome("skipped", str(skip))
+        return StepOutcome("skipped", str(skip))
     except NoRoot as error:
         scripts = tuple(change.script for change in changes)
         why = f"needs root, and the host {error.account}"
-        return Outcome("skipped", why, commands=scripts, needs_root=True)
+        return StepOutcome("skipped", why, commands=scripts, needs_root=True)
     except HostError as error:
-        return Outcome.failure(error)
-    status = Outcome.of(*(change.what for change in changes))
-    return Outcome(status.status, first.warning, status.changes)
+        return StepOutcome.failure(error)
+    status = StepOutcome.of(*(change.what for change in changes))
+    return StepOutcome(status.status, first.warning, status.changes)
 
 
 async def _apply(
-    node: Node, root: Root, plan: Callable[[], Awaitable[Plan]], changes: list[Change]
+    node: Node, root: Root, plan: Callable[[], Awaitable[StepPlan]], changes: list[RootChange]
 ) -> None:
-    async def make(batch: list[Change], live: bool) -> None:
+    async def make(batch: list[RootChange], live: bool) -> None:
         await root.run(node, "\n".join(f"{c.script} || exit" for c in batch), _TIMEOUT)
         if left := [c for c in (await plan()).changes if c.undo or not live]:
             problem = left[0].trouble or f"still differs after the change ({left[0].what})"

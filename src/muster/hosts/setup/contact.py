@@ -20,7 +20,7 @@ from muster.fleet.tasks import ready_batches
 from muster.fleet.transport import NoHello
 from muster.hosts.passwords import HOW_TO_GIVE, NoPassword, Password, WrongPassword
 from muster.hosts.setup import keys
-from muster.hosts.setup.outcome import Outcome
+from muster.hosts.setup.outcome import StepOutcome
 
 _AT_ONCE = 64
 _TAKES_PASSWORD = re.compile(
@@ -61,12 +61,12 @@ class Contact:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._user_keys: dict[tuple[str, ...], str] = {}
 
-    async def make(self, hosts: Sequence[Host]) -> AsyncIterator[dict[str, Outcome]]:
-        """The hosts' outcomes, in waves. A wave's host keys are shown before it gets a password."""
-        installed = Outcome.of("your public key added to ~/.ssh/authorized_keys")
-        async for wave in ready_batches(map(self._knock, hosts)):
-            reached, errors = sort_out(wave)
-            outcomes = dict(reached) | {name: Outcome.failure(e) for name, e in errors.items()}
+    async def make(self, hosts: Sequence[Host]) -> AsyncIterator[dict[str, StepOutcome]]:
+        """The hosts' outcomes, in batches. Host keys are shown before a password is sent."""
+        installed = StepOutcome.of("your public key added to ~/.ssh/authorized_keys")
+        async for batch in ready_batches(map(self._try_login, hosts)):
+            reached, errors = sort_out(batch)
+            outcomes = dict(reached) | {name: StepOutcome.failure(e) for name, e in errors.items()}
             locked = [host for host in hosts if host.name in outcomes and host.name in self.locked]
             before = {host.name: outcomes.pop(host.name) for host in locked}
             if self._dry_run or not locked:
@@ -76,7 +76,9 @@ class Contact:
             async for results in self._unlock_all(locked):
                 for result in results:
                     name = result.host if isinstance(result, HostError) else result.name
-                    end = Outcome.failure(result) if isinstance(result, HostError) else installed
+                    end = (
+                        StepOutcome.failure(result) if isinstance(result, HostError) else installed
+                    )
                     outcomes[name] = before[name].then(end)
                 yield outcomes
                 outcomes = {}
@@ -89,10 +91,10 @@ class Contact:
             askpass = Path(folder, "askpass")
             askpass.write_text(_ASKPASS)
             askpass.chmod(0o700)
-            async for wave in ready_batches(self._unlock(host, askpass) for host in hosts):
-                yield wave
+            async for batch in ready_batches(self._unlock(host, askpass) for host in hosts):
+                yield batch
 
-    async def _knock(self, host: Host) -> tuple[str, Outcome]:
+    async def _try_login(self, host: Host) -> tuple[str, StepOutcome]:
         async with self._slots:
             route = await self._ssh.route(host)
             before = await keys.recorded_keys(route)
@@ -102,7 +104,7 @@ class Contact:
             new = [] if before else await keys.recorded_keys(route)
         if (before or new) and (new or host.name in self.locked):
             self._note(f"{host.name}: host key {keys.fingerprint((new or before)[0])}")
-        return host.name, Outcome.of(*["host key recorded in known_hosts"] * bool(new))
+        return host.name, StepOutcome.of(*["host key recorded in known_hosts"] * bool(new))
 
     async def _unlock(self, host: Host, askpass: Path) -> Host:
         route = await self._ssh.route(host)

@@ -16,8 +16,9 @@ from muster.core.text import count
 from muster.fleet.fleet import sort_out
 from muster.fleet.node import Node
 from muster.fleet.tasks import ready_batches, to_daemon_thread
-from muster.hosts.setup.outcome import Outcome
-from muster.transfer.files.copy import Options, Synced, copy_listing
+from muster.hosts.setup.outcome import StepOutcome
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options, Synced
 from muster.transfer.files.listing import Listing, list_source
 from muster.transfer.images.engine import find_answering_engine, full_tag
 from muster.transfer.images.spread import Placed, Spread
@@ -25,7 +26,7 @@ from muster.transfer.relay.payload import TransferContext
 
 
 class Report(Protocol):
-    def __call__(self, step: str, outcomes: Mapping[str, Outcome], part: str = "") -> None:
+    def __call__(self, step: str, outcomes: Mapping[str, StepOutcome], part: str = "") -> None:
         """How hosts fared in one part of a step. It replaces what was said of that part before."""
 
 
@@ -36,23 +37,23 @@ class Content:
         self,
         folders: Sequence[Folder],
         tags: Sequence[str],
-        setting: TransferContext,
+        context: TransferContext,
         dry_run: bool,
         report: Report,
     ) -> None:
         self._folders = folders
-        self._setting, self._dry_run, self._report = setting, dry_run, report
+        self._context, self._dry_run, self._report = context, dry_run, report
         self._listings: dict[str, Listing] = {}
         self._spreads = {tag: Spread([], self._share("images")) for tag in tags}
         self._turns: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._progress: dict[object, tuple[int, int]] = {}
 
     async def bring_folder(self, nodes: Sequence[Node], folder: Folder) -> None:
-        def outcome(result: Synced | HostError) -> Outcome:
+        def outcome(result: Synced | HostError) -> StepOutcome:
             if isinstance(result, HostError):
-                return Outcome.failure(result)
+                return StepOutcome.failure(result)
             what = count(result.files, "file") if result.files else "folders, links or modes"
-            return Outcome.of(f"{folder.dest}: {what}") if result.changed else Outcome.of()
+            return StepOutcome.of(f"{folder.dest}: {what}") if result.changed else StepOutcome.of()
 
         # Folders that go into one another take turns, in the order written.
         dests = (PurePosixPath(other.dest) for other in self._folders)
@@ -66,14 +67,14 @@ class Content:
     async def bring_images(self, nodes: Sequence[Node]) -> None:
         """One after another, since an engine stages a whole image on its disk."""
 
-        def outcome(tag: str, result: Placed | HostError) -> Outcome:
+        def outcome(tag: str, result: Placed | HostError) -> StepOutcome:
             if isinstance(result, HostError):
-                return Outcome.failure(result)
-            return Outcome.of(f"{tag} {result.how}") if result.changed else Outcome.of()
+                return StepOutcome.failure(result)
+            return StepOutcome.of(f"{tag} {result.how}") if result.changed else StepOutcome.of()
 
-        async for wave in ready_batches(map(find_answering_engine, nodes)):
-            engines, errors = sort_out(wave)
-            self._report("images", {name: Outcome.failure(e) for name, e in errors.items()})
+        async for batch in ready_batches(map(find_answering_engine, nodes)):
+            engines, errors = sort_out(batch)
+            self._report("images", {name: StepOutcome.failure(e) for name, e in errors.items()})
             async with self._turns["images"]:
                 for tag, spread in self._spreads.items() if engines else ():
                     spread.add(engines)
@@ -87,7 +88,7 @@ class Content:
                 functools.partial(list_source, Path(src))
             )
             if left_out := listing.left_out:
-                self._setting.note(
+                self._context.note(
                     f"Left out of {src}: {count(len(left_out), 'path')}, such as {left_out[0]}. "
                     "`muster sync --all` copies everything."
                 )
@@ -98,6 +99,6 @@ class Content:
 
         def progress(done: int, total: int) -> None:
             self._progress[key] = done, total
-            self._setting.progress(*map(sum, zip(*self._progress.values(), strict=True)))
+            self._context.progress(*map(sum, zip(*self._progress.values(), strict=True)))
 
-        return dataclasses.replace(self._setting, progress=progress)
+        return dataclasses.replace(self._context, progress=progress)

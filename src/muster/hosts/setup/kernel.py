@@ -12,7 +12,7 @@ from muster.core.prepare import AUTO
 from muster.core.text import count
 from muster.fleet.node import Node
 from muster.hosts.root import Root
-from muster.hosts.setup.changes import Change, Plan, drop_in, put
+from muster.hosts.setup.changes import RootChange, StepPlan, drop_in, put
 from muster.hosts.setup.outcome import Skip
 
 # The last name wins at boot, and 99-sysctl.conf is /etc/sysctl.conf.
@@ -22,7 +22,7 @@ _CPUFREQ = "/sys/devices/system/cpu/cpu[0-9]*/cpufreq"
 _KIB_PER_CPU = 2 * 110 * 1024  # Intel's rule for Gaudi hosts
 
 
-async def plan_hugepages(node: Node, root: Root, pages: str) -> Plan:
+async def plan_hugepages(node: Node, root: Root, pages: str) -> StepPlan:
     if pages == AUTO:
         files = await node.call(settings.read, patterns=["/proc/meminfo", "/proc/stat"])
         pages = str(automatic_pages(files["/proc/meminfo"] or "", files["/proc/stat"] or ""))
@@ -40,7 +40,7 @@ def automatic_pages(meminfo: str, stat: str) -> int:
 
 async def plan_sysctl(
     node: Node, root: Root, wanted: Mapping[str, str], step: str = "sysctl"
-) -> Plan:
+) -> StepPlan:
     own, paths = _SYSCTL_FILE.format(step), {name: sysctl_path(name) for name in wanted}
     patterns = [*paths.values(), "/etc/sysctl.d/*.conf", "/etc/sysctl.conf"]
     found: dict[str, str | None] = await node.call(settings.read, patterns=patterns)
@@ -56,10 +56,10 @@ async def plan_sysctl(
             if step == "hugepages":
                 trouble += ", so it has too little free memory in whole pages"
             changes.append(
-                Change(f"{name}: {now} -> {value}", put(value, path), put(now, path), trouble)
+                RootChange(f"{name}: {now} -> {value}", put(value, path), put(now, path), trouble)
             )
     changes += drop_in(own, [f"{name} = {value}" for name, value in wanted.items()], found)
-    return Plan(changes, _rivals(found, own, {paths[name]: wanted[name] for name in wanted}))
+    return StepPlan(changes, _rivals(found, own, {paths[name]: wanted[name] for name in wanted}))
 
 
 def sysctl_path(name: str) -> str:
@@ -81,7 +81,7 @@ def _rivals(found: Mapping[str, str | None], own: str, wanted: Mapping[str, str]
     return ""
 
 
-async def plan_governor(node: Node, governor: str) -> Plan:
+async def plan_governor(node: Node, governor: str) -> StepPlan:
     current, offer = f"{_CPUFREQ}/scaling_governor", f"{_CPUFREQ}/scaling_available_governors"
     found = await node.call(settings.read, patterns=[current, offer, _GOVERNOR_FILE])
     cpus = {path: (text or "").strip() for path, text in found.items() if path.endswith("governor")}
@@ -95,10 +95,10 @@ async def plan_governor(node: Node, governor: str) -> Plan:
     if others := {path: now for path, now in cpus.items() if now != governor}:
         was = "/".join(sorted(set(others.values())))
         changes.append(
-            Change(
+            RootChange(
                 f"{was} -> {governor} on {count(len(others), 'CPU')}",
                 f'for cpu in {current}; do echo {governor} > "$cpu" || :; done',  # some are offline
                 "; ".join(put(now, path) for path, now in others.items()),
             )
         )
-    return Plan(changes + drop_in(_GOVERNOR_FILE, [f"w {current} - - - - {governor}"], found))
+    return StepPlan(changes + drop_in(_GOVERNOR_FILE, [f"w {current} - - - - {governor}"], found))

@@ -13,15 +13,15 @@ from muster.fleet.pipes import capture
 from muster.fleet.ssh import Route, SshTransport
 from muster.fleet.transport import NoHello
 from muster.hosts.root import Root
-from muster.hosts.setup.changes import Plan, drop_in
-from muster.hosts.setup.outcome import Outcome
+from muster.hosts.setup.changes import StepPlan, drop_in
+from muster.hosts.setup.outcome import StepOutcome
 
 _FILE = "/etc/security/limits.d/zz-muster-{}.conf"
 _CEILING = "/proc/sys/fs/nr_open"
 _ULIMIT_FLAGS = {"memlock": "-l", "nofile": "-n"}
 
 
-async def plan_limit(node: Node, item: str, value: str, sysctl: Mapping[str, str]) -> Plan:
+async def plan_limit(node: Node, item: str, value: str, sysctl: Mapping[str, str]) -> StepPlan:
     """`sysctl` is what an earlier step is yet to set, in a dry run."""
     path = _FILE.format(item)
     found = await node.call(settings.read, patterns=[path, _CEILING])
@@ -30,12 +30,12 @@ async def plan_limit(node: Node, item: str, value: str, sysctl: Mapping[str, str
         # pam_limits may refuse every login over a limit that it cannot set.
         advice = "Ask for fewer, or raise fs.nr_open under `sysctl`."
         raise HostError(node.name, f"allows at most {ceiling} open files", advice)
-    return Plan(drop_in(path, [f"{who} - {item} {value}" for who in ("*", "root")], found))
+    return StepPlan(drop_in(path, [f"{who} - {item} {value}" for who in ("*", "root")], found))
 
 
 async def confirm(
-    ssh: SshTransport, node: Node, root: Root, item: str, value: str, outcome: Outcome
-) -> Outcome:
+    ssh: SshTransport, node: Node, root: Root, item: str, value: str, outcome: StepOutcome
+) -> StepOutcome:
     """`outcome`, with what a new login says to it. A shared connection keeps its old limits."""
     got, refusal = await _fresh_limit(ssh, node, item)
     if got is None and outcome.changes:
@@ -44,8 +44,10 @@ async def confirm(
         try:
             await root.run(node, f"rm {path}")
         except HostError as error:
-            return Outcome.failure(error)
-        return Outcome("failed", f"let no new login in ({refusal}), so {path} was removed again.")
+            return StepOutcome.failure(error)
+        return StepOutcome(
+            "failed", f"let no new login in ({refusal}), so {path} was removed again."
+        )
     if got in (None, value):
         return outcome
     warning = (

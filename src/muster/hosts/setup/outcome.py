@@ -11,7 +11,7 @@ Status = Literal["changed", "unchanged", "skipped", "failed"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepOutcome:
     status: Status
     message: str = ""  # why it failed or was skipped, or a warning
     changes: tuple[str, ...] = ()  # what was changed, or would be
@@ -19,17 +19,17 @@ class Outcome:
     needs_root: bool = False  # it was skipped for that reason, and so is still to do
 
     @classmethod
-    def of(cls, *changes: str) -> Outcome:
+    def of(cls, *changes: str) -> StepOutcome:
         return cls("changed" if changes else "unchanged", changes=changes)
 
     @classmethod
-    def failure(cls, error: HostError) -> Outcome:
+    def failure(cls, error: HostError) -> StepOutcome:
         return cls("failed", error.account)
 
-    def then(self, later: Outcome) -> Outcome:
+    def then(self, later: StepOutcome) -> StepOutcome:
         """The outcome of a step that has two parts."""
         order: list[Status] = ["failed", "changed", "skipped", "unchanged"]
-        return Outcome(
+        return StepOutcome(
             min(self.status, later.status, key=order.index),
             " ".join(filter(None, (self.message, later.message))),
             self.changes + later.changes,

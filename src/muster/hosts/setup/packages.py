@@ -6,7 +6,7 @@ from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.hosts.compose import find_compose
 from muster.hosts.root import ADMIN_PATH
-from muster.hosts.setup.changes import Change, Plan
+from muster.hosts.setup.changes import RootChange, StepPlan
 
 # Docker's own repository has the first name; the distributions have the others.
 _NAMES = "docker-compose-plugin docker-compose-v2 docker-compose"
@@ -31,13 +31,13 @@ _MANAGERS = {
 _FIND = f'{ADMIN_PATH}; for p; do command -v "$p" >/dev/null && echo "$p"; done'
 
 
-async def plan_compose(node: Node) -> Plan:
+async def plan_compose(node: Node) -> StepPlan:
     if await find_compose(node):
-        return Plan([])
+        return StepPlan([])
     managers = (await node.run(["sh", "-c", _FIND, "sh", *_MANAGERS], 30)).out.split()
     if not managers:
         advice = f"Muster knows {', '.join(_MANAGERS)}. Install Compose by hand."
         raise HostError(node.name, "has no package manager that Muster knows", advice)
     trouble = "has the Compose package now, but neither `docker compose` nor docker-compose runs"
     what = f"Compose, with {managers[0]}"
-    return Plan([Change(what, _MANAGERS[managers[0]], trouble=trouble)])
+    return StepPlan([RootChange(what, _MANAGERS[managers[0]], trouble=trouble)])

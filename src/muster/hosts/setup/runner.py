@@ -18,10 +18,10 @@ from muster.fleet.tasks import TaskGroup, ready_batches
 from muster.hosts.passwords import Ask, Password
 from muster.hosts.root import Root
 from muster.hosts.setup import kernel, limits, packages
-from muster.hosts.setup.changes import Plan, converge
+from muster.hosts.setup.changes import StepPlan, converge
 from muster.hosts.setup.contact import Contact
 from muster.hosts.setup.content import Content
-from muster.hosts.setup.outcome import Outcome
+from muster.hosts.setup.outcome import StepOutcome
 from muster.hosts.setup.trust import Trust
 from muster.transfer.relay.payload import TransferContext
 
@@ -37,15 +37,15 @@ class Setup:
         steps: Sequence[str],
         dry_run: bool,
         ask: Ask,
-        setting: TransferContext,
+        context: TransferContext,
     ) -> None:
         # By step, host and part of the step.
-        self._parts: dict[str, dict[str, dict[str, Outcome]]] = {step: {} for step in steps}
+        self._parts: dict[str, dict[str, dict[str, StepOutcome]]] = {step: {} for step in steps}
         self._cluster = cluster
         self._prepare = prepare
         self._dry_run = dry_run
-        self._content = Content(prepare.sync, prepare.images, setting, dry_run, self._report)
-        self._note = note = setting.note
+        self._content = Content(prepare.sync, prepare.images, context, dry_run, self._report)
+        self._note = note = context.note
         self._login = Password(ask)
         self._login.hint = Password(ask, hint=self._login)  # a straggler may log in after a sudo
         self._root = Root(self._login.hint)
@@ -54,10 +54,12 @@ class Setup:
         self._by_ssh = dict.fromkeys(remote)
 
     @property
-    def outcomes(self) -> dict[str, dict[str, Outcome]]:
+    def outcomes(self) -> dict[str, dict[str, StepOutcome]]:
         """By step, and then by host."""
         return {
-            step: {host: functools.reduce(Outcome.then, one.values()) for host, one in by.items()}
+            step: {
+                host: functools.reduce(StepOutcome.then, one.values()) for host, one in by.items()
+            }
             for step, by in self._parts.items()
         }
 
@@ -82,8 +84,8 @@ class Setup:
             async for outcomes in trust.extend(nodes):
                 self._report("ssh", outcomes, "trust")
 
-        async for wave in ready_batches(self._on_host(fleet, host) for host in hosts):
-            if not (nodes := [node for node in wave if isinstance(node, Node)]):
+        async for batch in ready_batches(self._on_host(fleet, host) for host in hosts):
+            if not (nodes := [node for node in batch if isinstance(node, Node)]):
                 continue
             if "ssh" in self._parts and self._prepare.trust:
                 tasks.start(join([node for node in nodes if node.host in self._by_ssh]))
@@ -103,12 +105,14 @@ class Setup:
         self._ssh = SshTransport(ssh, _LEASE, self._note)
 
     async def _contact(self) -> AsyncIterator[Sequence[Host]]:
-        """The hosts that can now be logged in to, in waves."""
+        """The hosts that can now be logged in to, in batches."""
         if "ssh" not in self._parts:
             yield self._cluster.hosts
             return
         others = [host for host in self._cluster.hosts if host not in self._by_ssh]
-        self._report("ssh", {h.name: Outcome("skipped", "is not reached by SSH.") for h in others})
+        self._report(
+            "ssh", {h.name: StepOutcome("skipped", "is not reached by SSH.") for h in others}
+        )
         contact = Contact(self._ssh, self._login, self._dry_run, self._note)
         async for outcomes in contact.make(list(self._by_ssh)):
             self._report("ssh", outcomes)
@@ -128,7 +132,7 @@ class Setup:
         try:
             node = await fleet.connect(host)
         except HostError as error:
-            self._report(next(iter(self._parts)), {host.name: Outcome.failure(error)}, "agent")
+            self._report(next(iter(self._parts)), {host.name: StepOutcome.failure(error)}, "agent")
             self._skip_the_rest(host, "was not reached.")
             return None
         for step, plan in self._plans(node).items():
@@ -143,7 +147,7 @@ class Setup:
                 self._report(step, {host.name: outcome})
         return node
 
-    def _plans(self, node: Node) -> dict[str, Callable[[], Awaitable[Plan]]]:
+    def _plans(self, node: Node) -> dict[str, Callable[[], Awaitable[StepPlan]]]:
         wanted, root = self._prepare, self._root
         to_come = wanted.sysctl if self._dry_run and "sysctl" in self._parts else {}
         limit = functools.partial(limits.plan_limit, node, sysctl=to_come)
@@ -156,10 +160,10 @@ class Setup:
             "compose": lambda: packages.plan_compose(node),
         }
 
-    def _report(self, step: str, outcomes: Mapping[str, Outcome], part: str = "") -> None:
+    def _report(self, step: str, outcomes: Mapping[str, StepOutcome], part: str = "") -> None:
         for host, outcome in outcomes.items():
             self._parts[step].setdefault(host, {})[part] = outcome
 
     def _skip_the_rest(self, host: Host, why: str) -> None:
         for by_host in self._parts.values():
-            by_host.setdefault(host.name, {"": Outcome("skipped", why)})
+            by_host.setdefault(host.name, {"": StepOutcome("skipped", why)})

@@ -19,7 +19,7 @@ from muster.fleet.ssh import SshTransport
 from muster.fleet.tasks import ready_batches
 from muster.hosts.setup import trust_files
 from muster.hosts.setup.keys import recorded_keys
-from muster.hosts.setup.outcome import Outcome
+from muster.hosts.setup.outcome import StepOutcome
 from muster.hosts.setup.trust_files import KEY, PUBLIC_KEY, Peer
 
 T = TypeVar("T")
@@ -41,11 +41,11 @@ class Trust:
         self._errors: dict[str, HostError] = {}
         self._turn = asyncio.Lock()
 
-    async def extend(self, nodes: Sequence[Node]) -> AsyncIterator[dict[str, Outcome]]:
-        """Let `nodes` join those before them. Gives every host's outcome after each wave."""
-        async for wave in ready_batches(map(self._look, nodes)):
+    async def extend(self, nodes: Sequence[Node]) -> AsyncIterator[dict[str, StepOutcome]]:
+        """Let `nodes` join those before them. Gives every host's outcome after each batch."""
+        async for batch in ready_batches(map(self._look, nodes)):
             async with self._turn:
-                newcomers, errors = sort_out(wave)
+                newcomers, errors = sort_out(batch)
                 self._errors.update(errors)
                 self._members += newcomers
                 self._untried.update(newcomers)
@@ -58,10 +58,14 @@ class Trust:
                 self._errors.update({e.host: e for e in await fan_out(trials) if e})
             yield {name: self._outcome(name) for name in (*self._written, *self._errors)}
 
-    def _outcome(self, name: str) -> Outcome:
+    def _outcome(self, name: str) -> StepOutcome:
         paths, error = self._written.get(name), self._errors.get(name)
-        outcome = Outcome.of(f"trust between hosts: {', '.join(paths)}") if paths else Outcome.of()
-        return outcome.then(Outcome.failure(error)) if error else outcome
+        outcome = (
+            StepOutcome.of(f"trust between hosts: {', '.join(paths)}")
+            if paths
+            else StepOutcome.of()
+        )
+        return outcome.then(StepOutcome.failure(error)) if error else outcome
 
     async def _write_all(self) -> None:
         nodes = self._members

@@ -18,7 +18,7 @@ Start = Callable[[Sink, Sink], Link]  # starts `sh`, given where its two streams
 
 _PING_EVERY = 3.0
 SILENCE = 30.0
-_KILL_PATIENCE = 3.0
+_KILL_TIMEOUT = 3.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Session:
         finally:
             if pinger:
                 pinger.cancel()
-            await self._link.finish(0 if self.silent else _KILL_PATIENCE)
+            await self._link.finish(0 if self.silent else _KILL_TIMEOUT)
         if timeout and not in_time:
             return Ending(error=f"timed out after {format_duration(timeout)}")
         if (status := self._marks[STDOUT].get(script.STATUS)) is not None:

@@ -1,4 +1,4 @@
-"""Putting a node's share of a job inside its one container.
+"""Putting a node's part of a job inside its one container.
 
 The container runs a shell that reads from the agent. That shell starts the launcher or the ranks,
 passes on signals, and ends everything when its input ends, however the agent went.
@@ -39,12 +39,12 @@ done 2>/dev/null
 kill -KILL $ours 2>/dev/null; kill -CONT $$"""
 
 
-def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob:
-    """`share` as it would run under a shim on the node itself, moved into the container."""
+def enclose(launch: Launch, node: int, node_job: NodeJob, by_srun: bool) -> NodeJob:
+    """`node_job` as it would run under a shim on the node itself, moved into the container."""
     runtime, pipes = flags.engine_of(launch, node).runtime, launch.placement.pipes(node)
-    files = dict(share.files)
+    files = dict(node_job.files)
     if by_srun and launch.run.launcher == "mpi":
-        for process in share.processes:
+        for process in node_job.processes:
             script = _exports(launch, node) + files[f"{pipes}/rank-{process.rank}"]
             if runtime in APPTAINERS:
                 # The MPI's variables and descriptors must get in, so each rank enters by itself.
@@ -55,24 +55,24 @@ def enclose(launch: Launch, node: int, share: NodeJob, by_srun: bool) -> NodeJob
                 enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
                 entering = launch.outside(node, enter, last=[NO_HOST_PYTHON, _PMIX_BY_SOCKET])
                 script = rank_script(dataclasses.replace(entering, rank=process.rank))
-                share = dataclasses.replace(share, inner=share.inner or entering)
+                node_job = dataclasses.replace(node_job, inner=node_job.inner or entering)
             files[f"{pipes}/rank-{process.rank}"] = script
-        return dataclasses.replace(share, files=files)
+        return dataclasses.replace(node_job, files=files)
 
     # A pipeline runs them side by side; with `&` they would ignore SIGINT.
-    work = " | ".join(f"{SHELL} {pipes}/shim {p.rank}" for p in share.processes) + " || true"
-    if share.launcher:
-        files[f"{pipes}/launch"] = process_script(share.launcher, starts_anywhere(launch, node))
+    work = " | ".join(f"{SHELL} {pipes}/shim {p.rank}" for p in node_job.processes) + " || true"
+    if node_job.launcher:
+        files[f"{pipes}/launch"] = process_script(node_job.launcher, starts_anywhere(launch, node))
         work = f"{SHELL} {pipes}/launch"
-        share = dataclasses.replace(share, inner=share.launcher)
+        node_job = dataclasses.replace(node_job, inner=node_job.launcher)
     if by_srun:
         files[f"{pipes}/enter"] = f"{_exports(launch, node)}{work}\n"
-        return dataclasses.replace(share, files=files, launcher=None)
+        return dataclasses.replace(node_job, files=files, launcher=None)
 
     command, cleanup, arrival = f"exec {flags.start_command(launch, node)}", "", ""
     joined = bool(flags.container_of(launch).name)
     if joined:
-        command = f"{_bridges(launch, node, share)}\n{command}"
+        command = f"{_bridges(launch, node, node_job)}\n{command}"
         arrival, cleanup = _arrival(launch, node, files), _departure(launch, node)
     elif runtime not in APPTAINERS:
         timeout = " --time=0" if runtime == "podman" else ""
@@ -95,7 +95,7 @@ exit 0
         words = [*launcher.argv[:-1], f"{launcher.env[PRELUDE]}\n{cleanup}"]
         cleanup = " ".join(map(quote, words))
     launcher = dataclasses.replace(launcher, input=script)
-    return dataclasses.replace(share, files=files, launcher=launcher, cleanup=cleanup)
+    return dataclasses.replace(node_job, files=files, launcher=launcher, cleanup=cleanup)
 
 
 def starts_anywhere(launch: Launch, node: int) -> bool:
@@ -117,10 +117,10 @@ def _exports(launch: Launch, node: int) -> str:
     return "".join([*lines, 'export PATH="$PATH:$PYTHONUSERBASE/bin"\n']) if lines else ""
 
 
-def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
+def _bridges(launch: Launch, node: int, node_job: NodeJob) -> str:
     """A container that is up can take no mount. It gets FIFOs of its own, joined to the agent's."""
-    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
-    outputs = [f"out-{process.rank}" for process in share.processes]
+    pipes, context = launch.placement.pipes(node), launch.placement.nodes[node]
+    outputs = [f"out-{process.rank}" for process in node_job.processes]
     plain = flags.exec_command(launch, node, "-e", "MUSTER_OWNER")
     fed = flags.exec_command(launch, node, "-i", "-e", "MUSTER_OWNER")
     make = f"umask 077; mkdir -p {pipes}; cd {pipes}; mkfifo control order {' '.join(outputs)}"
@@ -129,7 +129,7 @@ def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
     lines = [
         f"muster_id=$(cat {mark} 2>/dev/null) || true",
         f'[ -n "$muster_id" ] || {{ muster_id={token}; echo {token} >{mark}; }}',
-        f"{fed} {SHELL} -ec '{make}' \"$muster_id\" <{quote(site.workloads)}",
+        f"{fed} {SHELL} -ec '{make}' \"$muster_id\" <{quote(context.workloads)}",
     ]
     lines += [f"{plain} cat {pipes}/{name} >{pipes}/{name} &" for name in outputs]
     lines.append(f"{plain} {SHELL} -c 'exec cat 0<>{pipes}/control' 1<>{pipes}/control &")
@@ -140,12 +140,12 @@ def _bridges(launch: Launch, node: int, share: NodeJob) -> str:
 
 def _arrival(launch: Launch, node: int, files: dict[str, str]) -> str:
     """Writes the scripts there. A run folder that it does not share is made there too."""
-    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
+    pipes, context = launch.placement.pipes(node), launch.placement.nodes[node]
     ours = {path: text for path, text in files.items() if path.startswith(pipes)}
     lines = [f"printf %s {quote(text)} >{path}" for path, text in ours.items()]
     if f"{pipes}/rsh" in ours:
         lines.append(f"chmod +x {pipes}/rsh")
-    folder, copy = quote(site.run_dir), _mark(launch, node, "copy-of")
+    folder, copy = quote(context.run_dir), _mark(launch, node, "copy-of")
     # A run that starts afresh may have its old path, where the container still has checkpoints.
     lines.append(f"""\
 if [ ! -e {_mark(launch, node, "id")} ]; then
@@ -160,15 +160,15 @@ fi""")
 def _mark(launch: Launch, node: int, name: str) -> str:
     """A file beside the run's folder. The node's `id` is new whenever the folder is, and a
     container that sees it shares the folder."""
-    return quote(f"{dirname(launch.placement.sites[node].run_dir)}/.muster-{name}")
+    return quote(f"{dirname(launch.placement.nodes[node].run_dir)}/.muster-{name}")
 
 
 def _departure(launch: Launch, node: int) -> str:
     """Brings out a run folder that was not shared, and removes our files."""
-    pipes, site = launch.placement.pipes(node), launch.placement.sites[node]
+    pipes, context = launch.placement.pipes(node), launch.placement.nodes[node]
     runtime, name = flags.engine_of(launch, node).runtime, flags.container_of(launch).name
     tidy = f"ls {pipes}; rm -rf {pipes}; rmdir {launch.placement.private}"
     return (
         f"case $({flags.exec_command(launch, node)} {SHELL} -c '{tidy}') in *unshared*) "
-        f"{runtime} cp {quote(f'{name}:{site.run_dir}/.')} {quote(site.run_dir)};; esac"
+        f"{runtime} cp {quote(f'{name}:{context.run_dir}/.')} {quote(context.run_dir)};; esac"
     )

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from muster.core.container import APPTAINERS, Container, Mount
 from muster.core.shell import fill_slots, quote
+from muster.launch.placement import RuntimeFacts
 from muster.launch.processes import Launch
 from muster.launch.shim import SHELL
-from muster.launch.sites import Engine
 
 _APPTAINER_GPUS = {"nvidia": "--nv", "amd": "--rocm", "gaudi": "--intel-hpu"}
 _UNKNOWN = "<flags for its accelerators>"
@@ -22,10 +22,10 @@ def container_of(launch: Launch) -> Container:
     return launch.run.container or Container()
 
 
-def engine_of(launch: Launch, node: int) -> Engine:
+def engine_of(launch: Launch, node: int) -> RuntimeFacts:
     """Before the node has been asked, the runtime that would be tried first."""
-    site = launch.placement.sites[node]
-    return site.engine or Engine(container_of(launch).candidates[0], vendor=_UNKNOWN)
+    context = launch.placement.nodes[node]
+    return context.engine or RuntimeFacts(container_of(launch).candidates[0], vendor=_UNKNOWN)
 
 
 def container_name(launch: Launch, node: int) -> str:
@@ -77,7 +77,7 @@ def apptainer_command(launch: Launch, node: int, extra: Sequence[str] = ()) -> s
     for mount in _mounts(launch, node):
         if mount.target != engine.home:
             words += _mount_words(mount, "--bind", ":,")
-    image = launch.placement.sites[node].at_home(container.image)
+    image = launch.placement.nodes[node].at_home(container.image)
     if not container.is_file and "://" not in image:
         image = f"docker://{image}"
     return _join([*words, *_options(launch, node), image])
@@ -85,12 +85,12 @@ def apptainer_command(launch: Launch, node: int, extra: Sequence[str] = ()) -> s
 
 def pyxis_flags(launch: Launch) -> str:
     """One step serves all nodes, so the first node's paths must hold for them all."""
-    container, site = container_of(launch), launch.placement.sites[0]
+    container, context = container_of(launch), launch.placement.nodes[0]
     mounts = _mounts(launch, 0)
     if odd := [m.source for m in mounts if re.search("[:,]", m.source + m.target)]:
         raise ValueError(f'Pyxis cannot mount {odd[0]}, since it has a ":" or a ",".')
     listed = ",".join(f"{m.source}:{m.target}" + ":ro" * m.read_only for m in mounts)
-    image = site.at_home(container.image).removeprefix("docker://")
+    image = context.at_home(container.image).removeprefix("docker://")
     registry, _, rest = image.partition("/")
     if not container.is_file and "#" not in image and rest and re.search("[.:]", registry):
         image = f"{registry}#{rest}"
@@ -102,18 +102,20 @@ def pyxis_flags(launch: Launch) -> str:
 def _mounts(launch: Launch, node: int) -> list[Mount]:
     """The user's own come last, and so win where the targets are the same."""
     placement, engine = launch.placement, engine_of(launch, node)
-    site = placement.sites[node]
+    context = placement.nodes[node]
     folders = [engine.home]
     if engine.has_workdir and launch.workdir(node) != "/":
         folders.append(launch.workdir(node))
     pipes = placement.private if engine.runtime == "pyxis" else placement.pipes(node)
-    folders += [site.run_dir, site.attempt_dir, pipes]
+    folders += [context.run_dir, context.attempt_dir, pipes]
     mounts = [Mount(folder, folder) for folder in folders]
-    mounts.append(Mount(site.workloads, site.workloads, read_only=True))
+    mounts.append(Mount(context.workloads, context.workloads, read_only=True))
     if engine.runtime == "pyxis":  # Enroot's hooks bring only NVIDIA's devices
         mounts += [Mount(device, device) for device in engine.devices]
     for mount in container_of(launch).mounts:
-        paths = (site.at_home(fill_slots(p, site.paths)) for p in (mount.source, mount.target))
+        paths = (
+            context.at_home(fill_slots(p, context.paths)) for p in (mount.source, mount.target)
+        )
         mounts.append(Mount(next(paths), next(paths), mount.read_only))
     return sorted({m.target: m for m in mounts}.values(), key=lambda mount: mount.target)
 
@@ -126,7 +128,7 @@ def _mount_words(mount: Mount, flag: str, separators: str) -> list[str]:
     return ["--mount", f"type=bind,{row}" + ",ro" * mount.read_only]
 
 
-def _isolation(container: Container, engine: Engine) -> Iterator[str]:
+def _isolation(container: Container, engine: RuntimeFacts) -> Iterator[str]:
     if not _given(container, *_NETWORK):
         yield "--network=host"
     if not _given(container, *_MEMORY):
@@ -139,7 +141,7 @@ def _isolation(container: Container, engine: Engine) -> Iterator[str]:
         yield f"--ulimit=memlock={engine.memlock}:{engine.memlock}"
 
 
-def _identity(container: Container, engine: Engine) -> Iterator[str]:
+def _identity(container: Container, engine: RuntimeFacts) -> Iterator[str]:
     if container.user:
         yield f"--user={container.user}"
     elif not engine.rootless:
@@ -155,7 +157,7 @@ def _identity(container: Container, engine: Engine) -> Iterator[str]:
         yield "--group-add=keep-groups"
 
 
-def _devices(container: Container, engine: Engine) -> Iterator[str]:
+def _devices(container: Container, engine: RuntimeFacts) -> Iterator[str]:
     if engine.vendor == "nvidia" and not _given(container, "--gpus", "--runtime"):
         if engine.runtime == "docker":
             yield f'--gpus="device={engine.gpus}"' if engine.gpus else "--gpus=all"
@@ -177,7 +179,7 @@ def _given(container: Container, *names: str) -> bool:
 
 
 def _options(launch: Launch, node: int) -> list[str]:
-    paths = launch.placement.sites[node].paths
+    paths = launch.placement.nodes[node].paths
     return [fill_slots(word, paths) for word in container_of(launch).options]
 
 

@@ -15,8 +15,8 @@ from muster.core.manifest import Run
 from muster.core.shell import quote
 from muster.fleet.node import Node
 from muster.launch.containers.detect import detect_runtime, run_shell
+from muster.launch.placement import RuntimeFacts
 from muster.launch.prelude import host_prelude
-from muster.launch.sites import Engine
 
 _HOMES = "~/.cache/muster/homes"
 _NO_LIMIT = -1
@@ -32,7 +32,7 @@ async def runtime_of(node: Node, run: Run) -> Runtime:
     return (await _runtime(node, run))[0]
 
 
-async def probe_runtime(node: Node, run: Run) -> Engine:
+async def probe_runtime(node: Node, run: Run) -> RuntimeFacts:
     """Raises HostError for a missing runtime, image file, container or mount source."""
     container = run.container or Container()
     runtime, rootless = await _runtime(node, run)
@@ -41,7 +41,7 @@ async def probe_runtime(node: Node, run: Run) -> Engine:
     workdir = [] if "\0" in run.workdir else [run.workdir]
     # Another user's files would be in the way of this user's own.
     home = f"{_HOMES}/" + re.sub(r"\W", "-", f"user-{container.user}" if container.user else "own")
-    found = await node.call(containers.survey, home=home, paths=[*sources, *files, *workdir])
+    found = await node.call(containers.describe, home=home, paths=[*sources, *files, *workdir])
     for path in found["missing"]:
         if path in sources:
             problem = f"has no {path}, which the container's `mounts` name"
@@ -49,7 +49,7 @@ async def probe_runtime(node: Node, run: Run) -> Engine:
         if path in files:
             advice = "Put it there with `muster image copy`, or correct `container.image`."
             raise HostError(node.name, f"has no image file {path}", advice, "environment")
-    engine = from_plain(Engine, found)
+    engine = from_plain(RuntimeFacts, found)
     if container.name:
         engine = dataclasses.replace(engine, container_id=await _running(node, run, runtime))
     rootless = rootless or (runtime == "podman" and not engine.user.startswith("0:"))

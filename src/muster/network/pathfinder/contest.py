@@ -15,13 +15,13 @@ _STANDARD_ERRORS = 5.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ContestResult:
     before: float
     after: float
     beyond_noise: bool
 
 
-async def contest(given: Trial, candidate: Trial) -> Outcome:
+async def contest(given: Trial, candidate: Trial) -> ContestResult:
     """The two take turns in fresh trials, since luck may have chosen the candidate."""
     before: list[float] = []
     after: list[float] = []
@@ -34,7 +34,7 @@ async def contest(given: Trial, candidate: Trial) -> Outcome:
         promising = new > old * LEAST_GAIN
         clear = promising and _far_apart(before, after)
         if clear or not promising or len(before) == _MOST:
-            return Outcome(old, new, clear)
+            return ContestResult(old, new, clear)
 
 
 def _far_apart(before: list[float], after: list[float]) -> bool:

@@ -13,17 +13,17 @@ from muster.network.pathfinder import saved
 from muster.network.pathfinder.bestfirst import best_first
 from muster.network.pathfinder.contest import contest
 from muster.network.pathfinder.endpoints import Endpoint
-from muster.network.pathfinder.hosts import Request
-from muster.network.pathfinder.journal import Document
+from muster.network.pathfinder.hosts import PathRequest
 from muster.network.pathfinder.matrix import rounded
-from muster.network.pathfinder.ranks import Group, Rank
+from muster.network.pathfinder.measurement_file import Document
+from muster.network.pathfinder.ranks import RankGroup, RankProcess
 from muster.network.pathfinder.search import hops
 
 Transfers = Sequence[tuple[int, int]]
 
 
 async def find_device_ring(
-    fleet: Fleet, request: Request, ranks: int | None, check: Callable[[list[int | None]], None]
+    fleet: Fleet, request: PathRequest, ranks: int | None, check: Callable[[list[int | None]], None]
 ) -> Document:
     """`check` sees the devices' numbers before anything is measured, and may refuse them."""
     node = await fleet.connect(fleet.cluster.hosts[0])
@@ -33,7 +33,7 @@ async def find_device_ring(
         raise InputError(f"{node.name} has no accelerator. To search CPU ranks, give --ranks N.")
     loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     endpoint = Endpoint(node, Address("lo", "127.0.0.1"), loopback, "127.0.0.1")
-    members = [Rank(endpoint, local, environment) for local in range(ranks)]
+    members = [RankProcess(endpoint, local, environment) for local in range(ranks)]
     try:
         await on_all(rank.start() for rank in members)
         check([rank.facts["number"] for rank in members])
@@ -43,7 +43,7 @@ async def find_device_ring(
 
 
 class _Search:
-    def __init__(self, ranks: Sequence[Rank], request: Request) -> None:
+    def __init__(self, ranks: Sequence[RankProcess], request: PathRequest) -> None:
         self._ranks, self._request = ranks, request
         self._cache: dict[frozenset[tuple[int, int]], float] = {}
         numbers = [rank.facts["number"] for rank in ranks]
@@ -72,24 +72,24 @@ class _Search:
                 before = outcome.before
                 ring, after = (ring, outcome.after) if outcome.beyond_noise else (given, before)
         except BaseException:
-            request.journal.save_progress(self._content, now=True)
+            request.file.save_progress(self._content, now=True)
             raise
-        findings = {
+        result = {
             "ring": ring,
             "kept_given_order": ring == given,
             "before_gb_s": rounded(before),
             "after_gb_s": rounded(after),
             "search_complete": complete,
         }
-        return request.journal.finish(findings | self._content())
+        return request.file.finish(result | self._content())
 
     def _resume(self) -> None:
-        journal = self._request.journal
-        earlier = journal.earlier(self._request.reuse)
+        file = self._request.file
+        earlier = file.earlier(self._request.reuse)
         if earlier and any(earlier.get(key) != value for key, value in self._about.items()):
-            self._request.note(f"{journal.path} is for other devices, so this starts afresh.")
+            self._request.note(f"{file.path} is for other devices, so this starts afresh.")
         elif earlier:
-            with saved.checked(journal.path):
+            with saved.checked(file.path):
                 for entry in earlier["transfers"]:
                     key = frozenset((sender, receiver) for sender, receiver in entry["hops"])
                     self._cache[key] = saved.figure(entry["gb_s"])
@@ -103,11 +103,11 @@ class _Search:
         key = frozenset(transfers)
         if key not in self._cache:
             self._cache[key] = rounded(await self._measure(transfers))
-            self._request.journal.save_progress(self._content)
+            self._request.file.save_progress(self._content)
         return self._cache[key]
 
     async def _measure(self, transfers: Transfers) -> float:
-        group = Group(self._ranks, transfers)
+        group = RankGroup(self._ranks, transfers)
         await group.prepare()
         slowest = min(await group.transfer(self._request.settings.seconds), key=lambda r: r.gb_s)
         if slowest.error:

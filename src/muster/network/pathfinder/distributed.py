@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from muster.fleet.fleet import fan_out, on_all
 from muster.network.pathfinder.endpoints import Endpoint
 from muster.network.pathfinder.matrix import Hop, Reading
-from muster.network.pathfinder.ranks import Group, JobEnvironment, Rank
+from muster.network.pathfinder.ranks import JobEnvironment, RankGroup, RankProcess
 from muster.network.pathfinder.tcp import TcpProber
 
 
@@ -21,7 +21,7 @@ class TorchProber:
         self._tcp = tcp
         self._rails = max(1, min(environment.accelerators(end.node) for end in endpoints))
         self._ranks = {
-            end.node.name: [Rank(end, local, environment) for local in range(self._rails)]
+            end.node.name: [RankProcess(end, local, environment) for local in range(self._rails)]
             for end in endpoints
         }
         self._all = [rank for ranks in self._ranks.values() for rank in ranks]
@@ -51,12 +51,12 @@ class TorchProber:
             readings.update(zip(these, map(_combined, zip(*by_rail, strict=True)), strict=True))
         return readings
 
-    def _group(self, hops: Sequence[Hop], rail: int) -> Group:
+    def _group(self, hops: Sequence[Hop], rail: int) -> RankGroup:
         # A pair has the same group for both of its directions.
         hosts = sorted(hops[0]) if len(hops) == 1 else [sender for sender, _ in hops]
         place = {host: index for index, host in enumerate(hosts)}
         ranks = [self._ranks[host][rail] for host in hosts]
-        return Group(ranks, [(place[sender], place[receiver]) for sender, receiver in hops])
+        return RankGroup(ranks, [(place[sender], place[receiver]) for sender, receiver in hops])
 
 
 def _combined(rails: Sequence[Reading]) -> Reading:

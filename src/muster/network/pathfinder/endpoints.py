@@ -29,7 +29,7 @@ class Endpoint:
 async def find_endpoints(
     nodes: Sequence[Node], network: Network, declared: Environment
 ) -> tuple[list[Endpoint], list[HostError]]:
-    """A pair that cannot connect is a finding here, so it does not end the planning."""
+    """A pair that cannot connect is a result here, so it does not end the planning."""
     plan = None
     with contextlib.suppress(HostError):
         plan = await NetworkPlanner(network, lambda message: None).plan(nodes, _PROBE_RUN)

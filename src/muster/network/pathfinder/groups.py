@@ -13,10 +13,10 @@ _FAST = 0.6  # of what a typical host's best link gives
 _APART = 0.5  # links between groups give less than this share of those within
 
 
-def fast_groups(survey: LinkMatrix, hosts: Sequence[str]) -> list[list[str]]:
+def fast_groups(matrix: LinkMatrix, hosts: Sequence[str]) -> list[list[str]]:
     """Empty where the network shows no such sets. A host with no fast link is in none."""
     place = {host: index for index, host in enumerate(hosts)}
-    rates = {(place[a], place[b]): survey.rate_in_company(a, b) for a, b in survey.pairs(hosts)}
+    rates = {(place[a], place[b]): matrix.rate_in_company(a, b) for a, b in matrix.pairs(hosts)}
     best = [0.0] * len(hosts)
     for pair, rate in rates.items():
         for end in pair:

@@ -13,15 +13,15 @@ from muster.fleet.fleet import Fleet
 from muster.network.pathfinder.distributed import TorchProber
 from muster.network.pathfinder.endpoints import Endpoint, find_endpoints
 from muster.network.pathfinder.finder import Finder, Settings
-from muster.network.pathfinder.journal import Document, Journal
 from muster.network.pathfinder.matrix import LinkMatrix, Prober
+from muster.network.pathfinder.measurement_file import Document, MeasurementFile
 from muster.network.pathfinder.ranks import JobEnvironment
 from muster.network.pathfinder.tcp import TcpProber
 
 
 @dataclass(frozen=True)
-class Request:
-    journal: Journal
+class PathRequest:
+    file: MeasurementFile
     settings: Settings
     environment: Callable[[], JobEnvironment]  # may raise InputError, which TCP can live with
     note: Callable[[str], None]
@@ -29,11 +29,11 @@ class Request:
     reuse: bool = False
 
 
-async def find_path(fleet: Fleet, request: Request) -> Document:
-    journal, note = request.journal, request.note
-    survey = LinkMatrix([host.name for host in fleet.cluster.hosts])
-    if earlier := journal.earlier(request.reuse):
-        survey.load(earlier, journal.path)
+async def find_path(fleet: Fleet, request: PathRequest) -> Document:
+    file, note = request.file, request.note
+    matrix = LinkMatrix([host.name for host in fleet.cluster.hosts])
+    if earlier := file.earlier(request.reuse):
+        matrix.load(earlier, file.path)
     nodes, errors = await fleet.connect_all()
     declared = Environment()
     with contextlib.suppress(InputError):
@@ -51,33 +51,33 @@ async def find_path(fleet: Fleet, request: Request) -> Document:
         for error in errors:
             note(f"Left out: {error}")
         prober = await _prober(endpoints, tcp, request, stack) if len(endpoints) > 1 else tcp
-        if survey.links and survey.transport != prober.transport:
-            note(f"{journal.path} was measured over {survey.transport}, so this starts afresh.")
-            survey = LinkMatrix(survey.hosts)
-        elif survey.links:
-            note(f"Going on from {count(len(survey.links), 'saved measurement')}.")
-        survey.transport = prober.transport
+        if matrix.links and matrix.transport != prober.transport:
+            note(f"{file.path} was measured over {matrix.transport}, so this starts afresh.")
+            matrix = LinkMatrix(matrix.hosts)
+        elif matrix.links:
+            note(f"Going on from {count(len(matrix.links), 'saved measurement')}.")
+        matrix.transport = prober.transport
         interfaces = sorted({end.own.interface for end in endpoints})
         if len(endpoints) > 1:
             where = f"{prober.transport} on {', '.join(interfaces)}"
             note(f"Measuring {count(len(endpoints), 'host')} over {where}.")
 
         finder = Finder(
-            survey, prober, request.settings, note, lambda: journal.save_progress(survey.to_json)
+            matrix, prober, request.settings, note, lambda: file.save_progress(matrix.to_json)
         )
         finder.unusable.update({error.host: error.problem for error in errors})
         try:
-            findings = await finder.find()
+            result = await finder.find()
         except BaseException:
-            journal.save_progress(survey.to_json, now=True)
+            file.save_progress(matrix.to_json, now=True)
             raise
-    return journal.finish({**findings, "interfaces": interfaces, **survey.to_json()})
+    return file.finish({**result, "interfaces": interfaces, **matrix.to_json()})
 
 
 async def _prober(
     endpoints: Sequence[Endpoint],
     tcp: TcpProber,
-    request: Request,
+    request: PathRequest,
     stack: contextlib.AsyncExitStack,
 ) -> Prober:
     accelerated = all(end.node.facts.vendor and end.node.facts.accelerators for end in endpoints)

@@ -28,7 +28,7 @@ class Prober(Protocol):
 
 
 @dataclass
-class Link:
+class MeasuredLink:
     """One direction of a pair. Other traffic can only slow a link, so its best reading counts."""
 
     gb_s: float = 0.0
@@ -43,20 +43,20 @@ class LinkMatrix:
     def __init__(self, hosts: Sequence[str], transport: str = "") -> None:
         self.hosts = list(hosts)
         self.transport = transport
-        self.links: dict[Hop, Link] = {}
+        self.links: dict[Hop, MeasuredLink] = {}
         self.peers: dict[str, set[str]] = {host: set() for host in hosts}
 
     def record(self, readings: Mapping[Hop, Reading]) -> None:
         """Readings that were taken at the same time."""
         for hop, reading in readings.items():
-            link = self.links.get(hop) or self._add(hop, Link(first_gb_s=reading.gb_s))
+            link = self.links.get(hop) or self._add(hop, MeasuredLink(first_gb_s=reading.gb_s))
             link.gb_s = max(link.gb_s, reading.gb_s)
             link.error = "" if link.gb_s else reading.error or "nothing arrived"
             link.latency_us = _least(link.latency_us, reading.latency_us)
             if len(readings) > 1:
                 link.loaded_gb_s = _least(link.loaded_gb_s, reading.gb_s)
 
-    def both_ways(self, one: str, other: str) -> list[Link]:
+    def both_ways(self, one: str, other: str) -> list[MeasuredLink]:
         return [self.links[hop] for hop in ((one, other), (other, one)) if hop in self.links]
 
     def pairs(self, hosts: Sequence[str]) -> list[Hop]:
@@ -94,10 +94,12 @@ class LinkMatrix:
                 for name in ("latency_us", "loaded_gb_s"):
                     if entry[name] is not None:
                         figures[name] = saved.figure(entry[name])
-                link = Link(verdict=str(entry["verdict"]), error=str(entry["error"]), **figures)
+                link = MeasuredLink(
+                    verdict=str(entry["verdict"]), error=str(entry["error"]), **figures
+                )
                 self._add((entry["from"], entry["to"]), link)
 
-    def _add(self, hop: Hop, link: Link) -> Link:
+    def _add(self, hop: Hop, link: MeasuredLink) -> MeasuredLink:
         self.peers[hop[0]].add(hop[1])
         self.peers[hop[1]].add(hop[0])
         self.links[hop] = link

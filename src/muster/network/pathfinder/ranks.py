@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import json
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from muster.fleet.fleet import on_all
 from muster.fleet.node import Node
 from muster.fleet.program import Program
 from muster.launch import workloads
-from muster.launch.prelude import build_prelude, secret_carriers, without_a_run
+from muster.launch.prelude import prelude_on, without_a_run
 from muster.network.pathfinder.endpoints import Endpoint
 from muster.network.pathfinder.matrix import Reading
 from muster.network.settings import declared_variables
@@ -53,19 +52,19 @@ class RankError(HostError):
     """The host is well, but its rank ended or hung."""
 
 
-class Rank:
+class RankProcess:
     def __init__(self, endpoint: Endpoint, local: int, environment: JobEnvironment) -> None:
         self.endpoint = endpoint
         self.facts: dict[str, Any] = {}  # empty while it is not running
-        self.group: tuple[Rank, ...] = ()
+        self.group: tuple[RankProcess, ...] = ()
         self._node = endpoint.node
         self._program: Program | None = None
-        declared, secrets = environment.declared, environment.secrets
-        layers = [dataclasses.replace(declared, env=declared.env + self._node.host.env)]
-        prelude = "\n".join(build_prelude(layers, environment.active))
+        prelude, secrets = prelude_on(
+            self._node.host, environment.declared, environment.active, environment.secrets
+        )
         self._env = {
             **endpoint.variables,
-            **{name: secrets[k] for name, k in secret_carriers(layers).items() if k in secrets},
+            **secrets,
             "LOCAL_RANK": str(local),
             "OMP_NUM_THREADS": "1",
             "TORCH_GLOO_LAZY_INIT": "1",  # or a ring needs every pair of its hosts to connect
@@ -120,10 +119,10 @@ class Rank:
         )
 
 
-class Group:
+class RankGroup:
     """Ranks that measure together. `hops` are pairs of places in `ranks`."""
 
-    def __init__(self, ranks: Sequence[Rank], hops: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, ranks: Sequence[RankProcess], hops: Sequence[tuple[int, int]]) -> None:
         self._ranks = tuple(ranks)
         self._hops = hops
         self._latencies: list[float] = []

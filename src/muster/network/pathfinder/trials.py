@@ -17,7 +17,7 @@ from muster.network.pathfinder.groups import crossings, numbered
 from muster.network.pathfinder.matrix import Hop, LinkMatrix, Reading
 from muster.network.pathfinder.polish import Cost, polish
 from muster.network.pathfinder.search import hops, widest_ring
-from muster.network.pathfinder.suspects import Findings, Limits
+from muster.network.pathfinder.suspects import Faults, Limits
 
 _MOST_CANDIDATES = 16
 _TIMEOUT = 6  # candidates in a row that gain nothing
@@ -27,7 +27,7 @@ Ring = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Choice:
+class RingChoice:
     """The rates are those of the slowest hop, in GB/s."""
 
     ring: Ring
@@ -41,27 +41,27 @@ class Choice:
 class Chooser:
     def __init__(
         self,
-        survey: LinkMatrix,
+        matrix: LinkMatrix,
         hosts: Sequence[str],
         limits: Limits,
-        findings: Findings,
+        faults: Faults,
         groups: Sequence[Sequence[str]],
         together: Callable[[Sequence[Hop]], Awaitable[dict[Hop, Reading]]],
     ) -> None:
         """`together` measures hops at once, and records them."""
-        self._survey, self._hosts, self._limits = survey, hosts, limits
-        self._findings, self._groups, self._together = findings, groups, together
+        self._matrix, self._hosts, self._limits = matrix, hosts, limits
+        self._faults, self._groups, self._together = faults, groups, together
         self._place = {host: index for index, host in enumerate(hosts)}
-        self._slow = {frozenset(pair) for pair in findings.slow_links}
-        self._broken = {frozenset(pair) for pair in findings.broken_links}
+        self._slow = {frozenset(pair) for pair in faults.slow_links}
+        self._broken = {frozenset(pair) for pair in faults.broken_links}
         self._tried: dict[Ring, float] = {}
         self._chance = random.Random(0)
 
-    async def choose(self, size: int, in_time: Callable[[], bool]) -> Choice:
+    async def choose(self, size: int, in_time: Callable[[], bool]) -> RingChoice:
         rates: list[dict[int, float]] = [{} for _ in self._hosts]
-        for pair in self._survey.pairs(self._hosts):
+        for pair in self._matrix.pairs(self._hosts):
             one, other = map(self._place.__getitem__, pair)
-            rates[one][other] = rates[other][one] = self._survey.rate(*pair)
+            rates[one][other] = rates[other][one] = self._matrix.rate(*pair)
         found = await asyncio.to_thread(widest_ring, rates, size)
         given = tuple(self._hosts[:size])
         before = self._tried[given] = await self._trial(given)
@@ -69,7 +69,7 @@ class Chooser:
         # those outside the sample may lead round a slow one that it could not avoid.
         sampled = any(len(row) < len(rates) - 1 for row in rates)
         stuck = sampled and self._slow_hops(tuple(self._hosts[index] for index in found.ring))
-        hopeful = stuck or self._findings.unchecked_links
+        hopeful = stuck or self._faults.unchecked_links
         goal = max(found.worst, self._limits.typical if hopeful else 0.0)
 
         best, start, idle = given, found.ring, 0
@@ -95,7 +95,9 @@ class Chooser:
             outcome = await contest(lambda: self._trial(given), lambda: self._trial(best))
             before = outcome.before
             best, after = (best, outcome.after) if outcome.beyond_noise else (given, before)
-        return Choice(self._rotated(best), best == given, before, after, found.worst, found.bound)
+        return RingChoice(
+            self._rotated(best), best == given, before, after, found.worst, found.bound
+        )
 
     def _plainly_better(self, ring: Ring, other: Ring) -> bool:
         """It avoids a link that is known to be slow, and pays nothing for that."""
@@ -134,10 +136,10 @@ class Chooser:
         known = numbered(self._groups)
         group = [known.get(host, -1) for host in self._hosts]
         times: dict[bool, list[float]] = {True: [], False: []}
-        for pair in self._survey.pairs(self._hosts):
-            alone = self._survey.rate(*pair)
+        for pair in self._matrix.pairs(self._hosts):
+            alone = self._matrix.rate(*pair)
             one, other = map(self._place.__getitem__, pair)
-            time = typical / max(self._survey.rate_in_company(*pair), typical / 100)
+            time = typical / max(self._matrix.rate_in_company(*pair), typical / 100)
             times[group[one] == group[other]].append(time)
             cost = time * (1 + shake * self._chance.random())
             cost += _FORBIDDEN * ((alone < floor) + 100 * (not alone))

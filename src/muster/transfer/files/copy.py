@@ -16,20 +16,11 @@ from muster.fleet.fleet import Fleet, fan_out, guarded
 from muster.fleet.node import CallError, Node
 from muster.fleet.tasks import Stalled, TaskGroup, ready_batches, to_daemon_thread, within
 from muster.transfer.files.diff import TIMEOUT, Options, SyncDiff, Synced
-from muster.transfer.files.listing import Listing, check_source
+from muster.transfer.files.listing import Listing
 from muster.transfer.files.payload import Files
 from muster.transfer.files.sharing import Group, Place, find_groups, refuse_deleting
 from muster.transfer.relay.broadcast import OnNode, broadcast
 from muster.transfer.relay.payload import TransferContext
-
-__all__ = [
-    "Options",
-    "Outcomes",
-    "Synced",
-    "check_source",
-    "copy_listing",
-    "copy_to_fleet",
-]
 
 Outcomes = dict[str, Synced | HostError]
 
@@ -41,15 +32,15 @@ async def copy_to_fleet(
     list_it: Callable[[], Listing],
     dest: str,
     options: Options,
-    setting: TransferContext,
+    context: TransferContext,
 ) -> Outcomes:
     """The source is listed while the hosts are reached, and a slow one holds up no other."""
     listing = to_daemon_thread(list_it)
     outcomes: Outcomes = {}
-    async for wave in ready_batches(map(fleet.connect, fleet.cluster.hosts)):
-        outcomes.update({error.host: error for error in wave if isinstance(error, HostError)})
-        nodes = [node for node in wave if isinstance(node, Node)]
-        outcomes.update(await copy_listing(nodes, await listing, dest, options, setting))
+    async for batch in ready_batches(map(fleet.connect, fleet.cluster.hosts)):
+        outcomes.update({error.host: error for error in batch if isinstance(error, HostError)})
+        nodes = [node for node in batch if isinstance(node, Node)]
+        outcomes.update(await copy_listing(nodes, await listing, dest, options, context))
         # The fleet would wait once more for each of these to end its agent.
         await fan_out(n.close(0) for n in nodes if isinstance(outcomes[n.name], Stalled))
     return outcomes
@@ -60,16 +51,16 @@ async def copy_listing(
     listing: Listing,
     dest: str,
     options: Options,
-    setting: TransferContext,
+    context: TransferContext,
     on_synced: OnNode = lambda node: None,
 ) -> Outcomes:
     """`on_synced` hears of each node as soon as it has all, whatever the others are doing."""
-    sync = _Sync(listing, dest, options, setting, on_synced)
+    sync = _Sync(listing, dest, options, context, on_synced)
     todo = list(nodes)
     # Where the node that copied for others was lost, one of them takes its turn.
     while todo := [node for node in todo if node.name not in sync.outcomes]:
-        async for wave in ready_batches(map(sync.describe, todo)):
-            places = dict(sync.sort_out(wave))
+        async for batch in ready_batches(map(sync.describe, todo)):
+            places = dict(sync.sort_out(batch))
             groups = await find_groups(places, listing.source, dest, not options.dry_run)
             await sync.serve(groups)
     return {node.name: sync.outcomes[node.name] for node in nodes}
@@ -81,14 +72,14 @@ class _Sync:
         listing: Listing,
         dest: str,
         options: Options,
-        setting: TransferContext,
+        context: TransferContext,
         on_synced: OnNode,
     ) -> None:
         self.outcomes: Outcomes = {}
         self._on_synced = on_synced
-        self._listing, self._dest, self._options, self._setting = listing, dest, options, setting
+        self._listing, self._dest, self._options, self._context = listing, dest, options, context
         self._key = os.urandom(8).hex()
-        self._survey = SyncDiff(listing, dest, options, self._key)
+        self._diff = SyncDiff(listing, dest, options, self._key)
         self._groups: dict[str, Group] = {}  # by the node that copies
 
     async def describe(self, node: Node) -> tuple[Node, Place]:
@@ -113,10 +104,8 @@ class _Sync:
                     self._note(node, Synced(is_source=True))
             else:
                 self._groups[group.nodes[0].name] = group
-        async for wave in ready_batches(
-            self._survey.of(g.nodes) for g in groups if not g.is_source
-        ):
-            await self._carry_out(dict(self.sort_out(wave)))
+        async for batch in ready_batches(self._diff.of(g.nodes) for g in groups if not g.is_source):
+            await self._carry_out(dict(self.sort_out(batch)))
 
     async def _carry_out(self, plans: dict[Node, Synced]) -> None:
         files = Files(self._listing, self._key)
@@ -132,7 +121,7 @@ class _Sync:
                 else:
                     tasks.start(finish(node))
             errors = await broadcast(
-                needy, files, self._setting, on_served=lambda node: tasks.start(finish(node))
+                needy, files, self._context, on_served=lambda node: tasks.start(finish(node))
             )
             self.sort_out(list(errors.values()))
 

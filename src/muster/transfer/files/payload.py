@@ -1,4 +1,4 @@
-"""The files that nodes lack, as the relay's cargo."""
+"""The files that nodes lack, as the relay's payload."""
 
 from __future__ import annotations
 

@@ -13,7 +13,8 @@ from muster.core.errors import HostError, InputError
 from muster.core.mask import Mask
 from muster.core.secrets import SURE_SUFFIX, credentials_in, is_secret
 from muster.core.text import read_text
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.files.listing import Listing, check_source, list_source
 from muster.transfer.files.selection import Selection
 from muster.transfer.images.engine import Engine
@@ -83,15 +84,15 @@ def plan_build(
     return Build(folder, recipe, tag, tuple(words), env)
 
 
-async def build_image(engine: Engine, build: Build, setting: TransferContext) -> None:
+async def build_image(engine: Engine, build: Build, context: TransferContext) -> None:
     """Raises HostError, with the end of the output."""
     node, folder, recipe = engine.node, str(build.folder), str(build.recipe)
     if not node.host.local:
-        folder, recipe = await _send_context(engine, build, setting)
-    setting.note(f"Building {build.tag} on {node.name}.")
+        folder, recipe = await _send_context(engine, build, context)
+    context.note(f"Building {build.tag} on {node.name}.")
     argv = engine.argv("build", "-t", build.tag, "-f", recipe, *build.flags, folder)
     hide = Mask({name + SURE_SUFFIX: value for name, value in build.env.items()}).show
-    done = await follow(node, argv, lambda x: setting.note(f"  | {hide(x)}"), build.env)
+    done = await follow(node, argv, lambda x: context.note(f"  | {hide(x)}"), build.env)
     if done.status:
         problem = f"could not build {build.tag} (exit status {done.status})"
         if "unknown flag: --secret" in done.excerpt:
@@ -99,7 +100,7 @@ async def build_image(engine: Engine, build: Build, setting: TransferContext) ->
         raise HostError(node.name, problem, hide(done.excerpt), "environment")
 
 
-async def _send_context(engine: Engine, build: Build, setting: TransferContext) -> tuple[str, str]:
+async def _send_context(engine: Engine, build: Build, context: TransferContext) -> tuple[str, str]:
     """The copy stays, so that the next build sends only what has changed."""
     node = engine.node
     own = f"{node.facts.home}{_CONTEXTS[1:]}/{build.folder.name}-{digest(str(build.folder))[:6]}"
@@ -107,11 +108,11 @@ async def _send_context(engine: Engine, build: Build, setting: TransferContext) 
     if within := build.recipe.is_relative_to(build.folder):
         recipe = f"{folder}/{build.recipe.relative_to(build.folder)}"
     kept = [".", *([str(build.recipe.relative_to(build.folder))] if within else [])]
-    context = Listing(build.folder, Selection(build.folder, False, _unused(build)), kept)
-    copies = [(context, folder)] + ([] if within else [(list_source(build.recipe), recipe)])
+    tree = Listing(build.folder, Selection(build.folder, False, _unused(build)), kept)
+    copies = [(tree, folder)] + ([] if within else [(list_source(build.recipe), recipe)])
     for listing, dest in copies:
         outcomes = await copy_listing(
-            [node], listing, dest, Options(prune=not listing.file), setting
+            [node], listing, dest, Options(prune=not listing.file), context
         )
         if isinstance(error := outcomes[node.name], HostError):
             raise error

@@ -143,10 +143,8 @@ class Engine:
         return ran.out
 
 
-async def find_engine(
-    node: Node, prelude: str = "", candidates: Sequence[Runtime] = ENGINES
-) -> Engine:
-    return Engine(node, await detect_runtime(node, candidates, prelude), prelude)
+async def find_engine(node: Node, prelude: str = "") -> Engine:
+    return Engine(node, await detect_runtime(node, ENGINES, prelude), prelude)
 
 
 async def find_answering_engine(node: Node, prelude: str = "") -> Engine:

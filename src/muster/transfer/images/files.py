@@ -12,8 +12,8 @@ from muster.core.errors import HostError, InputError, MusterError
 from muster.fleet.fleet import Fleet, fan_out, sort_out
 from muster.fleet.node import Node
 from muster.fleet.tasks import ready_batches, to_daemon_thread, within
-from muster.transfer.files.copy import Options, copy_listing
-from muster.transfer.files.diff import TIMEOUT
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import TIMEOUT, Options
 from muster.transfer.files.listing import list_source
 from muster.transfer.images.engine import Image
 from muster.transfer.images.spread import UNCHANGED, Outcomes, Placed
@@ -50,7 +50,7 @@ async def own_file_image(source: Path) -> Image:
 
 
 async def copy_file_to_fleet(
-    fleet: Fleet, source: Path, dest: str, setting: TransferContext
+    fleet: Fleet, source: Path, dest: str, context: TransferContext
 ) -> Outcomes:
     """A host that is slow to answer, or to look at `dest`, gets its copy after the others."""
 
@@ -60,16 +60,16 @@ async def copy_file_to_fleet(
         return node
 
     outcomes: Outcomes = {}
-    async for wave in ready_batches(map(arrive, fleet.cluster.hosts)):
-        nodes, errors = sort_out(wave)
+    async for batch in ready_batches(map(arrive, fleet.cluster.hosts)):
+        nodes, errors = sort_out(batch)
         outcomes.update(errors)
         if nodes:
-            outcomes.update(await copy_file(nodes, source, dest, setting))
+            outcomes.update(await copy_file(nodes, source, dest, context))
     return outcomes
 
 
 async def copy_file(
-    nodes: Sequence[Node], source: Path, dest: str, setting: TransferContext
+    nodes: Sequence[Node], source: Path, dest: str, context: TransferContext
 ) -> Outcomes:
     """`dest` is the file's whole path on the nodes. Raises InputError for a bad source."""
     listing = list_source(source)
@@ -89,7 +89,7 @@ async def copy_file(
         [n for n in nodes if n.name not in outcomes],
         Options(checksum=True, force=True),
     )
-    synced = await copy_listing(lacking, listing, dest, options, setting)
+    synced = await copy_listing(lacking, listing, dest, options, context)
     outcomes.update({name: e for name, e in synced.items() if isinstance(e, HostError)})
     after = await file_images([node for node in lacking if node.name not in outcomes], dest)
     for name, found in after.items():

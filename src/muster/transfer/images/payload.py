@@ -1,4 +1,4 @@
-"""Images as the relay's cargo: `save` at one end, and `load` on each node."""
+"""Images as the relay's payload: `save` at one end, and `load` on each node."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from muster.agent.transfer.relay.packets import Source
 from muster.core.errors import HostError
 from muster.fleet.node import Node
 from muster.transfer.images.engine import Engine, Image, is_id
-from muster.transfer.relay.payload import Remote, Spec, spec
+from muster.transfer.relay.payload import RemoteSource, Spec, spec
 
 
 class Images:
@@ -19,7 +19,7 @@ class Images:
         self,
         engines: Sequence[Engine],
         wanted: Mapping[str, Image],
-        source: Source | Remote,
+        source: Source | RemoteSource,
         on_start: Callable[[], None],
     ) -> None:
         self.tagged: set[Node] = set()
@@ -54,11 +54,13 @@ class Images:
         engine = self._engines[node]
         return spec(programs.Input, argv=engine.argv("load", "-q"), what=f"{engine.runtime} load")
 
-    def source(self, order: Sequence[Node]) -> tuple[Source | Remote, int]:
+    def source(self, order: Sequence[Node]) -> tuple[Source | RemoteSource, int]:
         self._on_start()
         return self._source, self._size
 
 
-def saved_by(engine: Engine, tag: str) -> Remote:
+def saved_by(engine: Engine, tag: str) -> RemoteSource:
     what = f"{engine.runtime} save"
-    return Remote(engine.node, spec(programs.Output, argv=engine.argv("save", tag), what=what))
+    return RemoteSource(
+        engine.node, spec(programs.Output, argv=engine.argv("save", tag), what=what)
+    )

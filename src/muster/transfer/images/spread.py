@@ -22,7 +22,7 @@ from muster.transfer.images.engine import (
 from muster.transfer.images.payload import Images, saved_by
 from muster.transfer.programs import follow
 from muster.transfer.relay.broadcast import broadcast
-from muster.transfer.relay.payload import Remote, TransferContext
+from muster.transfer.relay.payload import RemoteSource, TransferContext
 from muster.transfer.this_machine import this_machine
 
 UNCHANGED = "unchanged"
@@ -57,10 +57,10 @@ class Spread:
     """Each way of spreading leaves an entry for every engine in `outcomes`. After `add`, the same
     call gives the newcomers the image that the others have."""
 
-    def __init__(self, engines: Sequence[Engine], setting: TransferContext) -> None:
+    def __init__(self, engines: Sequence[Engine], context: TransferContext) -> None:
         self.outcomes: Outcomes = {}
         self._engines = {engine.name: engine for engine in engines}
-        self._setting = setting
+        self._context = context
         self._pulling: set[str] = set()
 
     @property
@@ -111,15 +111,15 @@ class Spread:
         engines = self._waiting()[:1] if once else self._waiting()
         if not engines:
             return
-        self._setting.note(f"Pulling {tag} on {fold(engine.name for engine in engines)}.")
+        self._context.note(f"Pulling {tag} on {fold(engine.name for engine in engines)}.")
         self._pulling = {engine.name for engine in engines}
         refusals: dict[str, HostError] = {}
 
         async def pull(engine: Engine) -> tuple[str, Image]:
             return engine.name, await _pull(engine, tag)
 
-        async for wave in ready_batches(map(pull, engines)):
-            found, errors = sort_out(wave)
+        async for batch in ready_batches(map(pull, engines)):
+            found, errors = sort_out(batch)
             pulled = dict(found)
             refusals.update(errors)
             self._pulling -= {*refusals, *pulled}
@@ -146,7 +146,7 @@ class Spread:
         """Raises HostError if that engine cannot pull."""
         if await self.pass_on(tag):
             return
-        self._setting.note(f"Pulling {tag} on {engine.name}.")
+        self._context.note(f"Pulling {tag} on {engine.name}.")
         before, image = await engine.image(tag), await _pull(engine, tag)
         if engine.name in self._engines and not image.same_as(before):
             self.outcomes[engine.name] = Placed(image, "pulled")
@@ -211,14 +211,16 @@ class Spread:
     def _tell_of(self, refusals: Mapping[str, HostError]) -> None:
         if names := [name for name in refusals if name not in self.outcomes]:
             problem = refusals[names[0]].problem
-            self._setting.note(f"{names[0]} {problem}. Passing it on to {fold(names)}.")
+            self._context.note(f"{names[0]} {problem}. Passing it on to {fold(names)}.")
 
-    async def _deliver(self, wanted: Mapping[str, Image], source: Source | Remote, of: str) -> None:
+    async def _deliver(
+        self, wanted: Mapping[str, Image], source: Source | RemoteSource, of: str
+    ) -> None:
         engines = self._waiting()
-        setting, news = self._setting, f"Copying {', '.join(wanted)} from {of}."
-        payload = Images(engines, wanted, source, lambda: setting.note(news))
-        from_node = isinstance(source, Remote) and not source.node.host.local
-        errors = await broadcast([engine.node for engine in engines], payload, setting, from_node)
+        context, news = self._context, f"Copying {', '.join(wanted)} from {of}."
+        payload = Images(engines, wanted, source, lambda: context.note(news))
+        from_node = isinstance(source, RemoteSource) and not source.node.host.local
+        errors = await broadcast([engine.node for engine in engines], payload, context, from_node)
         for node in (engine.node for engine in engines):
             how = "tagged" if node in payload.tagged else UNCHANGED
             how = f"copied from {of}" if node in payload.loaded else how

@@ -28,7 +28,7 @@ OnNode = Callable[[Node], None]
 async def broadcast(
     nodes: Sequence[Node],
     payload: Payload,
-    setting: TransferContext,
+    context: TransferContext,
     from_node: bool = False,
     on_served: OnNode = lambda node: None,
 ) -> dict[Node, HostError]:
@@ -36,9 +36,9 @@ async def broadcast(
     gets its second turn. Raises MusterError if the source fails."""
     # Only a connection of the node's own carries bulk data. srun's input goes to every node.
     if all(isinstance(node.link, Piped) for node in nodes):
-        return await _broadcast(nodes, _Relay(payload, setting, from_node, None), on_served)
+        return await _broadcast(nodes, _Relay(payload, context, from_node, None), on_served)
     async with this_machine() as gateway:
-        return await _broadcast(nodes, _Relay(payload, setting, True, gateway), on_served)
+        return await _broadcast(nodes, _Relay(payload, context, True, gateway), on_served)
 
 
 async def _broadcast(
@@ -63,11 +63,11 @@ async def _broadcast(
 
 class _Relay:
     def __init__(
-        self, payload: Payload, setting: TransferContext, from_node: bool, gateway: Node | None
+        self, payload: Payload, context: TransferContext, from_node: bool, gateway: Node | None
     ) -> None:
         self._gateway = gateway
         self.errors: dict[Node, HostError] = {}
-        self._payload, self._setting, self._from_node = payload, setting, from_node
+        self._payload, self._context, self._from_node = payload, context, from_node
         self._deliveries: Counter[Node] = Counter()
         self._breaks = 0
         self._direct = self._told = False
@@ -75,7 +75,7 @@ class _Relay:
     async def serve(self, nodes: Sequence[Node], timeout: float) -> None:
         while nodes := await self._in_need(nodes, timeout):
             identity = await self._identity() if len(nodes) + self._from_node > 1 else []
-            turn = Round(nodes, self._payload, identity, self._setting, timeout, self._gateway)
+            turn = Round(nodes, self._payload, identity, self._context, timeout, self._gateway)
             await turn.run()
             self._deliveries.update(turn.delivered)
             self.errors.update(turn.errors)
@@ -83,7 +83,7 @@ class _Relay:
             nodes = [node for node in nodes if node not in self.errors]
             if nodes and not turn.delivered:
                 for error in turn.errors.values():
-                    self._setting.note(f"{error.host} {error.problem}; going on without it.")
+                    self._context.note(f"{error.host} {error.problem}; going on without it.")
 
     async def _in_need(self, nodes: Sequence[Node], timeout: float) -> list[Node]:
         """The neediest come first, so that bytes travel no further than they are wanted."""
@@ -109,7 +109,7 @@ class _Relay:
                 fold(sorted(n.name for n in turn.unlinked)),
                 next(iter(turn.unlinked.values())),
             )
-            self._setting.note(
+            self._context.note(
                 f"Falling back to direct copies for {names}, which is slower ({reason}). "
                 "Allow TCP between the nodes to let them pass the bytes on."
             )
@@ -119,4 +119,4 @@ class _Relay:
 
     def _go_direct(self, reason: str) -> None:
         self._direct = True
-        self._setting.note(f"Falling back to direct copies for all hosts: {reason}.")
+        self._context.note(f"Falling back to direct copies for all hosts: {reason}.")

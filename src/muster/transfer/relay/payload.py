@@ -29,7 +29,7 @@ class TransferContext:
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteSource:
     """A stream that begins on a node."""
 
     node: Node
@@ -44,6 +44,6 @@ class Payload(Protocol):
 
     def sink(self, node: Node) -> Spec: ...
 
-    def source(self, order: Sequence[Node]) -> tuple[Source | Remote, int]:
+    def source(self, order: Sequence[Node]) -> tuple[Source | RemoteSource, int]:
         """The stream for these nodes, and about how long it is."""
         ...

@@ -22,7 +22,7 @@ from muster.fleet.node import CallError, Node
 from muster.fleet.tasks import Stalled, cancel, within
 from muster.network.rendezvous import candidates
 from muster.transfer.relay.feeder import Feeder
-from muster.transfer.relay.payload import Payload, Remote, TransferContext
+from muster.transfer.relay.payload import Payload, RemoteSource, TransferContext
 
 _DIALLING = 30.0
 _ADDRESSES = 6
@@ -34,7 +34,7 @@ class Round:
         order: Sequence[Node],
         payload: Payload,
         identity: list[str],
-        setting: TransferContext,
+        context: TransferContext,
         timeout: float,
         gateway: Node | None = None,
     ) -> None:
@@ -45,10 +45,10 @@ class Round:
         self.unlinked: dict[Node, str] = {}  # why the node before could not pass the stream on
         self.broken = ""  # a link between two nodes that failed on the way
         self._order, self._payload, self._identity = list(order), payload, identity
-        self._setting, self._timeout = setting, timeout
+        self._context, self._timeout = context, timeout
         self._key = os.urandom(8).hex()
         self._source, self._total = payload.source(order)
-        self._origin = self._source.node if isinstance(self._source, Remote) else gateway
+        self._origin = self._source.node if isinstance(self._source, RemoteSource) else gateway
         # From the controller's own machine, the way through ssh is the one that is known to work.
         self._origin_dials = bool(gateway or (self._origin and not self._origin.host.local))
         self._linked: set[Node] = set()  # fed by the node before
@@ -88,7 +88,7 @@ class Round:
         return await within(node, call, self._timeout)
 
     async def _dial(self, node: Node, following: Node, port: int) -> None:
-        addresses = candidates([following, node], self._setting.network)[:_ADDRESSES]
+        addresses = candidates([following, node], self._context.network)[:_ADDRESSES]
         try:
             call = node.call(link.link, self._key, addresses=addresses, port=port) if port else None
             problem = await within(node, call, _DIALLING) if call else "it cannot listen with TLS"
@@ -120,7 +120,7 @@ class Round:
 
     async def _send(self) -> None:
         source = self._source
-        if isinstance(source, Remote) and len(self._linked) == len(self._order):
+        if isinstance(source, RemoteSource) and len(self._linked) == len(self._order):
             await source.node.call(link.pour, self._key, source=source.source)
             return
         heads = {node: place for place, node in enumerate(self._order) if node not in self._linked}
@@ -142,7 +142,7 @@ class Round:
                 packer.close()
 
     async def _next_packets(self, packer: Packer | None) -> list[Packet]:
-        if isinstance(source := self._source, Remote):
+        if isinstance(source := self._source, RemoteSource):
             return split(await source.node.call(link.draw, self._key, source=source.source))
         assert packer
         try:
@@ -175,7 +175,7 @@ class Round:
     def _hear(self, node: Node, status: dict[str, Any]) -> None:
         if status["taken"] > self._taken:
             self._taken = status["taken"]
-            self._setting.progress(min(self._taken, self._total), self._total)
+            self._context.progress(min(self._taken, self._total), self._total)
         if status["error"] and node not in self.errors:
             self.errors[node] = CallError(node.name, status["error"], status["errno"])
         if status["done"] and status["finished"]:

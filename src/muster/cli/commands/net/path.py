@@ -90,9 +90,9 @@ def _find(
     loaded: LoadedCluster, environment: Callable[[], JobEnvironment], flags: dict[str, Any]
 ) -> bool:
     from muster.cli.views import paths
-    from muster.network.pathfinder import account, devices, graphfile, hosts
+    from muster.network.pathfinder import devices, explain, graphfile, hosts
     from muster.network.pathfinder.finder import Settings
-    from muster.network.pathfinder.journal import Journal
+    from muster.network.pathfinder.measurement_file import MeasurementFile
 
     cluster, inside, out = loaded.cluster, flags["devices"], flags["out"]
     names = [host.name for host in cluster.hosts[: 1 if inside else None]]
@@ -100,17 +100,19 @@ def _find(
         raise InputError(f"there are only {len(names)} hosts to choose from.", "--best")
     like = graphfile.read_graphs(flags["like"], "--like") if flags["like"] else []
     if out:
-        journal = Journal(out, names, inside, flags["fresh"])
+        file = MeasurementFile(out, names, inside, flags["fresh"])
     else:
-        journal = Journal.default("devices" if inside else "paths", names, inside, flags["fresh"])
+        file = MeasurementFile.default(
+            "devices" if inside else "paths", names, inside, flags["fresh"]
+        )
     outputs = {_flag(key): flags[key] for key in ("html", "write_hostfile", "nccl_graph")}
-    paths.check_outputs({"--out": journal.path, **outputs}, loaded.files)
+    paths.check_outputs({"--out": file.path, **outputs}, loaded.files)
     settings = Settings(flags["duration"], flags["budget"], flags["rounds"], flags["best"])
-    request = hosts.Request(
-        journal, settings, environment, note, flags["transport"], flags["reuse"]
+    request = hosts.PathRequest(
+        file, settings, environment, note, flags["transport"], flags["reuse"]
     )
 
-    files = {"Saved": journal.path}
+    files = {"Saved": file.path}
     if inside:
 
         def check(numbers: list[int | None]) -> None:
@@ -124,12 +126,12 @@ def _find(
             paths.write_graph(found, flags["nccl_graph"], like)
     else:
         found = on_fleet(cluster, lambda fleet: hosts.find_path(fleet, request))
-        files |= paths.write_page(found, journal.path, flags["html"])
+        files |= paths.write_page(found, file.path, flags["html"])
         if flags["write_hostfile"]:
             files["Hostfile"] = flags["write_hostfile"]
             paths.write_hostfile(found, cluster, flags["write_hostfile"], flags["slots"])
     paths.show(found, files, flags["as_json"])
-    return account.went_well(found)
+    return explain.went_well(found)
 
 
 def _environment(loaded: LoadedCluster, builder: EnvironmentBuilder) -> JobEnvironment:

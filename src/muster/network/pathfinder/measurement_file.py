@@ -19,7 +19,7 @@ from muster.network.pathfinder.order import difference
 Document = dict[str, Any]
 
 
-class Journal:
+class MeasurementFile:
     """A finished file stays as it is until the next measurement has finished too, because runs may
     be using it. Progress then goes to FILE.partial."""
 
@@ -39,7 +39,7 @@ class Journal:
             saved.parse(_text(path), path, "--out")  # --fresh is no licence to overwrite any file
 
     @classmethod
-    def default(cls, stem: str, hosts: list[str], inside: bool, fresh: bool) -> Journal:
+    def default(cls, stem: str, hosts: list[str], inside: bool, fresh: bool) -> MeasurementFile:
         """STEM.json, unless that is taken by something else."""
         try:
             cls(Path(f"{stem}.json"), hosts, inside, fresh=False)

@@ -1,4 +1,4 @@
-"""The findings of `muster net path` in sentences."""
+"""The result of `muster net path` in sentences."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Document = Mapping[str, Any]
 
 
 def went_well(document: Document) -> bool:
-    """Slow and broken links are findings. A host left out, or no ring at all, is a fault."""
+    """Slow and broken links are results. A host left out, or no ring at all, is a fault."""
     return not document.get("unusable_hosts") and document["after_gb_s"] != 0
 
 

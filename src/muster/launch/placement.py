@@ -10,7 +10,7 @@ from muster.core.nodes import at_home
 
 
 @dataclass(frozen=True)
-class Engine:
+class RuntimeFacts:
     """A node's container runtime, and what its flags depend on."""
 
     runtime: Runtime = "docker"
@@ -39,7 +39,7 @@ class NodeContext:
     bash: bool = True
     address: str = ""  # on the job's network
     home: str = "~"
-    engine: Engine | None = None  # None until the node has been asked
+    engine: RuntimeFacts | None = None  # None until the node has been asked
 
     @property
     def paths(self) -> dict[str, str]:
@@ -51,7 +51,7 @@ class NodeContext:
 
 @dataclass(frozen=True)
 class Placement:
-    sites: tuple[NodeContext, ...]
+    nodes: tuple[NodeContext, ...]
     address: str
     port: str
     attempt: int = 0
@@ -68,7 +68,7 @@ class Placement:
     @property
     def shares_machine(self) -> bool:
         """Whether it is several local nodes. A cluster's hosts are all local, or none is."""
-        return len(self.sites) > 1 and self.sites[0].host.local
+        return len(self.nodes) > 1 and self.nodes[0].host.local
 
     def pipes(self, node: int) -> str:
         return f"{self.private}/node-{node}"
