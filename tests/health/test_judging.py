@@ -7,7 +7,7 @@ from muster.core.manifest import Run
 from muster.core.prepare import Prepare
 from muster.health import deep, host_rules, stack_rules
 from muster.health.deep import Measured
-from muster.health.pairs import neighbours, rounds
+from muster.health.pairs import blame, neighbours, rounds
 from muster.health.probe import Disk, Look, Stack, Workdir
 from muster.network.fabric import Fabric, Port
 
@@ -106,3 +106,11 @@ def test_memlock_too_small_for_rdma_fails_also_where_prepare_asks_for_more():
     assert says(host_rules.memlock(probed(**fields))).startswith("warn")
     with_rdma = probed(fabric=Fabric((Port("mlx5_0"),)), **fields)
     assert says(host_rules.memlock(with_rdma)).startswith("fail")
+
+
+def test_a_host_that_is_cut_off_gets_all_the_blame_and_a_cut_link_gives_each_end_some():
+    hosts = nodes(6)
+    tried, (one, other) = neighbours(hosts, reach=2), hosts[2:4]
+    for cut in ([p for p in tried if one in p], [p for p in tried if p[0] is one]):
+        assert blame(tried, cut) == {one: cut}
+    assert set(blame(tried, [(one, other), (other, one)])) == {one, other}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from muster.network.pathfinder import account, schedule
+from muster.network.pathfinder import explain, schedule
 from muster.network.pathfinder.matrix import LinkMatrix
 from muster.network.pathfinder.search import hops
 from network.simulated import Network
@@ -19,7 +19,7 @@ def used(document):
 
 
 def said(document):
-    return "\n".join(account.about_hosts(document))
+    return "\n".join(explain.about_hosts(document))
 
 
 @pytest.mark.parametrize("count, slow", [(5, 1), (8, 5), (16, 12)])
@@ -91,14 +91,14 @@ def test_broken_pairs_are_routed_around_and_an_isolated_host_is_left_out():
     assert len(found["ring"]) == 5 and not used(found) & set(network.pairs)
     assert found["ring"][0] not in ("h0", "h1")  # every rank must reach the first
     assert "Cannot connect: h0 to h1 (timed out)." in said(found)
-    assert not account.went_well(found)
+    assert not explain.went_well(found)
 
 
 def test_it_says_when_no_ring_connects():
     network = Network(3)
     network.pairs = {frozenset(("h0", "h1")): 0.0}
     found = network.find()
-    assert "No ring avoids" in said(found) and not account.went_well(found)
+    assert "No ring avoids" in said(found) and not explain.went_well(found)
 
 
 @pytest.mark.parametrize("after", [0, 5, 11, 12])
@@ -139,7 +139,7 @@ def test_a_spent_budget_still_gives_a_whole_ring(count):
     network = Network(count)
     found = network.find(budget=0)
     assert len(network.measured) < 20
-    assert sorted(found["ring"]) == sorted(network.hosts) and account.went_well(found)
+    assert sorted(found["ring"]) == sorted(network.hosts) and explain.went_well(found)
 
 
 def test_saved_measurements_are_not_taken_again():
