@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from muster.core.codec import from_plain, to_plain
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.core.files import write_text
 from muster.core.inputs import Inputs
@@ -17,10 +17,9 @@ from muster.core.manifest import Manifest
 from muster.core.record import Code
 from muster.core.secrets import SURE_SUFFIX, secrets_of
 from muster.engine.inputs.tracker import Tracker
-from muster.store.files import Store
+from muster.store import schema
+from muster.store.files import JOBS, Store
 
-FORMAT = 1
-JOBS, LOG = "jobs", "controller.log"  # in the results folder
 # Secrets reach a controller in its environment, and so are in no file and no command line.
 SECRETS_VARIABLE = "MUSTER_SECRETS"
 
@@ -71,28 +70,35 @@ def new_folder(store: Store) -> Path:
     return store.root / JOBS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def write_request(folder: Path, order: RunRequest) -> None:
+def write_request(folder: Path, request: RunRequest) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / "order.json", json.dumps({"format": FORMAT, **to_plain(order)}) + "\n")
+    write_text(
+        folder / "order.json",
+        json.dumps({"format": schema.REQUEST_FORMAT, **schema.dump(request)}) + "\n",
+    )
 
 
 def read_request(folder: Path) -> RunRequest:
     document = json.loads((folder / "order.json").read_bytes())
-    if document["format"] > FORMAT:
+    if document["format"] > schema.REQUEST_FORMAT:
         raise InputError("a newer Muster wrote this. Upgrade Muster.", str(folder))
-    return from_plain(RunRequest, document)
+    return schema.load(RunRequest, document)
 
 
 def carry(secrets: Mapping[str, str]) -> dict[str, str]:
-    return {SECRETS_VARIABLE: json.dumps(dict(secrets))}
+    verbose = {debug.VARIABLE: "1"} if debug.is_on() else {}
+    return {SECRETS_VARIABLE: json.dumps(dict(secrets)), **verbose}
 
 
 def carried_secrets(manifest: Manifest) -> dict[str, str]:
     """A script that was submitted by hand has only the variables of the shell that did so."""
     if (text := os.environ.pop(SECRETS_VARIABLE, None)) is not None:
-        return dict(json.loads(text))
+        debug.hide(secrets := dict[str, str](json.loads(text)))
+        return secrets
     layers = (layer for run in manifest.runs for layer in run.environment)
     changes = (change for layer in layers for change in layer.env if change.secret)
     shell = {name + end: value for name, value in os.environ.items() for end in ("", SURE_SUFFIX)}
     marked = secrets_of(manifest, shell)
-    return marked | {c.value: os.environ[c.name] for c in changes if c.name in os.environ}
+    secrets = marked | {c.value: os.environ[c.name] for c in changes if c.name in os.environ}
+    debug.hide(secrets)
+    return secrets

@@ -13,16 +13,18 @@ from typing import Any
 
 from muster.app.request import RunRequest
 from muster.core.codec import to_plain
-from muster.core.manifest import Manifest, Run
+from muster.core.lifecycle import new_record
+from muster.core.manifest import Manifest
 from muster.core.mask import Mask
 from muster.core.nodes import shell_argv
 from muster.core.observer import Observer
-from muster.core.record import Failure, RunRecord
+from muster.core.record import RunRecord
 from muster.core.text import screen_lines
 from muster.engine.inputs.tracker import Tracker
 from muster.launch.prelude import secret_carriers, unmarked
 from muster.report.conclusion import finalize
 from muster.results import tables, verdict
+from muster.results.rows import Row, record_rows, run_rows
 from muster.results.verdict import Check
 from muster.store.files import Store
 
@@ -44,6 +46,17 @@ class Result:
     def ok(self) -> bool:
         return self.exit_status == 0
 
+    def __repr__(self) -> str:
+        return f"<Result in {self.out}: {verdict.summary(self.runs, self.checks)}>"
+
+    def rows(self) -> list[Row]:
+        """A row for each run, as `pandas.DataFrame` takes them."""
+        return run_rows(self.runs)
+
+    def records(self) -> list[Row]:
+        """A row for each step or message size of each run."""
+        return record_rows(Store(self.out), self.runs)
+
     def to_json(self) -> dict[str, Any]:
         """The document that --json prints."""
         return {
@@ -57,20 +70,16 @@ class Result:
 
 def stored_records(store: Store, manifest: Manifest) -> list[RunRecord]:
     found = zip(manifest.runs, store.load_current(run.id for run in manifest.runs), strict=True)
-    return [skipped(run) if run.skip else record or RunRecord(run) for run, record in found]
-
-
-def skipped(run: Run) -> RunRecord:
-    return RunRecord(run, "skipped", failure=Failure("environment", run.skip or ""))
+    return [record if record and not run.skip else new_record(run) for run, record in found]
 
 
 def write_result(
-    store: Store, order: RunRequest, records: list[RunRecord], cut: bool = False
+    store: Store, request: RunRequest, records: list[RunRecord], cut: bool = False
 ) -> Result:
     """Write the tables and the report. `cut` says that the user interrupted the experiment."""
-    files = (Path(name) if name else None for name in (order.junit, order.metrics_file))
-    checks = finalize(store, order.manifest, records, *files)
-    status = 130 if cut else verdict.exit_status(order.manifest, records, checks)
+    files = (Path(name) if name else None for name in (request.junit, request.metrics_file))
+    checks = finalize(store, request.manifest, records, *files)
+    status = 130 if cut else verdict.exit_status(request.manifest, records, checks)
     return Result(records, checks, status, store.root, store.results_csv, store.report)
 
 

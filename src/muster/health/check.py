@@ -57,7 +57,7 @@ FLEET_RULES: dict[str, Callable[[Sequence[HostProbe]], fleet_rules.Judged]] = {
 _DEEP = {"matmul": deep.matmul, "all-reduce": deep.all_reduce}
 _WITH_TOOL = [n for n in BUILT_IN if n.startswith("gpu") or n in ("fabric-manager", "acs")]
 _WITH_STACK = ("job-environment", "memlock", "shm", "network-settings", "odd-one-out")
-_STACK_TIMEOUT = 3  # times the timeout of a probe: torch is slow to load from a network disk
+_STACK_TIMEOUT_FACTOR = 3  # times the timeout of a probe: torch is slow to load from a network disk
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Checker:
         module = ["stack", "import" if really else "read", variables, *mpi]
         try:
             (found,) = await self._target.trials.run(
-                [probe.node], probe.trial_run, module, _STACK_TIMEOUT * probe.timeout
+                [probe.node], probe.trial_run, module, _STACK_TIMEOUT_FACTOR * probe.timeout
             )
             called = found.get("variables", {}).pop(PYTHON, "")
             probe.stack = from_plain(Stack, found | {"called": called})

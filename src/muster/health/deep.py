@@ -22,7 +22,7 @@ from muster.health.trial import TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
 from muster.network.plan import NetworkPlanner
 
-_TIMEOUT = 9  # times the timeout of a probe
+_TIMEOUT_FACTOR = 9  # times the timeout of a probe
 # Slow is below this share of the others. CPUs and their sockets serve other work too.
 _SLOW = {"cpu": 0.33, "gloo": 0.25, "nccl": 0.7, "hccl": 0.7}
 _SLOW_ACCELERATOR = 0.85
@@ -131,7 +131,7 @@ def _ranks(probes: Sequence[HostProbe]) -> int:
 
 async def _measure(probes: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
     first, nodes = probes[0], [probe.node for probe in probes]
-    run, timeout = first.trial_run, _TIMEOUT * first.timeout
+    run, timeout = first.trial_run, _TIMEOUT_FACTOR * first.timeout
     try:
         network = await NetworkPlanner(first.cluster.network, lambda _: None).plan(nodes, run)
         results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(probes), network)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
+from muster.core import lifecycle
 from muster.core.codec import digest
 from muster.core.job import attempt_name
 from muster.core.manifest import Run
@@ -24,7 +25,7 @@ from muster.results.runfiles import KNOWN_FILES, job_files, log_files, rank_logs
 from muster.sizing.rates import derive
 from muster.store.files import Store
 
-_RULES = 2  # raise it when the same logs would give other findings
+_RULES = 3  # raise it when the same logs would give other findings
 _MOST_MESSAGES = 20
 _EVENTS = "tensorboard/events.out.tfevents.0.muster"
 
@@ -51,8 +52,7 @@ def evaluate(store: Store, record: RunRecord, expect: Expect | None) -> None:
         _take_figures(record, findings, expect)
         if record.attempts[-1].status == "ok" and (record.status == "ok" or is_rejected(record)):
             log = str(logs[min(logs)].relative_to(store.root))
-            record.failure = _objection(record.run, findings, expect, log)
-            record.status = "failed" if record.failure else "ok"
+            lifecycle.judge_output(record, _objection(record.run, findings, expect, log))
     store.save(record)
 
 
@@ -138,7 +138,8 @@ def _find(store: Store, record: RunRecord, key: str) -> ParsedRun:
     findings, main = _findings(evidence), evidence.main
     warnings: list[str | None] = []
     if last.status == "ok":  # a failure says more than these
-        warnings.append(separate_worlds(run, list(rank_logs(folder, last.number).values())))
+        logs = list(rank_logs(folder, last.number).values())
+        warnings.append(separate_worlds(run, logs, last.torchrun_nodes))
         warnings.append(None if main is None else stopped_early(main))
     distinct = dict.fromkeys(filter(None, [*warnings, *evidence.warnings]))
     findings.key, findings.warnings = key, [f"{text}." for text in distinct][:_MOST_MESSAGES]

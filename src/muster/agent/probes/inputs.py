@@ -39,7 +39,7 @@ def view(path: List[str]) -> str:
     of one disk image have the same inodes, so a local disk counts with its machine."""
     boot = native.read("/proc/sys/kernel/random/boot_id")
     found = identities([*path, *(folder for folder, _ in libraries(path))])
-    return str([one and [*one[:2], boot if os.major(one[2]) else ""] for one in found])
+    return str([(one[:2], boot if os.major(one[2]) else "") if one else None for one in found])
 
 
 def fingerprints(path: str, name: str, skip: str = "", library: bool = False) -> Dict[str, str]:

@@ -102,7 +102,7 @@ class RankProcess:
         if self._program and not self._node.lost:
             await self._program.kill()
 
-    async def ask(self, do: str, timeout: float, **arguments: Any) -> Any:
+    async def ask(self, do: str, timeout: float, /, **arguments: Any) -> Any:
         assert self._program
         self._program.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
         last = "it gave no answer"

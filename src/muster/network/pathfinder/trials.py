@@ -20,7 +20,7 @@ from muster.network.pathfinder.search import hops, widest_ring
 from muster.network.pathfinder.suspects import Faults, Limits
 
 _MOST_CANDIDATES = 16
-_TIMEOUT = 6  # candidates in a row that gain nothing
+_MOST_IDLE = 6  # candidates in a row that gain nothing
 _FORBIDDEN = 1e4
 
 Ring = tuple[str, ...]
@@ -86,7 +86,7 @@ class Chooser:
             idle = 0 if rate > self._tried[best] * LEAST_GAIN else idle + 1
             if rate > self._tried[best] or self._plainly_better(ring, best):
                 best, start = ring, [self._place[host] for host in ring]
-            if idle == _TIMEOUT or not in_time():
+            if idle == _MOST_IDLE or not in_time():
                 break
             floor = min(floor, self._limits.slow_below)
 
