@@ -29,7 +29,7 @@ Confirm = Callable[[Mapping[str, Reload], Mapping[str, object]], Awaitable[None]
 def reload_driver(hosts: Hosts, ask: Ask, dry_run: bool, confirm: Confirm | None) -> Reloads:
     root = Root(Password(ask))
     if dry_run:
-        return hosts.on_each(lambda node: driver.survey(node, root))
+        return hosts.on_each(lambda node: driver.prepare_reload(node, root))
     if confirm is None:
         return hosts.on_each(lambda node: driver.reload(node, root))
     return hosts.on_fleet(lambda fleet: _reload_if_confirmed(fleet, root, confirm))
@@ -41,7 +41,7 @@ async def _reload_if_confirmed(fleet: Fleet, root: Root, confirm: Confirm) -> Re
     agreed = False
 
     async def plan(host: Host) -> tuple[Host, Reload]:
-        return host, await driver.survey(await fleet.connect(host), root)
+        return host, await driver.prepare_reload(await fleet.connect(host), root)
 
     async def carry_out(hosts: list[Host]) -> None:
         results.update(await each_node(fleet, lambda node: driver.reload(node, root), hosts))

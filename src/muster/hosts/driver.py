@@ -83,7 +83,7 @@ def plan_reload(vendor: str, loaded: Mapping[str, list[str]]) -> Reload:
     return Reload(vendor, tuple(order), (*(() if core in order else (core,)), *reversed(order)))
 
 
-async def survey(node: Node, root: Root) -> Reload:
+async def prepare_reload(node: Node, root: Root) -> Reload:
     """What a reload would do. Raises HostError where it must not be done."""
     pci, drm = "/sys/bus/pci/devices/*/", "/sys/class/drm/*/device/vendor"
     found = await node.call(settings.read, patterns=[pci + "vendor", pci + "class", drm])
@@ -116,7 +116,7 @@ async def survey(node: Node, root: Root) -> Reload:
 
 async def reload(node: Node, root: Root) -> Reload:
     """Raises HostError. It looks again first, since a job may have begun since the question."""
-    plan = await survey(node, root)
+    plan = await prepare_reload(node, root)
     unload, load = (" ".join(map(quote, modules)) for modules in (plan.unload, plan.load))
     await root.run(node, _RELOAD.format(unload=unload, load=load), _TIMEOUT, lasting=True)
     loaded = await _loaded(node)

@@ -28,7 +28,7 @@ class HostFacts:
     adapters: tuple[str, ...]  # those with a port that is up
 
 
-async def survey(node: Node, folder: str, environment: str) -> HostFacts:
+async def read_host_facts(node: Node, folder: str, environment: str) -> HostFacts:
     """`environment` is the active venv or conda folder, which a run uses where it exists."""
     torch, inside, fabric = await asyncio.gather(
         node.run(["sh", "-c", _FIND_TORCH, "sh", environment], _TIMEOUT),

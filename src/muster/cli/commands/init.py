@@ -78,7 +78,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     from muster.config.values import current_folder
     from muster.core.files import write_text
     from muster.fleet.interrupts import run_interruptibly
-    from muster.hosts.probe import default_partition, survey
+    from muster.hosts.probe import default_partition, read_host_facts
 
     _refuse_to_replace([_CLUSTER, _EXPERIMENT], force)
     mint = read_mint(mint_file) if mint_file else Mint()
@@ -98,7 +98,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     if cluster.allocation or not partition:
         active = active_environment()
         folders = str(current_folder()), (active.venv or active.conda) if active else ""
-        findings = hosts.on_each(lambda node: survey(node, *folders))
+        findings = hosts.on_each(lambda node: read_host_facts(node, *folders))
     write_text(_CLUSTER, starter.cluster_text(cluster, partition, findings, mint))
     write_text(_EXPERIMENT, starter.experiment_text(cluster, findings, mint))
     failed = note_errors(findings)
