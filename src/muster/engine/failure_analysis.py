@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import signal
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from muster.agent.job import control as agent_job
 from muster.agent.job import evidence as agent_evidence
 from muster.agent.job import stacks
+from muster.core import debug
 from muster.core.errors import HostError
 from muster.core.job import Job
 from muster.core.record import Failure
@@ -133,10 +133,9 @@ async def find_cut(addresses: Mapping[Node, str]) -> Failure | None:
     """A host that the controller reaches and its peers do not."""
     if len(addresses) < 2:
         return None
-    try:
+    blamed = {}
+    with debug.suppress(HostError, asyncio.TimeoutError):
         blamed = await asyncio.wait_for(refused_connections(addresses), _TIMEOUT)
-    except (HostError, asyncio.TimeoutError):
-        return None
     broken = [pair for pairs in blamed.values() for pair in pairs]
     if not broken:
         return None
@@ -163,7 +162,7 @@ async def _ask(calls: Mapping[Node, Awaitable[T]]) -> dict[Node, T]:
     answers = {}
 
     async def one(node: Node) -> None:
-        with contextlib.suppress(HostError, asyncio.TimeoutError):
+        with debug.suppress(HostError, asyncio.TimeoutError):
             answers[node] = await asyncio.wait_for(calls[node], _TIMEOUT)
 
     await asyncio.gather(*map(one, calls))

@@ -6,7 +6,6 @@ to loopback there.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import ipaddress
 import os
@@ -15,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from muster.agent.probes import links
+from muster.core import debug
 from muster.core.cluster import Network
 from muster.core.errors import HostError
 from muster.fleet.fleet import fan_out, on_all
@@ -121,7 +121,7 @@ async def _rate(sender: Node, receiver: Node, address: str) -> float:
     """Bytes a second to the receiver's `address`: the best of a few, or 0 if nothing arrives."""
     token, best = os.urandom(12).hex(), 0.0
     sources = [entry.address for entry in sender.facts.addresses]
-    with contextlib.suppress(CallError):
+    with debug.suppress(CallError):
         port = await receiver.call(links.listen, token, address, sources)
         for _ in range(3):
             await sender.call(links.connect, token, address, port, 1, _CONNECT_TIMEOUT, source="")
