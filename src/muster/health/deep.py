@@ -15,13 +15,14 @@ from muster.core.errors import HostError
 from muster.core.hostlist import fold
 from muster.fleet.node import Node
 from muster.health.gpu_rules import occupation
-from muster.health.peers import Pair, Verdicts
+from muster.health.pairs import Pair, blame, rounds
+from muster.health.peers import Verdicts
 from muster.health.probe import HostProbe
 from muster.health.trial import TrialFailed, Trials
 from muster.health.verdicts import Seen, fail, ok, or_ok, skip, warn
 from muster.network.plan import NetworkPlanner
 
-_TIMEOUT = 9  # times the timeout of a probe
+_TIMEOUT_FACTOR = 9  # times the timeout of a probe
 # Slow is below this share of the others. CPUs and their sockets serve other work too.
 _SLOW = {"cpu": 0.33, "gloo": 0.25, "nccl": 0.7, "hccl": 0.7}
 _SLOW_ACCELERATOR = 0.85
@@ -36,26 +37,26 @@ class Measured:
     error: str = ""
 
 
-def obstacle(survey: HostProbe) -> str:
+def obstacle(probe: HostProbe) -> str:
     """Why the host cannot be tested; empty if it can."""
-    if not (survey.stack and survey.stack.torch):
+    if not (probe.stack and probe.stack.torch):
         return "the job's environment has no working torch; see job-environment"
-    if survey.trouble and survey.trouble.ran.status is None:
+    if probe.trouble and probe.trouble.ran.status is None:
         return "the vendor's tool hangs; see gpu-tool"
-    if survey.devices and survey.stack.device_error and survey.vendor != "gaudi":
+    if probe.devices and probe.stack.device_error and probe.vendor != "gaudi":
         return "torch cannot use the GPUs; see job-environment"  # it would pass on the CPU
-    return occupation(survey) if survey.devices else ""
+    return occupation(probe) if probe.devices else ""
 
 
-async def matmul(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
-    results = await asyncio.gather(*(_measure([s], "matmul", trials) for s in surveys))
-    return judge_matmul({s.node: found for s, found in zip(surveys, results, strict=True)})
+async def matmul(probes: Sequence[HostProbe], trials: Trials) -> Verdicts:
+    results = await asyncio.gather(*(_measure([p], "matmul", trials) for p in probes))
+    return judge_matmul({p.node: found for p, found in zip(probes, results, strict=True)})
 
 
-async def all_reduce(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
-    by_node, measured = {survey.node: survey for survey in surveys}, {}
-    if len(surveys) == 1 and _ranks(surveys) == 1:
-        return {surveys[0].node: [skip("it takes two hosts, or two accelerators")]}
+async def all_reduce(probes: Sequence[HostProbe], trials: Trials) -> Verdicts:
+    by_node, measured = {probe.node: probe for probe in probes}, {}
+    if len(probes) == 1 and _ranks(probes) == 1:
+        return {probes[0].node: [skip("it takes two hosts, or two accelerators")]}
     for pairs in rounds(list(by_node)):
         groups = [[by_node[node] for node in dict.fromkeys(pair)] for pair in pairs]
         results = await asyncio.gather(*(_measure(g, "all-reduce", trials) for g in groups))
@@ -63,15 +64,6 @@ async def all_reduce(surveys: Sequence[HostProbe], trials: Trials) -> Verdicts:
             rate, wrong = min(rank.rate for rank in ranks), any(rank.wrong for rank in ranks)
             measured[pair] = Measured(ranks[0].device, rate, wrong, ranks[0].error)
     return judge_pairs(measured)
-
-
-def rounds(nodes: Sequence[Node]) -> list[list[Pair]]:
-    """The ring's pairs, in at most three rounds in which no host has two partners."""
-    if len(nodes) < 3:
-        return [[(nodes[0], nodes[-1])]] if nodes else []
-    ring = list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))
-    last = [ring.pop()] if len(ring) % 2 else []
-    return [pairs for pairs in (ring[::2], ring[1::2], last) if pairs]
 
 
 def judge_matmul(results: Mapping[Node, Sequence[Measured]]) -> Verdicts:
@@ -94,23 +86,19 @@ def judge_matmul(results: Mapping[Node, Sequence[Measured]]) -> Verdicts:
 
 
 def judge_pairs(measured: Mapping[Pair, Measured]) -> Verdicts:
-    own: dict[Node, list[Pair]] = {}
-    for pair in measured:
-        for node in dict.fromkeys(pair):
-            own.setdefault(node, []).append(pair)
-    best = {n: max(map(measured.__getitem__, p), key=lambda m: m.rate) for n, p in own.items()}
+    both_ways = {way: one for pair, one in measured.items() for way in (pair, pair[::-1])}
+    best: dict[Node, Measured] = {}
+    for (node, _), one in both_ways.items():
+        best[node] = max(best.get(node, one), one, key=lambda result: result.rate)
     typical = _typical(list(best.values()))
-    bad = {pair: seen for pair, one in measured.items() if (seen := _fault(one, typical))}
-    culprits = {node for node, pairs in own.items() if all(pair in bad for pair in pairs)}
-    verdicts = {}
-    for node, pairs in own.items():
-        its = [p for p in pairs if p in bad and (node in culprits or culprits.isdisjoint(p))]
-        if its:
+    bad = {pair: seen for pair, one in both_ways.items() if (seen := _fault(one, typical))}
+    blamed, verdicts = blame(both_ways, bad), {}
+    for node, one in best.items():
+        if its := blamed.get(node):
             seen = min((bad[pair] for pair in its), key=lambda seen: seen.status != "fail")
-            others = fold(n.name for pair in its for n in pair if n is not node) or "itself"
+            others = fold(a.name for a, b in its if a is not node) or "itself"
             verdicts[node] = [seen._replace(message=f"all-reduce with {others} {seen.message}")]
         else:
-            one = best[node]
             verdicts[node] = [ok(f"right, at {one.rate:.3g} GB/s with {one.device}")]
     return verdicts
 
@@ -133,20 +121,20 @@ def _typical(results: Sequence[Measured]) -> dict[str, float]:
     return {device: statistics.median_high(found) for device, found in rates.items()}
 
 
-def _ranks(surveys: Sequence[HostProbe]) -> int:
-    def usable(survey: HostProbe) -> int:
-        seen = survey.stack and survey.stack.devices
-        return len(survey.devices) if survey.vendor == "gaudi" else seen or 0
+def _ranks(probes: Sequence[HostProbe]) -> int:
+    def usable(probe: HostProbe) -> int:
+        seen = probe.stack and probe.stack.devices
+        return len(probe.devices) if probe.vendor == "gaudi" else seen or 0
 
-    return max(1, min(map(usable, surveys)))
+    return max(1, min(map(usable, probes)))
 
 
-async def _measure(surveys: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
-    first, nodes = surveys[0], [survey.node for survey in surveys]
-    run, timeout = first.trial_run, _TIMEOUT * first.timeout
+async def _measure(probes: Sequence[HostProbe], test: str, trials: Trials) -> list[Measured]:
+    first, nodes = probes[0], [probe.node for probe in probes]
+    run, timeout = first.trial_run, _TIMEOUT_FACTOR * first.timeout
     try:
         network = await NetworkPlanner(first.cluster.network, lambda _: None).plan(nodes, run)
-        results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(surveys), network)
+        results = await trials.run(nodes, run, ["stress", test], timeout, _ranks(probes), network)
     except (TrialFailed, HostError) as error:
         return [Measured(error=str(error).rstrip("."))]
     return [Measured(**result) for result in results]

@@ -14,10 +14,8 @@ from muster.core.job import Job, NodeJob, Process, launcher_log_name
 from muster.core.manifest import Run
 from muster.launch import mpi, scripted, shim
 from muster.launch.containers import enclose
-from muster.launch.processes import PACKAGES_FILE, PRELUDE, RUN_PRELUDE, Launch, torch_variables
-from muster.launch.sites import NodeContext, Placement
-
-__all__ = ["PACKAGES_FILE", "PRELUDE", "RUN_PRELUDE", "NodeContext", "Placement", "build_job"]
+from muster.launch.placement import Placement
+from muster.launch.processes import Launch, torch_variables
 
 _SCRIPTED = ("torchrun", "deepspeed")
 
@@ -31,21 +29,23 @@ def build_job(
     """`only` is for a step, and holds the numbers of the nodes on which it runs.
     Raises ValueError if a node's path cannot stand where the command puts it."""
     launch = Launch(run, placement, active)
-    hostfile = "".join(f"{s.host.target} slots={run.ranks_per_node}\n" for s in placement.sites)
-    shares = []
-    for node, site in enumerate(placement.sites):
+    hostfile = "".join(f"{c.host.target} slots={run.ranks_per_node}\n" for c in placement.nodes)
+    node_jobs = []
+    for node, context in enumerate(placement.nodes):
         wanted = only is None or node in only
         processes = _ranks(launch, node, list_packages=only is None) if wanted else ()
-        files = {site.paths["hostfile"]: hostfile}
-        share = NodeJob(site.host.name, processes, (site.run_dir, site.attempt_dir), files)
+        files = {context.paths["hostfile"]: hostfile}
+        node_job = NodeJob(
+            context.host.name, processes, (context.run_dir, context.attempt_dir), files
+        )
         if processes and (run.container or run.launcher in ("mpi", *_SCRIPTED)):
             files[launch.paths(node)["hostfile"]] = hostfile
-            share = _under_launcher(launch, node, share)
-        shares.append(share)
+            node_job = _under_launcher(launch, node, node_job)
+        node_jobs.append(node_job)
     if (starter := placement.allocation.rank_starter) and _by_cluster(launch):
-        shares[0] = starter.lead(launch, shares)
+        node_jobs[0] = starter.lead(launch, node_jobs)
     is_mpi = run.launcher == "mpi"
-    return Job(tuple(shares), led=is_mpi or _by_cluster(launch), mpi=is_mpi)
+    return Job(tuple(node_jobs), led=is_mpi or _by_cluster(launch), mpi=is_mpi)
 
 
 def _ranks(launch: Launch, node: int, list_packages: bool) -> tuple[Process, ...]:
@@ -72,10 +72,10 @@ def _by_cluster(launch: Launch) -> bool:
     return bool(starter and starter.takes(launch))
 
 
-def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
+def _under_launcher(launch: Launch, node: int, node_job: NodeJob) -> NodeJob:
     run, pipes = launch.run, launch.placement.pipes(node)
     scripts = {"shim": shim.SHIM}
-    for process in share.processes:
+    for process in node_job.processes:
         scripts[f"rank-{process.rank}"] = shim.rank_script(
             process, enclose.starts_anywhere(launch, node)
         )
@@ -89,12 +89,14 @@ def _under_launcher(launch: Launch, node: int, share: NodeJob) -> NodeJob:
         launcher = _launcher(launch, node, mpi.launcher_command(launch, node))
         if node == 0:
             scripts["rsh"] = mpi.remote_shell(launch)
-    files = share.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
-    share = dataclasses.replace(share, files=files, pipes=pipes, launcher=launcher)
-    return enclose.enclose(launch, node, share, _by_cluster(launch)) if run.container else share
+    files = node_job.files | {f"{pipes}/{name}": text for name, text in scripts.items()}
+    node_job = dataclasses.replace(node_job, files=files, pipes=pipes, launcher=launcher)
+    return (
+        enclose.enclose(launch, node, node_job, _by_cluster(launch)) if run.container else node_job
+    )
 
 
 def _launcher(launch: Launch, node: int, command: str) -> Process:
     process = launch.rank(node, node, command, {}, shim.REMEMBER, [shim.PREPARE_UNDO])
-    log = f"{launch.placement.sites[node].attempt_dir}/{launcher_log_name(node)}"
+    log = f"{launch.placement.nodes[node].attempt_dir}/{launcher_log_name(node)}"
     return dataclasses.replace(process, log=log)

@@ -30,8 +30,10 @@ from muster.core.text import count
 from muster.fleet.node import Node
 from muster.store import lock
 from muster.store.files import Store
-from muster.transfer.files.copy import Options, copy_listing
+from muster.transfer.files.copy import copy_listing
+from muster.transfer.files.diff import Options
 from muster.transfer.files.listing import list_code
+from muster.transfer.files.sharing import shared_with_controller
 from muster.transfer.relay.payload import TransferContext
 
 T = TypeVar("T")
@@ -122,18 +124,12 @@ class RemoteController:
 
     async def _find_folders(self, node: Node) -> None:
         manifest, root = self._request.manifest, self._store.root
-        cluster, token = manifest.clusters[0], os.urandom(8).hex()
+        cluster = manifest.clusters[0]
         storage = at_home(
             (cluster.storage if cluster.submits else None) or "~/muster", node.facts.home
         )
         base = f"{storage}/{manifest.name}-{digest(str(root))[:8]}"
-        proof = root / f".muster-proof-{token}"
-        proof.write_text(token)
-        try:
-            sharing = await node.call(agent_files.sharing, path=str(proof), content=token)
-        finally:
-            proof.unlink()
-        self._in_place = sharing == "own"
+        self._in_place = await shared_with_controller([node], root) == ["own"]
         self._remote.out = str(root) if self._in_place else f"{base}/results"
         if not await _sees_folder(node, Path(manifest.source)):
             self._copy = f"{base}/code"

@@ -77,7 +77,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     from muster.config.mint import Mint, read_mint
     from muster.config.values import current_folder
     from muster.core.files import write_text
-    from muster.hosts.probe import survey
+    from muster.hosts.probe import read_host_facts
 
     _refuse_to_replace([_CLUSTER, _EXPERIMENT], force)
     mint = read_mint(mint_file) if mint_file else Mint()
@@ -95,7 +95,7 @@ def _write_starters(mint_file: Path | None, force: bool, where: dict[str, Any]) 
     if cluster.allocation or not scheduler:
         active = active_environment()
         folders = str(current_folder()), (active.venv or active.conda) if active else ""
-        findings = hosts.on_each(lambda node: survey(node, *folders))
+        findings = hosts.on_each(lambda node: read_host_facts(node, *folders))
     write_text(_CLUSTER, starter.cluster_text(cluster, scheduler, findings, mint))
     write_text(_EXPERIMENT, starter.experiment_text(cluster, findings, mint))
     failed = note_errors(findings)
