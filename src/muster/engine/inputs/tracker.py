@@ -18,7 +18,6 @@ from muster.core.errors import InputError
 from muster.core.git import head_of
 from muster.core.inputs import Inputs
 from muster.core.manifest import Manifest, Run
-from muster.core.mask import Mask
 from muster.core.record import Code
 from muster.engine.inputs import changes, variables
 from muster.engine.inputs.archive import Archive, Tree
@@ -50,8 +49,7 @@ class Tracker:
         self.outputs = Outputs(store.root, self.locator.folder)
         self._manifest, self._secrets = manifest, secrets
         self._own_files, self._checkout = list(own_files), checkout
-        hide = Mask(secrets).show
-        self._reader = Reader(self.locator, self.archive, self.outputs, manifest.inputs, hide)
+        self._reader = Reader(self.locator, self.archive, self.outputs, manifest.inputs, secrets)
         self._frozen: dict[Source, str] = {}
         self._command = os.urandom(6).hex()
         self._head = functools.cache(head_of)
@@ -113,6 +111,8 @@ class Tracker:
         """What makes a result under `old` differ from one under `new`."""
         reads, ignore = self.locator.reads(run), run.inputs.ignore
         later = [key for key in (*old.trees, *new.trees) if key.startswith("after ")]
+        # A quoted path that was not there before the run may be the run's own output.
+        later += (key for key in new.trees.keys() - old.trees.keys() if key.startswith("quoted "))
         before, now = self.tree(old, later), self.tree(new, [*old.unseen, *later])
         if before is None or now is None:
             return [Change("the list of inputs", "gone")]
@@ -160,7 +160,9 @@ class Tracker:
                     trees.append((before, before))
                     continue
                 if jobs_ran:
-                    noted = self._note_outputs(before, differing, found, reads.targets, away)
+                    noted = self._note_outputs(
+                        before, differing, found, reads.targets, away, reads.named
+                    )
                     wrote += (n for n in noted if not (file_types.is_log(n) or n in reads.appended))
                 trees.append((before, self._reader.tree(source, found)))
             pairs = ((old, new) for old, new in trees if old is not new)
@@ -244,6 +246,7 @@ class Tracker:
         found: Walk,
         targets: Sequence[str] | frozenset[str],
         unsure: bool,
+        named: Collection[str] = (),
         save: bool = True,
     ) -> Mapping[str, str]:
         frozen = set(before.files.values())
@@ -258,6 +261,14 @@ class Tracker:
         }
         rest = {name: now for name, now in differing.items() if name not in copies}
         written = self.outputs.judge(before.files, rest, targets, unsure, before.made)
+        # A config that appears among others may be for the next experiment, and must be frozen.
+        folders = {os.path.dirname(n) for n in before.files if n.endswith(file_types.CONFIGS)}
+        scripts += (
+            name
+            for name in written.keys() - {*before.files, *named}
+            if name.endswith(file_types.CONFIGS) and os.path.dirname(name) in folders
+            if os.path.basename(name) not in before.mentions
+        )
         made = [n for n in scripts if n in written and not file_types.looks_like_output(n)]
         self.outputs.note(written | copies, [name for name in made if name not in targets], save)
         return written
