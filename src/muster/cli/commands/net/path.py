@@ -14,8 +14,7 @@ from muster.core.durations import parse_duration
 from muster.core.errors import InputError, MusterError
 
 if TYPE_CHECKING:
-    from muster.api.hosts import Hosts
-    from muster.network.pathfinder.ranks import JobEnvironment
+    pass
 
 _COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _FILE: dict[str, Any] = {"type": PATH, "metavar": "FILE"}
@@ -68,71 +67,20 @@ def command(context: click.Context, /, **flags: Any) -> None:
     Exit status: 0 there is a ring, even if some links are slow; 1 a host was left out, or no ring
     connects; 2 bad input; 130 interrupted.
     """
+    from muster.api.paths import find_path
+    from muster.cli.views import paths
+    from muster.network.pathfinder.explain import went_well
+
     _check_flags(context)
     try:
-        well = _find(hosts_from(flags), flags)
+        found, files = find_path(hosts_from(flags), flags)
     except OSError as error:
         raise MusterError(f"cannot write {error.filename}: {error.strerror}.") from None
     except KeyboardInterrupt:
         note("Interrupted. The same command goes on from here.")
         raise
-    sys.exit(0 if well else 1)
-
-
-def _find(chosen: Hosts, flags: dict[str, Any]) -> bool:
-    from muster.cli.views import paths
-    from muster.network.pathfinder import devices, explain, graphfile, hosts
-    from muster.network.pathfinder.finder import Settings
-    from muster.network.pathfinder.measurement_file import MeasurementFile
-
-    loaded = chosen.loaded
-    cluster, inside, out = loaded.cluster, flags["devices"], flags["out"]
-    names = [host.name for host in cluster.hosts[: 1 if inside else None]]
-    if (flags["best"] or 0) > len(names):
-        raise InputError(f"there are only {len(names)} hosts to choose from.", "--best")
-    like = graphfile.read_graphs(flags["like"], "--like") if flags["like"] else []
-    if out:
-        file = MeasurementFile(out, names, inside, flags["fresh"])
-    else:
-        file = MeasurementFile.default(
-            "devices" if inside else "paths", names, inside, flags["fresh"]
-        )
-    outputs = {_flag(key): flags[key] for key in ("html", "write_hostfile", "nccl_graph")}
-    paths.check_outputs({"--out": file.path, **outputs}, loaded.files)
-    settings = Settings(flags["duration"], flags["budget"], flags["rounds"], flags["best"])
-    request = hosts.PathRequest(
-        file, settings, lambda: _environment(chosen), note, flags["transport"], flags["reuse"]
-    )
-
-    files = {"Saved": file.path}
-    if inside:
-
-        def check(numbers: list[int | None]) -> None:
-            if flags["nccl_graph"]:
-                paths.check_graph(numbers, like)
-
-        ranks = flags["ranks"]
-        found = chosen.on_fleet(lambda f: devices.find_device_ring(f, request, ranks, check))
-        if flags["nccl_graph"]:
-            files["NCCL graph"] = flags["nccl_graph"]
-            paths.write_graph(found, flags["nccl_graph"], like)
-    else:
-        found = chosen.on_fleet(lambda fleet: hosts.find_path(fleet, request))
-        files |= paths.write_page(found, file.path, flags["html"])
-        if flags["write_hostfile"]:
-            files["Hostfile"] = flags["write_hostfile"]
-            paths.write_hostfile(found, cluster, flags["write_hostfile"], flags["slots"])
     paths.show(found, files, flags["as_json"])
-    return explain.went_well(found)
-
-
-def _environment(chosen: Hosts) -> JobEnvironment:
-    from muster.config.environment import active_environment
-    from muster.network.pathfinder.ranks import JobEnvironment
-
-    (target,) = chosen.targets(None)
-    run = target.runs[0]
-    return JobEnvironment(run.environment[0], active_environment(), target.secrets, run.workdir)
+    sys.exit(0 if went_well(found) else 1)
 
 
 def _check_flags(context: click.Context) -> None:
