@@ -13,6 +13,7 @@ from muster.api.arguments import parsed, seconds
 from muster.api.hosts import HostFlags, Hosts
 from muster.api.outcome import Outcome, host_rows, tally
 from muster.config.values import whole_number
+from muster.core import debug
 from muster.core.errors import InputError
 from muster.hosts.passwords import Ask
 from muster.hosts.shell.execute import Execution, Request
@@ -62,6 +63,7 @@ class Collector:
         self._held[host, stream] += data
 
     def ended(self, host: str, ending: Ending) -> None:
+        debug.log.debug("%s: %s", host, ending.error or f"exited with status {ending.exit}")
         self.endings[host] = ending
 
     def result(self) -> ExecResult:

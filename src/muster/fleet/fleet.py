@@ -95,6 +95,7 @@ async def guarded(call: Awaitable[T]) -> T | HostError:
     try:
         return await call
     except HostError as error:
+        debug.trace(error, "set aside")
         return error
 
 
