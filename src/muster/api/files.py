@@ -10,7 +10,8 @@ from muster.api.arguments import Names, StrPath, listed, node_path
 from muster.api.hosts import HostFlags, Hosts
 from muster.api.outcome import Transfer
 from muster.core.errors import InputError
-from muster.transfer.files.copy import Options, Synced, copy_to_fleet
+from muster.transfer.files.copy import copy_to_fleet
+from muster.transfer.files.diff import Options, Synced
 from muster.transfer.files.listing import Listing, check_source, list_source
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from muster.core.shell import show_slots
 from muster.core.steps import Step
 from muster.core.text import count, printable
 from muster.engine.inputs.changes import listed
-from muster.launch.build import PRELUDE, RUN_PRELUDE
+from muster.launch.processes import PRELUDE, RUN_PRELUDE
 
 
 def show(planned: DryRun, as_json: bool) -> None:

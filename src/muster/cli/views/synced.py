@@ -6,7 +6,7 @@ from muster.api.files import some
 from muster.api.outcome import Transfer
 from muster.cli.views.transfers import show_hosts, size_text
 from muster.core.text import count
-from muster.transfer.files.copy import Synced
+from muster.transfer.files.diff import Synced
 
 
 def show(result: Transfer[Synced], as_json: bool) -> None:

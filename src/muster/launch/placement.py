@@ -11,7 +11,7 @@ from muster.core.nodes import at_home
 
 
 @dataclass(frozen=True)
-class Engine:
+class RuntimeFacts:
     """A node's container runtime, and what its flags depend on."""
 
     runtime: Runtime = "docker"
@@ -40,7 +40,7 @@ class NodeContext:
     bash: bool = True
     address: str = ""  # on the job's network
     home: str = "~"
-    engine: Engine | None = None  # None until the node has been asked
+    engine: RuntimeFacts | None = None  # None until the node has been asked
 
     @property
     def paths(self) -> dict[str, str]:
@@ -52,7 +52,7 @@ class NodeContext:
 
 @dataclass(frozen=True)
 class Placement:
-    sites: tuple[NodeContext, ...]
+    nodes: tuple[NodeContext, ...]
     address: str
     port: str
     attempt: int = 0
@@ -69,7 +69,7 @@ class Placement:
     @property
     def shares_machine(self) -> bool:
         """Whether it is several nodes on one machine."""
-        return len(self.sites) > 1 and self.allocation.one_machine
+        return len(self.nodes) > 1 and self.allocation.one_machine
 
     def pipes(self, node: int) -> str:
         return f"{self.private}/node-{node}"
