@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from muster.agent.runtime import rpc, wire
+from muster.app import archive
 from muster.app.event_log import EventLogReader, EventLogWriter
 from muster.store.files import Store
 
@@ -25,11 +26,11 @@ def test_a_journal_of_the_first_release_is_read_and_written_alike(tmp_path):
     assert new.read_text() == JOURNAL
 
 
-def test_the_remote_controller_refuses_a_function_that_it_does_not_have(tmp_path):
+def test_the_remote_controller_refuses_a_function_that_it_does_not_have(tmp_path, tmp_path_factory):
     request = rpc.pack({"call": "muster.app.remote.service:statsu"}, {})
-    program = "from muster.app.main import main; main()"
+    program = archive.place(tmp_path_factory.mktemp("controller"))
     said = subprocess.check_output(
-        [sys.executable, "-c", program, "service", tmp_path], input=b"".join(wire.encode(*request))
+        [sys.executable, program, "service", tmp_path], input=b"".join(wire.encode(*request))
     )
     (hello, _), (answer, _) = wire.Decoder().feed(said)
     assert hello == {"hello": True}
