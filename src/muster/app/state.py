@@ -22,7 +22,7 @@ from muster.app.batch.visibility import GIVE_UP
 from muster.app.event_log import log_count
 from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import stored_records, write_result
-from muster.backends.base import Job, NoAnswer
+from muster.backends.base import NoAnswer, QueuedJob
 from muster.core import debug, lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError
@@ -51,7 +51,7 @@ class State:
     runs: list[RunRecord]
     exit_status: int = 0  # 0 while it goes on, and then that of `muster run`
     summary: str = ""
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[QueuedJob] = field(default_factory=list)
     progress: dict[str, Progress] = field(default_factory=dict)  # of the runs in progress
     stacks: str | None = None
     remote: str | None = None  # HOST:DIR, if the controller is on another host

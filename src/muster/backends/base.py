@@ -156,7 +156,7 @@ REQUEUED = "REQUEUED"  # ended for now, and put back in the queue
 
 
 @dataclass(frozen=True)
-class Job:
+class QueuedJob:
     id: str  # a later job has a longer one, or one that sorts later
     state: str
     start: str = ""  # for a pending job, the scheduler's estimate
@@ -253,7 +253,7 @@ class Scheduler(ABC):
         queued all the same."""
 
     @abstractmethod
-    def poll(self, users: Sequence[int]) -> list[Job]:
+    def poll(self, users: Sequence[int]) -> list[QueuedJob]:
         """All jobs of these users that have not ended, and those that ended lately."""
 
     @abstractmethod
@@ -266,11 +266,11 @@ class Scheduler(ABC):
         """Where the commands go from here. A job that its own site does not list has ended."""
         return None
 
-    def look_up(self, job: str) -> Job | None:
+    def look_up(self, job: str) -> QueuedJob | None:
         """The job, asked for by its id."""
         return None
 
-    def accounted(self, job: str) -> Job | None:
+    def accounted(self, job: str) -> QueuedJob | None:
         """The job, from the records that outlast the queue's."""
         return None
 

@@ -25,7 +25,7 @@ from muster.app.hangup import Hangup
 from muster.app.plan import forget_plan
 from muster.app.request import RunRequest, write_request
 from muster.app.result import Result, notify, stored_records, write_result
-from muster.backends.base import Job
+from muster.backends.base import QueuedJob
 from muster.core.errors import InputError
 from muster.core.lifecycle import UNFINISHED
 from muster.core.mask import Mask
@@ -221,7 +221,7 @@ class Follower:
     def _by_hand(self, folder: JobFolder) -> bool:
         return any(job not in folder.jobs() for job in self._awaited.get(folder, ()))
 
-    def _look_at(self, queue: list[Job]) -> None:
+    def _look_at(self, queue: list[QueuedJob]) -> None:
         for folder in self._folders:
             live = [job for job in folder.own(queue) if job.live]
             self._awaited[folder] = [job.id for job in live]
@@ -238,7 +238,7 @@ class Follower:
             elif not live and folder.open.exists():
                 self._vanished(folder, queue)
 
-    def _vanished(self, folder: JobFolder, queue: list[Job]) -> None:
+    def _vanished(self, folder: JobFolder, queue: list[QueuedJob]) -> None:
         """Its job has ended, and its controller never had the chance to say so."""
         if self._rival:
             self._claim()

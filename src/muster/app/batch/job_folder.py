@@ -17,7 +17,7 @@ from muster import backends
 from muster.app.batch import endings
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
 from muster.app.request import BatchPlan, RunRequest, carry, read_request
-from muster.backends.base import ENDED, REQUEUED, Job, NoAnswer, Scheduler, Site
+from muster.backends.base import ENDED, REQUEUED, NoAnswer, QueuedJob, Scheduler, Site
 from muster.core import debug, lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError
@@ -113,7 +113,7 @@ class JobFolder:
     def may_resubmit(self) -> bool:
         return len(self.jobs()) <= self.request.manifest.resubmit and not self.cancelled.exists()
 
-    def own(self, queue: Iterable[Job]) -> list[Job]:
+    def own(self, queue: Iterable[QueuedJob]) -> list[QueuedJob]:
         """Its jobs in `queue`, oldest first."""
         return sorted((job for job in queue if self.is_at(job.folder)), key=lambda j: _by_age(j.id))
 
@@ -123,7 +123,7 @@ class JobFolder:
             return False
         return not os.path.isdir(path) or self.path.samefile(path)
 
-    def out_of_sight(self, queue: Iterable[Job]) -> str | None:
+    def out_of_sight(self, queue: Iterable[QueuedJob]) -> str | None:
         """Where its job may still be, if `queue` shows neither that it lives nor that it ended."""
         own = self.own(queue)
         if not self.open.exists() or any(job.live for job in own):
@@ -157,7 +157,7 @@ class JobFolder:
         records = map(self.store.load, self.batch.runs)
         return [record for record in records if record and record.status in UNFINISHED]
 
-    def ending(self, queue: Iterable[Job]) -> tuple[str | None, Status, Failure | None]:
+    def ending(self, queue: Iterable[QueuedJob]) -> tuple[str | None, Status, Failure | None]:
         """For when none of its jobs is left: the last one's state, and what that means."""
         listed = {job.id: job.state for job in self.own(queue)}
         job = max([*listed, *self.jobs()], key=_by_age, default=None)
@@ -171,7 +171,7 @@ class JobFolder:
         state = state or ("CANCELLED" if noticed == REQUEUED else noticed)
         return state, *endings.meaning(self.scheduler, job, state, self.log(job))
 
-    def accounted(self, job: str) -> Job | None:
+    def accounted(self, job: str) -> QueuedJob | None:
         """Many sites keep no accounts, and say so as if they did not answer."""
         try:
             return self.scheduler.accounted(job)
@@ -214,7 +214,7 @@ def title_of(folders: Iterable[JobFolder]) -> str:
     return " or ".join(sorted({folder.scheduler.title for folder in folders}))
 
 
-def poll(folders: Iterable[JobFolder], users: Sequence[int]) -> list[Job]:
+def poll(folders: Iterable[JobFolder], users: Sequence[int]) -> list[QueuedJob]:
     """One question to each scheduler that these folders use, if it is installed here."""
     schedulers = {folder.scheduler.key: folder.scheduler for folder in folders}
     return [job for one in schedulers.values() if one.is_installed() for job in one.poll(users)]
@@ -224,7 +224,7 @@ def open_folders(store: Store) -> list[JobFolder]:
     return [folder for folder in job_folders(store) if folder.open.exists()]
 
 
-def live_jobs(folders: Iterable[JobFolder], queue: list[Job]) -> list[Job]:
+def live_jobs(folders: Iterable[JobFolder], queue: list[QueuedJob]) -> list[QueuedJob]:
     """A job whose controller has closed its folder is only winding up."""
     return [
         job
@@ -254,7 +254,7 @@ def refuse_colleagues_jobs(folders: list[JobFolder]) -> None:
         )
 
 
-def refuse_unseen_jobs(folders: Iterable[JobFolder], queue: list[Job]) -> None:
+def refuse_unseen_jobs(folders: Iterable[JobFolder], queue: list[QueuedJob]) -> None:
     """A new job would share its run folders with one that may still be alive."""
     for folder in folders:
         if where := folder.out_of_sight(queue):
@@ -278,12 +278,12 @@ def refuse_live_jobs(store: Store) -> None:
             folder.close(*folder.ending(queue)[1:])
 
 
-def in_use(store: Store, folders: list[JobFolder], jobs: list[Job]) -> InputError:
+def in_use(store: Store, folders: list[JobFolder], jobs: list[QueuedJob]) -> InputError:
     return InputError(
         f"{_named(folders, jobs)} is still working in {store.root}, on other runs than these. "
         "Wait for it, stop it with `muster cancel`, or choose another --out."
     )
 
 
-def _named(folders: list[JobFolder], jobs: list[Job]) -> str:
+def _named(folders: list[JobFolder], jobs: list[QueuedJob]) -> str:
     return f"{title_of(folders)} job {', '.join(job.id for job in jobs)}"

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from muster.app import control
 from muster.app.batch.job_folder import JobFolder, poll, title_of, users_of
-from muster.backends.base import Job, NoAnswer
+from muster.backends.base import NoAnswer, QueuedJob
 from muster.core.observer import Observer
 from muster.store import lock
 
@@ -34,7 +34,7 @@ class Queue:
         """Something has changed, so more may."""
         self._pause = SHORTEST
 
-    def if_due(self, folders: Sequence[JobFolder]) -> list[Job] | None:
+    def if_due(self, folders: Sequence[JobFolder]) -> list[QueuedJob] | None:
         """None if it is too early to ask, or if there was no answer. A colleague's jobs count."""
         if time.monotonic() < self._asked + self._pause:
             return None
@@ -44,7 +44,7 @@ class Queue:
         except NoAnswer:
             return None
 
-    def now(self, folders: Sequence[JobFolder]) -> list[Job]:
+    def now(self, folders: Sequence[JobFolder]) -> list[QueuedJob]:
         return self._insist(folders, lambda: poll(folders, [os.getuid()]))
 
     def submit(self, folder: JobFolder, send: Callable[[], str]) -> str:
@@ -77,7 +77,7 @@ class Queue:
             pause = min(5, pause * 2)
         _give_up(folders)
 
-    def wait_for_ranks(self, folders: Sequence[JobFolder], queue: list[Job]) -> None:
+    def wait_for_ranks(self, folders: Sequence[JobFolder], queue: list[QueuedJob]) -> None:
         """Wait for the jobs that are being ended, since their ranks may still be saving."""
         pause = first = 0.5
         while ending := [job.id for job in self._of(folders, queue) if job.state == "COMPLETING"]:
@@ -91,7 +91,7 @@ class Queue:
         queue = self.now(folders)
         return {(f.scheduler.key, job.id): f for f in folders for job in f.own(queue) if job.live}
 
-    def _of(self, folders: Sequence[JobFolder], queue: list[Job]) -> list[Job]:
+    def _of(self, folders: Sequence[JobFolder], queue: list[QueuedJob]) -> list[QueuedJob]:
         return [job for folder in folders for job in folder.own(queue)]
 
     def _insist(self, folders: Sequence[JobFolder], question: Callable[[], T]) -> T:

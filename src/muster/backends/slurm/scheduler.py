@@ -8,7 +8,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from muster.backends.base import Job, JobRequest, NoAnswer, Note, Scheduler, Site
+from muster.backends.base import JobRequest, NoAnswer, Note, QueuedJob, Scheduler, Site
 from muster.backends.slurm import client, endings
 from muster.backends.slurm.config import Slurm
 from muster.backends.slurm.script import batch_script
@@ -71,12 +71,12 @@ class SlurmScheduler(Scheduler):
             raise NoAnswer(said)
         raise InputError(f"Slurm refused the job:\n{said}")
 
-    def poll(self, users: Sequence[int]) -> list[Job]:
+    def poll(self, users: Sequence[int]) -> list[QueuedJob]:
         whose, fields = "--user=" + ",".join(map(str, users)), "--format=%A|%T|%S|%N|%r|%Z"
         text = client.ask("squeue", "--noheader", "--all", "--states=all", whose, fields)
         rows = (line.split("|", 5) for line in text.splitlines() if re.match(r"[0-9]+\|", line))
         return [
-            Job(row[0], row[1], "" if row[2] == "N/A" else row[2], *row[3:])
+            QueuedJob(row[0], row[1], "" if row[2] == "N/A" else row[2], *row[3:])
             for row in rows
             if len(row) == 6
         ]
@@ -92,16 +92,16 @@ class SlurmScheduler(Scheduler):
         name = config.get("ClusterName")
         return Site(name, controller, socket.gethostname()) if name else None
 
-    def look_up(self, job: str) -> Job | None:
+    def look_up(self, job: str) -> QueuedJob | None:
         details = _details(job)
         state = details.get("JobState")
-        return Job(job, state, folder=details.get("WorkDir", "")) if state else None
+        return QueuedJob(job, state, folder=details.get("WorkDir", "")) if state else None
 
-    def accounted(self, job: str) -> Job | None:
+    def accounted(self, job: str) -> QueuedJob | None:
         flags = ["--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,State,WorkDir"]
         text = client.ask("sacct", *flags, f"--jobs={job}")
         rows = re.findall(rf"^{re.escape(job)}\|([A-Z_]+)[^|\n]*\|?(.*)", text, re.M)
-        return Job(job, rows[-1][0], folder=rows[-1][1]) if rows else None
+        return QueuedJob(job, rows[-1][0], folder=rows[-1][1]) if rows else None
 
     def hides_jobs(self) -> bool:
         return "jobs" in client.config().get("PrivateData", "").lower()

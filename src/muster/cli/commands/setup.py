@@ -55,6 +55,4 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool, **where: Any) 
         finally:  # after Ctrl-C too, so that what has been changed is known
             bar.close()
             setup_view.show(setup.outcomes, hosts, dry_run, as_json)
-    outcomes = [each for by_host in setup.outcomes.values() for each in by_host.values()]
-    undone = not dry_run and any(each.needs_root for each in outcomes)
-    sys.exit(1 if undone or any(each.status == "failed" for each in outcomes) else 0)
+    sys.exit(setup.exit_status)

@@ -62,6 +62,12 @@ class Setup:
             for step, by in self._parts.items()
         }
 
+    @property
+    def exit_status(self) -> int:
+        outcomes = [each for by_host in self.outcomes.values() for each in by_host.values()]
+        undone = not self._dry_run and any(each.needs_root for each in outcomes)
+        return 1 if undone or any(each.status == "failed" for each in outcomes) else 0
+
     async def run(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             if self._dry_run and self._by_ssh:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from muster.backends.base import Job, Scheduler
+from muster.backends.base import QueuedJob, Scheduler
 from muster.core.errors import InputError
 
 _RUN = """
@@ -51,7 +51,7 @@ class ToyQueue(Scheduler):
 
     def poll(self, users):
         return [
-            Job(
+            QueuedJob(
                 link.parent.name,
                 link.with_name("state").read_text().strip(),
                 reason="held" if (self._queue / "hold").exists() else "",
