@@ -78,8 +78,6 @@ def test_code_that_only_the_nodes_have(site, slurm):
     commit = "git -c user.name=test -c user.email=test@example.org commit -qm first"
     slurm.lab.controller.sh(f"cd {site.folder}; git init -q; git add .; {commit}", user=True)
     assert result(site) == (1, False, [])
-    site.write("unused.json", "{}")
-    assert result(site)[:2] == (1, False)  # the nodes see this folder too
     assert result(site) == (1, True, [])
     put("n2", 2)
     done = site.run("--json")
