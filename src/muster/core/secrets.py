@@ -50,6 +50,11 @@ _SHAPES = re.compile(
     r"|/api/webhooks/|\bwandb login (?:--relogin )?)(\w[\w./+=~-]{11,})"
     r"|\b((?:hf_|gh[pousr]_|sk-|AKIA)[A-Za-z0-9]{16,}|(?:github_pat_|glpat-|xox[bp]-)[\w-]{16,})"
 )
+# Each shape holds one of these. They are found far faster, and the end of each log is searched.
+_SIGNS = (
+    *("Bearer ", "Authorization: ", "hooks.slack", "/api/webhooks/", "wandb login"),
+    *("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "sk-", "AKIA", "github_pat_", "glpat-", "xox"),
+)
 
 
 def is_secret(name: str, value: str, passed: bool = False) -> bool:
@@ -85,8 +90,10 @@ def credentials_in(text: str) -> Iterator[str]:
         alone = http and not password and not re.fullmatch("[a-z]{,7}", user)
         found = [password, user if alone or len(user) > 15 else ""]
         yield from (part for part in found if part and not re.match(r"[\"']?[$<{*]", part))
-    yield from map("".join, _LOGIN_FLAG.findall(text))
-    yield from (after or whole for after, whole in _SHAPES.findall(text))
+    if any(flag in text for flag in ("-p", "-a", "-u")):
+        yield from map("".join, _LOGIN_FLAG.findall(text))
+    if any(sign in text for sign in _SIGNS):
+        yield from (after or whole for after, whole in _SHAPES.findall(text))
 
 
 def mark(key: str) -> str:

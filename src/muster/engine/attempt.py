@@ -127,10 +127,11 @@ class AttemptRunner:
             record.versions = self._versions()
             attempt.master = f"{stage.placement.address}:{stage.placement.port}"
         analysis = FailureAnalysis(self.nodes, network)
-        await asyncio.gather(asyncio.to_thread(context.store.save, record), analysis.begin())
-        context.observer.started(record)
-
-        await self._steps.run(self._in_place_of(self._ahead, stage), stage)
+        await analysis.begin()
+        if self._ahead:
+            await asyncio.to_thread(context.store.save, record)
+            context.observer.started(record)
+            await self._steps.run(self._in_place_of(self._ahead, stage), stage)
         if self._ahead and await provenance.must_move(self._steps.once_ran):
             # Nobody can tell a person's edit from a step's, so the steps are done in the copy too.
             stage, layout = await self._place(network, provenance)
@@ -141,8 +142,10 @@ class AttemptRunner:
         )
         status: Status = "ok"
         failure = None
+        await asyncio.to_thread(context.store.save, record)
+        if not self._ahead:
+            context.observer.started(record)
         if self.training:
-            await asyncio.to_thread(context.store.save, record)
             outcome = await self._supervise(self._job(stage), layout, stage.placement, analysis)
             attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
             attempt.torchrun_nodes = outcome.torchrun_nodes

@@ -92,11 +92,14 @@ class Walk:
                 name = native.fsdecode(entry.name)
                 if LITTER.fullmatch(name) or (top_only and not _is_project(entry, in_package)):
                     continue
-                with contextlib.suppress(OSError):
-                    if self._add(entry, lead + name, in_package):
-                        # Links come last, so that a folder is found under its own name first.
-                        place = 0 if entry.is_symlink() else len(waiting)
-                        waiting.insert(place, (entry.path, f"{lead}{name}/", in_package))
+                try:
+                    is_to_enter = self._add(entry, lead + name, in_package)
+                except OSError:
+                    continue
+                if is_to_enter:
+                    # Links come last, so that a folder is found under its own name first.
+                    place = 0 if entry.is_symlink() else len(waiting)
+                    waiting.insert(place, (entry.path, f"{lead}{name}/", in_package))
 
     def _entries(self, path: bytes, lead: str) -> List["os.DirEntry[bytes]"]:
         found = os.stat(path)

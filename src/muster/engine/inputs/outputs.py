@@ -100,7 +100,11 @@ class Outputs:
         now = {"trees": known["trees"] | trees, "targets": sorted({*known["targets"], *targets})}
         if now != known:
             self._open = now
-            self._write(self._window, now)
+            # Not synced, which would hold up each start: if it is lost, runs are only repeated.
+            self._window.parent.mkdir(parents=True, exist_ok=True)
+            scratch = self._window.with_suffix(".new")
+            scratch.write_text(json.dumps({"format": FORMAT, **now}))
+            scratch.replace(self._window)
 
     def heartbeat(self) -> None:
         with debug.suppress(OSError):

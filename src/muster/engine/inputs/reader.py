@@ -66,6 +66,9 @@ class Reader:
         self._cache_file = archive.root / "cache.json"
         self._cache: dict[str, tuple[str, str, list[str]]] = {}  # stamp, digest and mentions
         self._learnt = False
+        self._matching: dict[
+            str, dict[str, Stamp]
+        ] = {}  # by tree, stamps that were found to fit it
         with debug.suppress(OSError, ValueError, KeyError):
             self._cache = json.loads(self._cache_file.read_bytes())["files"]
 
@@ -110,11 +113,14 @@ class Reader:
     def differing(self, tree: Tree, found: Walk) -> dict[str, str]:
         """The size and time of each file that is not as in `tree`; empty for one that is gone."""
         changed = dict.fromkeys(tree.files.keys() - found.files.keys(), "")
-        for name, stamp in found.files.items():
+        matching, settled = self._matching.setdefault(tree.id, {}), time.time_ns() - SETTLED_NS
+        for name, stamp in found.files.items() - matching.items():
             now, known = stamp.fingerprint, tree.files.get(name, ":")
             if is_frozen(known) and stamp.size <= _LARGEST_SOURCE:
                 with debug.suppress(OSError):
                     now = self._digest(name, stamp, self._describes(name))[0]
+            if now == known and stamp.ctime < settled:
+                matching[name] = stamp
             if now != known and not self._outputs.wrote(name, stamp.fingerprint):
                 changed[name] = stamp.fingerprint
         return changed | dict.fromkeys(
