@@ -73,6 +73,17 @@ class BackendSuite:
         assert (again["id"], again["status"], again["reused"]) == (run["id"], "ok", True)
         assert place.project.record(run["id"])["attempts"] == attempts
 
+    def test_the_runs_of_a_sweep_fork_from_one_interpreter_with_preload(self, place):
+        """Forks share the hash seed, which is drawn anew in each interpreter."""
+        script = "import sys\nprint('fractions' in sys.modules, hash('seed'), *sys.argv[1:])\n"
+        place.project.write("job.py", script)
+        keys = {"nodes": 2, "ranks_per_node": 1, "sweep": {"n": [1, 2]}, "preload": ["fractions"]}
+        place.project.experiment(run="python3 job.py {{ n }}", **keys)
+        done = place.run()
+        first, second = (place.project.log(run["id"], 1).read_text().split() for run in done.runs)
+        assert "`preload`" not in done.err
+        assert (first[0], second) == ("True", ["True", first[1], "2"])
+
     def test_a_failing_rank_ends_the_run_and_is_named(self, place):
         place.write('[ "$RANK" = 0 ] && exec sleep 200; echo "it broke" >&2; exit 7')
         (run,) = place.run(status=1).runs

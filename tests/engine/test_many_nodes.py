@@ -3,7 +3,10 @@
 import asyncio
 import json
 import os
+import random
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,11 +16,15 @@ import muster
 from lab.simulated import log_text, run_job
 from muster.agent.job import numbered
 from muster.core.cluster import Cluster, Host
+from muster.core.errors import HostError
+from muster.core.job import Job, NodeJob, Process
 from muster.core.manifest import Manifest, Run
 from muster.engine.admission import Admission
 from muster.engine.pool import Pool
 from muster.fleet.fleet import Fleet
-from muster.launch import supervisor
+from muster.fleet.lease import Lease
+from muster.fleet.node import Node
+from muster.launch import fetch, supervisor
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs /proc")
@@ -37,6 +44,57 @@ def test_a_hostfile_travels_in_a_few_bytes(name):
     text = "".join(f"{name.format(n)} slots=8\n" for n in range(4096) if n != 77)
     assert len(json.dumps(folded := numbered.fold(text))) < 200
     assert numbered.unfold(folded) == text
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_long_file_goes_once_to_nodes_that_share_its_folder(tmp_path, monkeypatch, shared):
+    draw, sent = random.Random(0), []
+    text = "".join(f"ip-10-0-{draw.randrange(256)}-{draw.randrange(256)}\n" for _ in range(4096))
+    hosts = tuple(Host(f"local{n}", "localhost", local=True) for n in range(3))
+    shares = []
+    for rank, host in enumerate(hosts):
+        path, log = f"{tmp_path}/{'all' if shared else rank}/hostfile", f"{tmp_path}/{rank}.log"
+        process = Process(rank, ("cat", path), "/", log)
+        shares.append(NodeJob(host.name, (process,), (), {path: text}))
+
+    async def call(self, function, *args, real=Node.call, **kwargs):
+        sent.extend(kwargs.get("files", ()))
+        return await real(self, function, *args, **kwargs)
+
+    async def run():
+        async with Fleet(Cluster(hosts)) as fleet:
+            nodes, _ = await fleet.connect_all()
+            await supervisor.Supervisor(Job(tuple(shares)), nodes, {}).run(60)
+
+    monkeypatch.setattr(Node, "call", call)
+    asyncio.run(run())
+    assert [log.read_text() for log in tmp_path.glob("*.log")] == [text] * 3
+    assert len(sent) == (1 if shared else 3)
+
+
+def test_a_large_job_renews_its_leases_less_often_but_in_time():
+    assert [Lease(60, nodes=n).interval for n in (1, 1024, 2048, 10**6)] == [2, 2, 4, 7.5]
+    assert Lease(60, nodes=10**6).allowance == Lease(60).allowance + 11
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_logs_come_in_pieces_that_span_ranks_and_a_cut_one_is_named(tmp_path, monkeypatch, lost):
+    monkeypatch.setattr(fetch, "_PIECE", 7)
+    host, logs = Host("local0", "localhost", local=True), [b"abc", b"", b"0123456789", b"xyz"]
+    ranks = tuple(Process(rank, (), "/", f"{tmp_path}/own-{rank}") for rank in range(4))
+    for process, log in zip(ranks, logs, strict=True):
+        Path(process.log).write_bytes(log[: len(log) - lost * (process.rank == 2)])
+
+    async def run():
+        async with Fleet(Cluster((host,))) as fleet:
+            fetcher = fetch.LogFetcher(Job((NodeJob(host.name, ranks),)), tmp_path)
+            fetcher.grew(await fleet.connect(host), dict(enumerate(map(len, logs))))
+            await fetcher.finish()
+
+    with pytest.raises(HostError, match=r"has less of .*own-2") if lost else nullcontext():
+        asyncio.run(run())
+    expected = [b"abc", b"", b"012345678", b""] if lost else logs
+    assert [(tmp_path / f"rank-{rank}.log").read_bytes() for rank in range(4)] == expected
 
 
 def test_the_hosts_of_parallel_runs_are_admitted_side_by_side(project, tmp_path_factory):

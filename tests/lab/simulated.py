@@ -39,6 +39,7 @@ _ASKED_OF_THIS_MACHINE = {
 _ANSWERS = {
     commands.run: {"status": 127, "out": "", "errors": "not found"},
     files.matching: {},
+    files.read: b"",
     places.sees: "none",
     net.listen: 29400,
     job.stop: [],
@@ -160,9 +161,8 @@ class _Node:
             return 29500 + self._next_call
         if call is net.reach:
             return {at: {"source": self._address, "peer": at} for at in arguments["targets"]}
-        if call is files.read:
-            text = self._log if arguments["path"].endswith(".log") else b""
-            return text[arguments.get("offset", 0) :][: arguments.get("size")]
+        if call is files.read_parts:
+            return b"".join(self._log[at : at + size] for _, at, size in arguments["parts"])
         if call is job.start:
             ranks = [process["rank"] for process in arguments["processes"]]
             self._job = asyncio.create_task(

@@ -210,7 +210,8 @@ class AttemptRunner:
         stage = Stage(
             run, self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost, copy
         )
-        self._job(stage)  # an awkward path is told before any step runs
+        if self._ahead or run.services:
+            self._job(stage)  # an awkward path is told before anything runs
         return stage, layout
 
     @staticmethod

@@ -117,7 +117,7 @@ class Fleet:
             node.reconnect = BackupConnection(node, reopen, self._note).establish
             node.resumable, node.hides_breaks = transport.logs_in, transport.hides_breaks
         try:
-            await node.begin(self._lease)
+            await node.begin(self._lease, len(self.cluster.hosts))
         except BaseException:  # the next caller must not get a node without its facts
             node.lose(HostError(host.name, "is no longer connected"))
             raise

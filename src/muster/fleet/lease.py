@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 _LEAST_GRACE, _MOST_GRACE = 3.0, 30.0
+# For all nodes together. More would leave the controller of a large job little time for the job.
+_RENEWALS_A_SECOND = 512
 
 
 @dataclass(frozen=True)
@@ -14,10 +16,11 @@ class Lease:
 
     timeout: float = 0.0
     login: float = 0.0  # how long the node took to greet us
+    nodes: int = 1  # that the controller may have
 
     @property
     def interval(self) -> float:
-        return min(2.0, self.timeout / 8)
+        return min(max(2.0, self.nodes / _RENEWALS_A_SECOND), self.timeout / 8)
 
     @property
     def first_try(self) -> float:

@@ -177,14 +177,14 @@ class Node:
         """The lease is about to be renewed by another way."""
         self._heard = time.monotonic()
 
-    def hold(self, lease: float) -> None:
+    def hold(self, lease: float, nodes: int = 1) -> None:
         """After the hello: start the lease."""
-        self.lease = Lease(lease, self._heard - self._born)
+        self.lease = Lease(lease, self._heard - self._born, nodes)
         self._renew()
 
-    async def begin(self, lease: float) -> None:
+    async def begin(self, lease: float, nodes: int = 1) -> None:
         """After the hello: start the lease and learn the node's facts."""
-        self.hold(lease)
+        self.hold(lease, nodes)
         self.facts = from_plain(Facts, await self.call(facts.gather))
 
     def subscribe(self, kind: type[T], handler: Callable[[T], None]) -> Callable[[], None]:

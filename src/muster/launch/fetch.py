@@ -60,12 +60,31 @@ class LogFetcher:
             await self._catch_up(node)
 
     async def _catch_up(self, node: Node) -> None:
-        for rank, size in self._wanted[node].items():
-            if self._have[rank] < size:
-                with (self._folder / log_name(rank)).open("r+b") as file:
-                    file.seek(self._have[rank])
-                    await _copy(node, self._paths[rank], file, size, self._turns)
-                self._have[rank] = size
+        """One call brings a piece of all its ranks' logs."""
+        sizes = self._wanted[node]
+        while lacking := self._next_piece(sizes):
+            parts = [(self._paths[rank], self._have[rank], size) for rank, size in lacking.items()]
+            async with self._turns:
+                if not (data := await node.call(files.read_parts, parts)):
+                    raise _cut_short(node, parts[0][0])
+                await asyncio.to_thread(self._append, lacking, memoryview(data))
+
+    def _next_piece(self, sizes: Mapping[int, int]) -> dict[int, int]:
+        """How many bytes to ask for, by rank."""
+        lacking, room = {}, _PIECE
+        for rank, size in sizes.items():
+            if (wanted := min(room, size - self._have[rank])) > 0:
+                lacking[rank] = wanted
+                room -= wanted
+        return lacking
+
+    def _append(self, lacking: Mapping[int, int], data: memoryview) -> None:
+        for rank, size in lacking.items():
+            own, data = data[:size], data[size:]
+            with (self._folder / log_name(rank)).open("r+b") as file:
+                file.seek(self._have[rank])
+                file.write(own)
+            self._have[rank] += len(own)
 
 
 async def collect(folders: Mapping[Node, str], patterns: Sequence[str], target: Path) -> None:
@@ -75,7 +94,6 @@ async def collect(folders: Mapping[Node, str], patterns: Sequence[str], target: 
         node.call(files.matching, folder=folder, patterns=patterns)
         for node, folder in folders.items()
     )
-    turns = asyncio.Semaphore(_PIECES_AT_ONCE)
     seen: dict[str, list[list[int]]] = {}
     for (node, folder), listing in zip(folders.items(), listings, strict=True):
         for name, identity in listing.items():
@@ -87,20 +105,19 @@ async def collect(folders: Mapping[Node, str], patterns: Sequence[str], target: 
             versions.append(identity)
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, binary=True, private=bool(_PRIVATE.fullmatch(path.name))) as file:
-                await _copy(node, f"{folder}/{name}", file, identity[0], turns)
+                await _copy(node, f"{folder}/{name}", file, identity[0])
             with debug.suppress(OSError):  # some file systems refuse
                 os.utime(path, ns=(identity[1], identity[1]))
 
 
-async def _copy(
-    node: Node, path: str, file: IO[bytes], size: int, turns: asyncio.Semaphore
-) -> None:
+async def _copy(node: Node, path: str, file: IO[bytes], size: int) -> None:
     while (offset := file.tell()) < size:
-        async with turns:
-            data = await node.call(
-                files.read, path=path, offset=offset, size=min(_PIECE, size - offset)
-            )
-            if not data:
-                problem = f"has less of {path} than was written to it"
-                raise HostError(node.name, problem, "Something cut it short.", "environment")
-            await asyncio.to_thread(file.write, data)
+        data = await node.call(files.read, path, offset, min(_PIECE, size - offset))
+        if not data:
+            raise _cut_short(node, path)
+        await asyncio.to_thread(file.write, data)
+
+
+def _cut_short(node: Node, path: str) -> HostError:
+    problem = f"has less of {path} than was written to it"
+    return HostError(node.name, problem, "Something cut it short.", "environment")

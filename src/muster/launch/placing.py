@@ -68,17 +68,11 @@ async def place_on(
     )
     if not network:
         return placement
-    ports = [port, await _another_port(nodes[0], [port])]
+    ports = [port, await nodes[0].call(net.free_port, [port])]
     placement = dataclasses.replace(placement, jax_port=str(ports[1]))
     for _, numbers in service_nodes(run):
-        ports.append(await _another_port(nodes[numbers[0]], ports))
+        ports.append(await nodes[numbers[0]].call(net.free_port, ports[:]))
     return with_addresses(run, placement, [str(one) for one in ports[2:]])
-
-
-async def _another_port(node: Node, taken: Sequence[int]) -> int:
-    while (port := await node.call(net.free_port)) in taken:
-        pass
-    return port
 
 
 async def _engines(run: Run, nodes: Sequence[Node]) -> Sequence[RuntimeFacts | None]:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
 
 from muster.agent.job import control as agent_job
-from muster.agent.job import numbered
 from muster.agent.runtime import events
 from muster.core import debug
 from muster.core.codec import to_plain
@@ -23,6 +21,7 @@ from muster.diagnosis.mpi import many_worlds, rank_without_finalize
 from muster.diagnosis.outcome import Exit, Outcome
 from muster.fleet.fleet import fan_out, unkillable
 from muster.fleet.node import Lost, Node
+from muster.launch.job_files import JobFiles
 from muster.launch.prelude import with_secrets
 
 # Together these keep the end of a failed job within 5 s.
@@ -67,7 +66,7 @@ class Supervisor:
         self.tails: dict[int, bytes] = {}  # also of ranks that went with their container
         self._job = job
         self._node_jobs = list(zip(nodes, job.nodes, strict=True))
-        self._fold = functools.cache(numbered.fold)
+        self._files = JobFiles(nodes[0])
         self._secrets = secrets
         self._mask = Mask.of_job(secrets)
         self._on_output = on_output
@@ -107,7 +106,8 @@ class Supervisor:
     async def run(self, timeout: float | None) -> Outcome:
         """Being cancelled ends the job too, and shows in the outcome."""
         subscriptions = [end for node, _ in self._node_jobs for end in self._subscribe(node)]
-        starts = [asyncio.ensure_future(self._start(*pair)) for pair in self._node_jobs]
+        starts = [asyncio.ensure_future(self._watch(self._start(*one))) for one in self._node_jobs]
+        starts[0].add_done_callback(lambda _: self._files.first_has_them.set())
         self._tasks.append(asyncio.ensure_future(self._launch(starts)))
         try:
             await asyncio.wait_for(self._over.wait(), timeout)
@@ -134,18 +134,18 @@ class Supervisor:
         return self.outcome
 
     async def _start(self, node: Node, node_job: NodeJob) -> None:
-        call = node.call(
+        files = await self._files.lacking(node, node_job.files)
+        await node.call(
             agent_job.start,
             key=self.key,
             processes=[self._with_secrets(process) for process in node_job.processes],
             folders=node_job.folders,
-            files={path: self._fold(text) for path, text in node_job.files.items()},
+            files=files,
             follow=self._follow,
             pipes=node_job.pipes,
             cleanup=node_job.cleanup,
             scratch=node_job.scratch,
         )
-        await self._watch(call)
 
     async def _launch(self, starts: Sequence[asyncio.Future[None]]) -> None:
         """A launcher may start ranks on any node, so all must be ready for them."""

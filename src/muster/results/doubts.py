@@ -62,7 +62,7 @@ def separate_worlds(
 ) -> str | None:
     """By the torchruns that the nodes saw, by what the ranks say of themselves, or else by their
     script: the nodes may miss a torchrun that is brief, or in a container."""
-    if len(logs) < 2 or max(torchrun_nodes.values(), default=0) > 1:
+    if max(torchrun_nodes.values(), default=0) > 1:
         return None
     sizes = [_world_size(log) for log in logs]
     largest = max(sizes)

@@ -143,8 +143,9 @@ def _find(store: Store, record: RunRecord, key: str) -> ParsedRun:
     findings, main = _findings(evidence), evidence.main
     warnings: list[str | None] = []
     if last.status == "ok":  # a failure says more than these
-        logs = list(rank_logs(folder, last.number).values())
-        warnings.append(separate_worlds(run, logs, last.torchrun_nodes))
+        if len(logs := rank_logs(folder, last.number)) > 1:
+            unlike = [logs[rank] for rank in evidence.unlike if rank in logs]
+            warnings.append(separate_worlds(run, unlike, last.torchrun_nodes))
         warnings.append(None if main is None else stopped_early(main))
         warnings += (short_table(sheet, run.command) for sheet in evidence.sheets)
     distinct = dict.fromkeys(filter(None, [*warnings, *evidence.warnings]))

@@ -47,6 +47,7 @@ class RunLogs:
         self.warnings: list[str] = []
         self.steps: dict[str, list[float]] = {}  # the first and last one, by attempt
         self.ranges: dict[str, dict[str, list[float]]] = {}  # as in Findings
+        self.unlike: list[int] = []  # the first of each row of ranks with the same logs
         self._best: dict[str, Sheet] = {}  # by format
         self._once: dict[str, Record] = {}  # by format
         self._own = Summary()  # the metrics that the user defined
@@ -55,6 +56,7 @@ class RunLogs:
 
         in_logs = [metric for metric in run.metrics if not metric.file]
         for rank, origins, output in self._ranks(in_logs):
+            self.unlike.append(rank)
             known = len(self.problems)
             self._take("rank", origins, output, in_logs)
             self.blamed = dict.fromkeys(self.problems[known:], rank) | self.blamed

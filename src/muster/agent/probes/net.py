@@ -9,7 +9,7 @@ import select
 import socket
 import struct
 import time
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 from muster.agent.runtime import native
 
@@ -106,17 +106,18 @@ def bound(port: int, kind: int = socket.SOCK_STREAM, reuse: bool = False) -> soc
 _given: "collections.deque[int]" = collections.deque(maxlen=256)
 
 
-def free_port() -> int:
+def free_port(taken: Sequence[int] = ()) -> int:
     """Below the ephemeral range, so that no outgoing connection takes it before the job does."""
     ephemeral = int((native.read("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
     for _ in range(50 if ephemeral > 21000 else 0):
         port = 20000 + int.from_bytes(os.urandom(4), "big") % (ephemeral - 20000)
         with contextlib.suppress(OSError), bound(port):
-            if port not in _given:
+            if port not in _given and port not in taken:
                 _given.append(port)
                 return port
-    with bound(0) as server:
-        return int(server.getsockname()[1])
+    with contextlib.ExitStack() as held:  # so that each is another
+        servers = [held.enter_context(bound(0)) for _ in range(len(taken) + 1)]
+        return min({int(server.getsockname()[1]) for server in servers} - set(taken))
 
 
 def try_port(port: int) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from muster.agent.runtime import native, stale
 
@@ -12,6 +12,16 @@ def read(path: str, offset: int = 0, size: int = 1 << 20) -> bytes:
     with stale.open_fresh(native.path(path)) as file:
         file.seek(offset)
         return file.read(size)
+
+
+def read_parts(parts: Sequence[Tuple[str, int, int]]) -> bytes:
+    """What `read` gives for each, end to end. A part that comes out short is the last."""
+    pieces = []
+    for path, offset, size in parts:
+        pieces.append(read(path, offset, size))
+        if len(pieces[-1]) < size:
+            break
+    return b"".join(pieces)
 
 
 def write(path: str, data: bytes, keep: bool = False) -> None:

@@ -23,6 +23,11 @@ def identity(path: str) -> Optional[List[int]]:
     return known if stat.S_ISREG(found.st_mode) else []
 
 
+def afresh(path: str) -> str:
+    """Of a file that is not worth remembering. Empty if it cannot be read."""
+    return file_digest(native.path(path))
+
+
 def of(path: str) -> str:
     before = identity(path)
     note = _CACHE + "/" + hashlib.sha256(native.fsencode(f"{path} {before}")).hexdigest()[:32]

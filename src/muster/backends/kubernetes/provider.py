@@ -155,9 +155,8 @@ class PodProvider(Provider):
             if left():
                 self._note(f"Ending the pods of {old.name}, which an earlier command left.")
                 await old.delete()
-                await old.watch.until(
-                    lambda: not left(), Lease(self._lease).allowance + _STATUS_LAG
-                )
+                lease = Lease(self._lease, nodes=len(pods))
+                await old.watch.until(lambda: not left(), lease.allowance + _STATUS_LAG)
             if pods:
                 await old.remove(left())
         except kubectl.Failed as error:
