@@ -104,6 +104,33 @@ def test_one_import_serves_a_sweep_however_its_runs_end(project):
     assert trace.splitlines()[1].startswith(f'  File "{project.folder}/job.py", line 3')
 
 
+def test_synced_runs_share_an_import_until_one_writes_beside_the_code(project):
+    script = """
+        import json, os, sys, heavy
+        print(json.dumps({"importer": heavy.IMPORTER, "in": os.getcwd(), "saw": os.listdir()}))
+        if sys.argv[1] == "writes":
+            open("checkpoint", "a").close()
+        sys.exit(sys.argv[1] in ("fails", "writes") and os.environ["MUSTER_ATTEMPT"] == "0")
+    """
+    sweep = {"does": ["nothing", "fails", "writes", "little"]}
+    experiment(
+        project, script=script, sync=True, retries=1, sweep=sweep, run="python job.py {{ does }}"
+    )
+    runs = project.run("--json").runs
+    attempts = [(0, 0), (1, 0), (1, 1), (2, 0), (2, 1), (3, 0)]
+    told = [said(project, runs[run], attempt=attempt) for run, attempt in attempts]
+    assert len({(one["importer"], one["in"]) for one in told[:4]}) == 1
+    assert len({one["in"] for one in told}) == 3
+    assert ["checkpoint" in one["saw"] for one in told] == [False] * 4 + [True, False]
+    assert [os.path.exists(one["in"]) for one in told[3:]] == [True, True, False]
+
+    for number in (0, 1):
+        project.muster("clean", project.out, "--run", runs[number]["id"], "--yes")
+    assert os.path.exists(f"{told[3]['in']}/checkpoint")
+    project.muster("clean", project.out, "--run", runs[2]["id"], "--yes")
+    assert not any(os.path.exists(one["in"]) for one in told)
+
+
 def test_it_imports_again_after_a_change(project, tmp_path):
     library = tmp_path / "library"
     library.mkdir()

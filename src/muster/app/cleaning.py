@@ -15,6 +15,7 @@ from muster.agent.transfer.tree import space
 from muster.backends.base import Allocation
 from muster.core.errors import HostError
 from muster.core.record import RunRecord
+from muster.engine.untouched import PASSED_ON
 from muster.fleet.fleet import fan_out
 from muster.fleet.node import Node
 from muster.store.files import WORK
@@ -67,7 +68,8 @@ def own_folders(record: RunRecord, storages: Sequence[str]) -> list[str]:
         at_home = (f"{one}/{record.folder}" for one in storages if one.startswith("~"))
         found += (p for p in at_home if base.endswith(p[1:]) and re.search(rf"/{made_up}$", p))
     copies = (attempt.inputs.copy for attempt in record.attempts if attempt.inputs)
-    found += (c for c in copies if c and re.search(rf"/\.muster/code/[^/]+/{made_up}$", c))
+    copy_name = rf"{made_up}|{PASSED_ON}-[0-9a-f]{{12}}"
+    found += (c for c in copies if c and re.search(rf"/\.muster/code/[^/]+/({copy_name})$", c))
     return [path for path in dict.fromkeys(found) if path.startswith(("/", "~/"))]
 
 

@@ -21,6 +21,7 @@ from muster.engine.inputs.changes import Change, listed
 from muster.engine.inputs.sources import is_absolute, is_within
 from muster.engine.redirect import in_frozen_copy, in_synced_copy, with_imports_from
 from muster.engine.storage import Layout
+from muster.engine.untouched import PASSED_ON, Copy
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.launch.fetch import collect
@@ -44,6 +45,8 @@ class CodeCopy:
         self._root = "/"  # what it is a copy of
         self._linked: list[Node] = []
         self._at_first: dict[Node, dict[str, str]] = {}  # the stamps, where it goes with the nodes
+        self._lasting: Copy | None = None  # if it may go on to serve another attempt
+        self._as_made: list[str] = []  # its state on each node
 
     async def make(
         self,
@@ -60,11 +63,12 @@ class CodeCopy:
             inputs.trees[key] for key in keys if key not in inputs.unseen
         )
         tree, added = tree or Tree(), {change.name for change in edits if change.how == "new"}
-        own = f"{code_folder(run, layout)}/{self._record.id}-{os.urandom(3).hex()}"
-        dest = named_copy(run, layout) or own
-        staged, writers = await context.code_sync.ship(
-            run, tree, added, nodes, layout, dest, setting
-        )
+        staged = await context.code_sync.stage(run, tree, added, nodes[0])
+        named = named_copy(run, layout)
+        dest = named or self._own_folder(run, layout, staged.listing.version)
+        writers = await context.code_sync.ship(run, staged, nodes, layout, dest, setting)
+        if self._lasting:
+            self._as_made = await on_all(node.call(copies.state, dest) for node in nodes)
         self.dest, self.left_out = dest, staged.left_out
         self._root = run.sync.root if run.sync else "/"
         self._held = {*staged.listing.paths, *staged.listing.folders}
@@ -73,7 +77,7 @@ class CodeCopy:
                 f"Not copied, since they may hold secrets: {', '.join(private[:5])}. "
                 "To send one, name it in the list under `sync`."
             )
-        self.is_own = dest == own
+        self.is_own = not named
         if self.is_own:
             await self._link(writers, added)
         if not layout.lasts:
@@ -157,6 +161,21 @@ class CodeCopy:
         """Whoever copies the results folder must not be led through the links into all the data."""
         nodes = (node for node in self._linked if not node.lost)
         await fan_out(node.call(copies.unlink_the_rest, dest=self.dest) for node in nodes)
+
+    async def untouched(self) -> Copy | None:
+        """When all has ended: this copy, if it can serve another attempt."""
+        if not self._as_made:
+            return None
+        now = await fan_out(node.call(copies.state, self.dest) for node in self._nodes)
+        return self._lasting if now == self._as_made else None
+
+    def _own_folder(self, run: Run, layout: Layout, version: str) -> str:
+        folder = code_folder(run, layout)
+        if not (run.sync and run.preload):
+            return f"{folder}/{self._record.id}-{os.urandom(3).hex()}"
+        new = Copy(f"{folder}/{PASSED_ON}-{os.urandom(6).hex()}", version, tuple(self._nodes))
+        self._lasting = self._context.code_sync.untouched.take(new)
+        return self._lasting.dest
 
     async def _stamps(self, nodes: Sequence[Node]) -> dict[Node, dict[str, str]]:
         found = await on_all(node.call(copies.stamps, self.dest) for node in nodes)

@@ -24,6 +24,7 @@ from muster.engine.inputs.archive import Tree
 from muster.engine.inputs.staging import Staged, Staging
 from muster.engine.inputs.tracker import Tracker
 from muster.engine.storage import Layout
+from muster.engine.untouched import Untouched
 from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 from muster.transfer.files.copy import copy_listing
@@ -34,38 +35,41 @@ from muster.transfer.relay.payload import TransferContext
 class CodeSync:
     def __init__(self, tracker: Tracker) -> None:
         self.staging = Staging(tracker)
+        self.untouched = Untouched()
         self._turn = asyncio.Lock()  # of runs side by side, the second may find the work done
+
+    async def stage(self, run: Run, tree: Tree, added: Collection[str], node: Node) -> Staged:
+        """`added` are the files that came after the code was frozen. Raises HostError."""
+        async with self._turn:
+            try:
+                if run.sync:
+                    return await asyncio.to_thread(self.staging.for_sync, run, tree, added)
+                return await asyncio.to_thread(self.staging.for_copy, tree)
+            except MusterError as error:
+                problem = "cannot get the code"
+                raise HostError(node.name, problem, str(error), "environment") from None
 
     async def ship(
         self,
         run: Run,
-        tree: Tree,
-        added: Collection[str],
+        staged: Staged,
         nodes: Sequence[Node],
         layout: Layout,
         dest: str,
         setting: TransferContext,
-    ) -> tuple[Staged, list[Node]]:
-        """Make `dest` a copy of the code. `added` are the files that came after it was frozen.
-        Also gives the nodes that wrote it, each for those that share it. Raises HostError."""
+    ) -> list[Node]:
+        """Make `dest` a copy of the code. Gives the nodes that wrote it, each for those that share
+        it. Raises HostError."""
         async with self._turn:
-            try:
-                if run.sync:
-                    staged = await asyncio.to_thread(self.staging.for_sync, run, tree, added)
-                else:
-                    staged = await asyncio.to_thread(self.staging.for_copy, tree)
-            except MusterError as error:
-                problem = "cannot get the code"
-                raise HostError(nodes[0].name, problem, str(error), "environment") from None
             if run.sync and run.sync.dest:
-                return staged, await _to_workdir(staged, nodes, dest, setting)
+                return await _to_workdir(staged, nodes, dest, setting)
             held = await _hold(nodes, staged.listing.version, code_folder(run, layout))
             try:
                 writers = await _send(staged, nodes, held, Options(prune=True), setting)
                 await on_all(node.call(copies.clone, source=held, dest=dest) for node in writers)
             finally:
                 await fan_out(node.call(tree_holds.release, dest=held) for node in nodes)
-            return staged, writers
+            return writers
 
 
 def code_folder(run: Run, layout: Layout) -> str:

@@ -129,6 +129,7 @@ class Controller(contextlib.AsyncExitStack):
             judging.cancel()
             with context.code_sync.staging:
                 await _wind_down(tasks)
+            await context.code_sync.untouched.remove()
 
     async def add(self, more: Context, whole: Manifest, keep: bool) -> bool:
         """Take the runs of `more` into the sweep, which is then `whole`. False if it is too late.

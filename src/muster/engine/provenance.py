@@ -170,6 +170,12 @@ class Provenance:
         else:  # what the steps wrote is no input either
             await self._look_again()
         await self.copy.tidy()
+        if copy := await self.copy.untouched():
+            # A record that still named it would lay claim to what the next job writes there.
+            if (inputs := self._attempt.inputs) and inputs.copy == copy.dest:
+                self._attempt.inputs = dataclasses.replace(inputs, copy=None)
+                await asyncio.to_thread(self._context.store.save, self._record)
+            self._context.code_sync.untouched.put(copy)
 
     async def _look_again(self) -> list[Change]:
         """Here and on the nodes at once. Returns the edits on those that answer."""

@@ -1,6 +1,7 @@
 """The folders in which jobs run their frozen code."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -88,6 +89,17 @@ def stamps(folder: str) -> Dict[str, str]:
                 is_file = stat.S_ISREG(status.st_mode)
                 found[native.fsdecode(name)] = f"{status.st_size}:{status.st_mtime_ns}" * is_file
     return found
+
+
+def state(folder: str) -> str:
+    """A digest that changes with any file, link or folder in a copy."""
+    root, digest = native.path(folder), hashlib.sha256()
+    for name in sorted(_below(root)):
+        status = os.lstat(os.path.join(root, name))
+        # A folder's time moves when Python makes its __pycache__.
+        content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
+        digest.update(ascii((name, status.st_mode, content)).encode())
+    return digest.hexdigest()
 
 
 def is_empty(folder: str) -> bool:
