@@ -49,13 +49,14 @@ DEVICES = (
     Device("H200", 989, 141, 4800, 450, _GEN5, "NVIDIA's H200 data sheet"),
     Device("H200-NVL", 835, 141, 4800, None, _GEN5, "NVIDIA's H200 data sheet"),
     Device("GH200", 989, 96, 4000, None, None, "NVIDIA's GH200 data sheet"),
-    Device("GH200-144GB", 989, 144, 4800, None, None, "NVIDIA's GH200 data sheet"),
+    Device("GH200-144GB", 989, 144, 4900, None, None, "NVIDIA's GH200 data sheet"),
     Device("B200", 2250, 180, 8000, 900, _GEN5, "NVIDIA's DGX B200 data sheet"),
     Device("GB200", 2500, 186, 8000, 900, None, "NVIDIA's DGX GB200 specifications"),
-    # Both are sold as 288 GB. These are the sizes that nvidia-smi shows.
+    # These are the sizes that nvidia-smi shows. The first two are sold as 288 GB, and the L40S
+    # gives 3 of its 48 to ECC.
     Device("B300", 2250, 268, 8000, 900, None, "NVIDIA's DGX B300 data sheet"),
     Device("GB300", 2500, 277, 8000, 900, None, "NVIDIA's DGX GB300 specifications"),
-    Device("L40S", 362, 48, 864, None, _GEN4, "NVIDIA's L40S data sheet"),
+    Device("L40S", 362, 45, 864, None, _GEN4, "NVIDIA's L40S data sheet"),
     Device("RTX-3090", 71, 24, 936, None, _GEN4, "NVIDIA's GA102 white paper"),
     Device("RTX-4090", 165.2, 24, 1008, None, _GEN4, "NVIDIA's Ada white paper"),
     Device("RTX-5080", 112.6, 16, 960, None, _GEN5, "NVIDIA's RTX Blackwell white paper"),
@@ -77,7 +78,7 @@ DEVICES = (
     Device("MI350X", 2300, 288, 8000, 537.6, _GEN5, "AMD's MI350X data sheet"),
     Device("MI355X", 2500, 288, 8000, 537.6, _GEN5, "AMD's MI355X data sheet"),
     Device("Gaudi2", 432, 96, 2460, None, _GEN4, "Intel's Gaudi 2 white paper"),
-    Device("Gaudi3", 1677, 128, 3700, None, _GEN5, "Intel's Gaudi 3 white paper"),
+    Device("Gaudi3", 1678, 128, 3700, None, _GEN5, "Intel's Gaudi 3 white paper"),
 )
 
 _SPELLINGS = {
