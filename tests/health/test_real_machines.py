@@ -17,7 +17,7 @@ from muster.core.errors import HostError
 from muster.core.manifest import Run
 from muster.engine.domains import in_one_domain
 from muster.fleet.node import Ran
-from muster.health import fabric_rules, gpu_rules, stack_rules
+from muster.health import fabric_rules, gpu_rules, host_rules, stack_rules
 from muster.health.probe import KernelLog, Look, Stack
 from muster.hosts.driver import plan_reload
 from muster.network.fabric import Fabric, Port
@@ -250,3 +250,9 @@ def test_a_reload_replaces_all_of_amds_dkms_modules():
     loaded = {"amdkcl": ["amdttm", "amdgpu"], "amdttm": ["amdgpu"], "amdgpu": [], "drm": ["amdgpu"]}
     plan = plan_reload("amd", loaded | {"amd_pmc": []})
     assert (plan.unload, plan.load) == (("amdgpu", "amdttm", "amdkcl"), ("amdgpu",))
+
+
+@pytest.mark.parametrize(("cpus", "status"), [(2, "warn"), (8, "ok")])
+def test_one_cpu_for_each_gpu_is_too_few(cpus, status):
+    probe = host(nvidia_xml(), look={"cpus": cpus, "all_cpus": 64})
+    assert says(host_rules.cpus(probe)).startswith(status)

@@ -121,7 +121,8 @@ def cpus(probe: HostProbe) -> Iterator[Seen]:
     look = probe.look
     ranks = max(probe.run.ranks_per_node, len(probe.devices))
     message = f"a job may use {look.cpus} of {count(look.all_cpus, 'CPU')}"
-    if look.cpus < look.all_cpus and (look.cpus == 1 or look.cpus < ranks):
+    too_few = look.cpus < ranks or look.cpus <= max(1, len(probe.devices))
+    if look.cpus < look.all_cpus and too_few:
         yield warn(message, "Ask for more (`slurm: {cpus_per_node: N}`), or lift the affinity.")
     else:
         yield ok(message)
