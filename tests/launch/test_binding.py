@@ -2,16 +2,19 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 
 from health.fakes import NVIDIA_SMI, nvidia_xml
 from lab import HOME
+from lab.software import DEEPSPEED
 from muster.agent.probes import affinity
 from muster.core.cluster import Host
 from muster.core.codec import from_plain
 from muster.core.container import Container
+from muster.core.defaults import Default
 from muster.core.environment import EnvChange, Environment
 from muster.core.manifest import Run
 from muster.launch.binding import binding_lines, near_cpus
@@ -25,6 +28,7 @@ two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="this needs two CPUs")
 HALVES = [",".join(map(str, half)) for half in (CPUS[: len(CPUS) // 2], CPUS[len(CPUS) // 2 :])]
 LOW, HIGH = HALVES
 ALL = f"{LOW},{HIGH}"
+POLICY = "MPICH_OFI_NIC_POLICY"
 
 
 def write(root, files):
@@ -63,12 +67,12 @@ def topology(vendor, root):
     return vendor, from_plain(Topology, affinity.survey(vendor, str(root)))
 
 
-def placed(found, env=None, setup="", engine=None, **keys):
+def placed(found, env=None, setup="", engine=None, defaults=None, **keys):
     changes = tuple(EnvChange(name, "set", value) for name, value in (env or {}).items())
     command = keys.pop("command", "exec grep Cpus_allowed: /proc/self/status")
     layers = (Environment(env=changes, setup=setup),)
     run = Run("id", command, "/", environment=layers, **{"ranks_per_node": 2} | keys)
-    facts = {"engine": engine, "vendor": found[0], "topology": found[1]}
+    facts = {"defaults": defaults or {}, "engine": engine, "vendor": found[0], "topology": found[1]}
     site = NodeContext(Host("a", "a"), "/r", "/nowhere", "/w.zip", **facts)
     return run, Placement((site,), "192.0.2.1", "1")
 
@@ -107,6 +111,47 @@ def cpus_of_ranks(*arguments, **keys):
 )
 def test_the_cpus_that_ranks_get(nvidia, visible, keys, expected):
     assert cpus_of_ranks(nvidia(), {"CUDA_VISIBLE_DEVICES": visible}, **keys) == expected
+
+
+@two_cpus
+def test_a_job_without_taskset_runs_unbound(nvidia, tmp_path):
+    (tmp_path / "grep").symlink_to(shutil.which("grep"))
+    env = {"CUDA_VISIBLE_DEVICES": "0,1", "PATH": str(tmp_path)}
+    assert cpus_of_ranks(nvidia(), env) == [ALL, ALL]
+
+
+@two_cpus
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, "NUMA"),
+        ({"bind": "none"}, "BLOCK"),
+        ({"ranks_per_node": 1}, "BLOCK"),
+        ({"setup": "PATH=/nowhere"}, "BLOCK"),  # it has no taskset
+        ({"bind": "none", "defaults": None}, "NUMA"),  # switched off, or no Slingshot
+        ({"bind": "none", "env": {POLICY: "NUMA"}}, "NUMA"),
+        ({"bind": "none", "setup": f"export {POLICY}=NUMA"}, "NUMA"),
+        ({"bind": "none", "setup": f"taskset -pc {A} $$ >&2"}, "NUMA"),
+    ],
+    ids=str,
+)
+def test_frontiers_policy_stays_only_for_ranks_that_are_bound(tmp_path, keys, expected):
+    write(tmp_path / "sys", amd_sysfs(HIGH, LOW))
+    keys = {"defaults": {POLICY: Default("BLOCK", "")}, "command": "export -p"} | keys
+    job = build_job(*placed(topology("amd", tmp_path), launcher="mpi", **keys), only=[0])
+    for rank in job.nodes[0].processes:
+        said = subprocess.check_output(rank.argv, env=os.environ | {POLICY: "NUMA"} | rank.env)
+        assert f'{POLICY}="{expected}"'.encode() in said
+
+
+def test_all_of_frontiers_ranks_are_bound_to_one_domain():
+    """Slurm keeps the first of every eight cores, and two devices share each of four domains."""
+    devices = [
+        Device(cpus=f"{n}-{n + 15},{n + 64}-{n + 79}") for n in (48, 16, 0, 32) for _ in "ab"
+    ]
+    for threads in 64, 128:
+        near = near_cpus(devices, frozenset(cpu for cpu in range(threads) if cpu % 8), 8)
+        assert [{cpu % 64 // 16 for cpu in cpus} for cpus in near] == [{int(n)} for n in "33110022"]
 
 
 @two_cpus
@@ -196,6 +241,9 @@ def masks_in(project, run, ranks):
         ("over_ssh", {"launcher": "mpi"}),
         ("on_slurm", {"launcher": "mpi"}),
         ("over_ssh", {"container": "job:1"}),
+        ("over_ssh", {"launcher": "torchrun"}),
+        ("on_slurm", {"launcher": "torchrun"}),
+        ("over_ssh", {"launcher": "deepspeed", "venv": str(DEEPSPEED)}),
     ],
     ids=str,
 )
@@ -203,7 +251,10 @@ def test_on_hosts(lab, request, where, keys):
     site = request.getfixturevalue(where)
     if "container" in keys:
         request.getfixturevalue("engines")
-    site.experiment(run="grep Cpus_allowed: /proc/self/status", timeout="60s", **keys)
+    site.write("status.py", "print(open('/proc/self/status').read())")
+    is_script = keys.get("launcher") in ("torchrun", "deepspeed")
+    command = "status.py" if is_script else "grep Cpus_allowed: /proc/self/status"
+    site.experiment(run=command, timeout="120s", **keys)
     (run,) = site.run("--json", *request.getfixturevalue("amd_hosts")).runs
     assert masks_in(site, run, 4) == ([ALL] * 4 if "bind" in keys else [HIGH, LOW] * 2)
 

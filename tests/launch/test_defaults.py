@@ -1,6 +1,7 @@
 """A default applies only where nobody else has chosen, and the job's own shell decides."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -70,18 +71,41 @@ def test_whoever_has_chosen_keeps_the_choice(tmp_path, shell, files, setup, expe
     assert changed(tmp_path, shell, setup) == expected
 
 
-@pytest.mark.parametrize("shell", [BASH, SH], ids=["bash", "sh"])
-def test_a_list_to_exclude_counts_in_the_command_and_in_its_scripts(tmp_path, shell):
-    flag = "mpirun --mca btl_tcp_if_exclude lo ./a.out"
-    assert {*OURS} - {*still_open(OURS, [], flag)} == {INCLUDE}
+FLAG = "mpirun --mca btl_tcp_if_exclude lo ./a.out"
+
+
+def test_a_list_to_exclude_counts_in_the_command():
+    assert {*OURS} - {*still_open(OURS, [], FLAG)} == {INCLUDE}
     assert still_open(OURS, [], f"echo ${EXCLUDE} $UCX_NET_DEVICES .") == OURS
-    for text, expected in (
-        (f"cd /\n  {flag}", {INCLUDE: None}),
-        (f"export {EXCLUDE}=lo\n", {INCLUDE: None}),
-        (f"  # {flag}\n", {}),
-    ):
-        (tmp_path / "job.sh").write_text(text)
-        assert changed(tmp_path, shell, command=". none.sh; bash ~/job.sh 3") == expected
+
+
+@pytest.mark.parametrize("shell", [BASH, SH], ids=["bash", "sh"])
+@pytest.mark.parametrize(
+    ("command", "text", "found", "named"),
+    [
+        ("bash ~/job.sh 3", f"cd /\n  {FLAG}", False, False),
+        ("env A=1 'job.sh'", f"export {EXCLUDE}=lo\n", False, False),
+        ("true; . ./job", f"export {EXCLUDE}=lo\n", False, False),
+        ("bash -ex job", f"export {EXCLUDE}=lo\n", False, False),
+        ("exec ./job -v", f"#!/bin/sh\nexport {EXCLUDE}=lo\n", False, False),
+        ("python -u job.py", f"os.environ['{EXCLUDE}'] = 'lo'\n", False, False),
+        ("bash job.sh", "source $HERE/settings\n", False, True),
+        ("bash job.sh", "exec bash inner.sh 1\n", False, True),
+        ("cd scripts && bash other.sh", "", False, True),
+        ("bash '/tmp'/job.sh", "", False, True),
+        ("bash $HERE/job.sh", "", False, True),
+        ("bash job.sh", f"  # {FLAG}\nexec ./a.out\n", True, True),
+        ("python job.py --out a.shard", "from . import x\nprint(x.shape)\n", True, True),
+        ("/bin/true -b 8; cd build && ./osu; bash -c true", "", True, True),
+    ],
+)
+def test_a_script_that_may_hold_a_list_gets_none(tmp_path, shell, command, text, found, named):
+    """Whether it gets the interface that Muster has `found`, and one that the user has `named`."""
+    for name in "job.sh", "job", "job.py":
+        (tmp_path / name).write_text(text)
+    for declared, gets in (False, found), (True, named):
+        defaults = {INCLUDE: Default("ours", "", (EXCLUDE,), declared=declared)}
+        assert (not changed(tmp_path, shell, defaults=defaults, command=command)) == gets
 
 
 def test_net_env_reads_the_file_that_env_names(project):
@@ -163,6 +187,30 @@ def test_one_key_switches_all_off_and_a_dry_run_gives_the_reasons(project):
     assert seen(cluster=named) == ["GLOO_SOCKET_IFNAME=lo", "PYTHONUNBUFFERED="]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"launcher": "mpi"},
+        {"launcher": "mpi", "container": "/job.sif"},
+        {"launcher": "mpi", "container": "/job.sqsh"},
+        {"launcher": "torchrun", "container": "/job.sqsh"},
+    ],
+    ids=str,
+)
+def test_a_dry_run_explains_the_defaults_of_launchers_and_of_single_ranks(project, keys):
+    is_slurm = "container" in keys
+    cluster = {"slurm": {"gpus_per_node": 2}} if is_slurm else {"local": 1}
+    expected = {"/job.sif": "PMIX_MCA_gds=hash", "/job.sqsh": "NVIDIA_VISIBLE_DEVICES=all"}
+    project.experiment(cluster=cluster, run="train", ranks_per_node=2, **keys)
+    done = project.run("--dry-run")
+    for word in expected.get(keys.get("container"), "I_MPI_PIN=0"), "its own WANDB_RUN_ID":
+        assert f"{word}  # default: " in done.out + done.err
+    assert (done.out + done.err).count("unset MUSTER_PRELUDE") == 1
+    project.experiment(cluster=cluster, run="train", ranks_per_node=2, defaults=False, **keys)
+    plan = project.run("--dry-run", "--json").out
+    assert not re.search("NVIDIA_[VD]|PMIX_MCA_gds|I_MPI_PIN|WANDB|_if_include|OMP_NUM", plan)
+
+
 @pytest.fixture(scope="module")
 def local_ring(tmp_path_factory):
     need("/usr/bin/mpicc.openmpi")
@@ -186,18 +234,39 @@ def test_ucx_keeps_tcp_beside_ports_that_it_cannot_use(project, local_ring):
 
 def test_open_mpi_runs_beside_a_list_of_interfaces_to_leave_out(project, local_ring):
     project.write("own/.openmpi/mca-params.conf", "btl_tcp_if_exclude = docker0\n")
+    ring = f'{local_ring}; echo "include: ${{{INCLUDE}-none}}"'
+    project.write("plain.sh", ring)
+    project.write("settings", f"export {EXCLUDE}=docker0")
+    project.write("outer.sh", f". ./settings\n{ring}")
     project.experiment(
         cluster={"local": 2},
         launcher="mpi",
-        run=f'{local_ring}; echo "include: ${{{INCLUDE}-none}}"',
+        run="bash plain.sh",
         env={"OMPI_MCA_btl": "tcp,self"},
         variants={
             "nothing": {},
             "exported": {"pre_setup": f"export {EXCLUDE}=docker0"},
             "file": {"setup": 'export HOME="$PWD/own"'},
+            "nested": {"run": "bash outer.sh"},
         },
         timeout="60s",
     )
     logs = [project.log(run["id"], 1).read_text() for run in project.run("--json").runs]
     ends = [log.partition("rank 1 of 2, ")[2] for log in logs]
-    assert ends == [f"sum 1\ninclude: {value}\n" for value in ("lo", "none", "none")]
+    assert ends == [f"sum 1\ninclude: {value}\n" for value in ("lo", "none", "none", "none")]
+
+
+def test_an_mpirun_that_a_program_calls_can_have_its_own_list(project, local_ring):
+    flags = "--allow-run-as-root --oversubscribe -np 2 --mca btl tcp,self"
+    lists = "--mca btl_tcp_if_exclude docker0 --mca oob_tcp_if_exclude docker0"
+    project.write("Makefile", f"all:\n\t@mpirun.openmpi {flags} {lists} {local_ring}\n")
+    show = f"printenv {INCLUDE}"
+    runs = {"hidden": "make", "plain": f"mpirun.openmpi {flags} {show}"}
+    project.experiment(
+        launcher="none", variants={name: {"run": run} for name, run in runs.items()}, timeout="60s"
+    )
+    hidden, plain = (project.log(run["id"]).read_text() for run in project.run("--json").runs)
+    assert "rank 1 of 2, sum 1" in hidden and "exclusive" not in hidden
+    assert plain == "lo\nlo\n"
+    project.experiment(cluster={"local": 1, "network": {"interface": "lo"}}, run=show)
+    assert project.log(project.run("--json").runs[0]["id"]).read_text() == "lo\n"

@@ -86,11 +86,6 @@ def test_apptainer_keeps_the_host_s_gpu_libraries_out():
     assert "--rocm" in words(contained, vendor="amd", runtime="singularity")
 
 
-def test_gaudi_s_container_gets_intel_s_setting():
-    (rank,) = job_of(vendor="gaudi").nodes[0].processes
-    assert rank.defaults["OMPI_MCA_btl_vader_single_copy_mechanism"] == "none"
-
-
 def test_the_fabric_s_devices_are_found(tmp_path):
     imex = "nvidia-caps-imex-channels"
     names = ["cxi0", "cxi1", "kdreg2", "gdrdrv", f"{imex}/channel3"]
@@ -143,6 +138,41 @@ def test_enroot_s_hooks_get_their_variables(tmp_path):
     layer = Environment("export MELLANOX_VISIBLE_DEVICES=all OTHER=1", env=env)
     expected = {f"{gpus}=void", "SLURM_NETWORK=a 'b' $c", "MELLANOX_VISIBLE_DEVICES=all"}
     assert seen(layer, f"{abilities}=graphics") == expected
+    assert seen(Environment(defaults=False)) == set()
+    assert seen(Environment(env=(EnvChange(abilities, "unset"),))) == {f"{gpus}=all"}
+    assert f"{gpus}=all" in seen(Environment(), f"'# {gpus}=void'")
+
+
+def test_a_node_s_command_under_pyxis_gets_no_rank_of_pyxis_step():
+    site = NodeContext(Host("a", "a"), "/r", "/r", "/w.zip", engine=RuntimeFacts("pyxis"))
+    run = Run("id", "echo ${RANK-}${WORLD_SIZE-}", "/", "node", container=Container("/job.sqsh"))
+    placement = Placement((site,), "a", "1", allocation=backends.named("slurm").allocation())
+    (one,) = build_job(run, placement, only=[0]).nodes[0].processes
+    assert (
+        subprocess.check_output(one.argv, env=one.env | {"RANK": "3", "WORLD_SIZE": "4"}) == b"\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("runtime", "in_the_image", "expected"),
+    [
+        ("apptainer", "Open MPI", "pmix"),
+        ("apptainer", "HYDRA", "pmi2"),
+        ("apptainer", "Cray", "cray_shasta"),
+        ("pyxis", "", "pmix"),
+    ],
+)
+def test_srun_s_mpi_suits_the_image(tmp_path, runtime, in_the_image, expected):
+    programs = {"srun": 'echo pmix "$@"', "apptainer": f"echo {in_the_image}", "mpirun": "exit 1"}
+    for name, text in (programs | {"scontrol": "echo MpiDefault = cray_shasta"}).items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    site = NodeContext(Host("a", "a"), "/r", "/r", "/w.zip", engine=RuntimeFacts(runtime))
+    run = Run("id", "true", "/", "mpi", container=Container("/image"))
+    placement = Placement((site,), "a", "1", allocation=backends.named("slurm").allocation())
+    srun = build_job(run, placement).nodes[0].launcher
+    env = srun.env | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    assert f"--mpi={expected}" in subprocess.check_output(srun.argv, env=env, text=True).split()
 
 
 def test_a_program_after_no_python_may_be_python():

@@ -34,20 +34,24 @@ def with_ring(lab, mpi):
 
 def test_open_mpi_5(twenty):
     project = with_ring(twenty, OPEN_MPI)
+    project.write("settings", "export OMPI_MCA_btl_tcp_if_exclude=lo OMPI_MCA_pml=ob1")
+    project.write("job.sh", ". ./settings; ./ring")
     project.experiment(
         launcher="mpi",
         ranks_per_node=2,
         timeout="60s",
         variants={
             "whole": {"run": "./ring", "conda": str(OPEN_MPI)},
+            "own list": {"run": "bash job.sh", "conda": str(OPEN_MPI)},
             "crash": {"run": "./ring crash 3", "conda": str(OPEN_MPI)},
             # Its output hides all that MPI has said.
             "under MPICH": {"run": "./ring >/dev/null; seq 20000", "conda": str(SITE)},
         },
     )
-    whole, crash, wrong = project.run("--json", "-w", "n3,n1,n2", status=1).runs
+    whole, own_list, crash, wrong = project.run("--json", "-w", "n3,n1,n2", status=1).runs
     for rank, host in enumerate(["n3", "n3", "n1", "n1", "n2", "n2"]):
-        assert project.log(whole["id"], rank).read_text() == f"{host}: rank {rank} of 6, sum 15\n"
+        for run in whole, own_list:
+            assert project.log(run["id"], rank).read_text() == f"{host}: rank {rank} of 6, sum 15\n"
     assert [crash["failure"][key] for key in ("cause", "host", "rank")] == ["killed", "n1", 3]
     assert "another MPI" in wrong["failure"]["advice"]
     assert not twenty.job_processes()

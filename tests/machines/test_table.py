@@ -130,6 +130,11 @@ def test_a_container_on_slingshot_keeps_its_own_plugin_and_monitor(tmp_path):
     assert got == {"FI_MR_CACHE_MONITOR": "userfaultfd"}
 
 
+def test_gaudis_container_gets_intels_setting(fleets):
+    (planned, _), _ = network_of(fleets["gaudi2"], IN_DOCKER)
+    assert values(planned)["OMPI_MCA_btl_vader_single_copy_mechanism"] == "none"
+
+
 def test_a_job_that_does_not_load_googles_plugin_is_told_how(fleets):
     _, (note,) = network_of(fleets["gcp-a3-ultra"])
     assert "`setup: . /usr/local/gib/scripts/set_nccl_env.sh`" in note

@@ -196,7 +196,8 @@ SIGNATURES = (
               echo=True, stated=True),
     Signature("docker-bridge", "network",
               r"received unexpected process identifier|connect\(\) to 172\.17\.0\.1 failed",
-              "MPI tried docker0, whose address every host has. See `muster net env`."),
+              "MPI tried docker0, whose address every host has. "
+              "Set `network.interface` to the one that `muster net env` shows."),
     Signature("other-mpi", "environment", mpi.REFUSED, mpi.ADVICE),
     Signature("port-taken", "network", r"Address already in use|EADDRINUSE",
               f"Use $MASTER_PORT, which is free for each attempt. {_ONE_LAUNCHER}"),

@@ -13,12 +13,16 @@ from muster.agent.probes.facts import ROCR, VISIBLE_DEVICES, chosen_devices
 from muster.core.container import DOCKER_LIKE
 from muster.core.manifest import Run
 from muster.core.shell import quote
+from muster.launch.defaults import still_open
 from muster.launch.placement import Device, Topology
 from muster.launch.processes import Launch, job_layers
+from muster.network.settings import mentions
 
 # A command with one of these chooses its devices or its CPUs by itself.
-_OWN_CHOICE = ("_VISIBLE_", "CUDA_DEVICE_ORDER", "numactl", "taskset", "hwloc-bind")
+_BINDERS = ("numactl", "taskset", "hwloc-bind")
+_OWN_CHOICE = ("_VISIBLE_", "CUDA_DEVICE_ORDER", *_BINDERS)
 _OWN_OPTIONS = ("--cpuset", "--gpu", "--runtime", "--device", "--cpu-bind", "--cpu_bind")
+_POLICY = "MPICH_OFI_NIC_POLICY"
 
 
 def wants_binding(run: Run, shares: bool = False) -> bool:
@@ -36,7 +40,26 @@ def wants_binding(run: Run, shares: bool = False) -> bool:
 
 
 def binding_lines(launch: Launch, node: int) -> dict[int, str]:
-    """Shell text for each local rank, for the end of its prelude. Empty if no rank is bound."""
+    """Shell text for each local rank, for the end of its prelude. Empty if there is none."""
+    attempts, unbound = _attempts(launch, node), _if_unbound(launch, node)
+    if not attempts:
+        return dict.fromkeys(range(launch.run.ranks_per_node), unbound) if unbound else {}
+    return {local: f"{attempt} || {unbound or ':'}" for local, attempt in attempts.items()}
+
+
+def _if_unbound(launch: Launch, node: int) -> str:
+    """A site's policy NUMA, as Frontier's, counts on srun to bind each rank, and Muster tells srun
+    not to. Cray MPICH would then abort in MPI_Init."""
+    run, context = launch.run, launch.placement.nodes[node]
+    if run.launcher != "mpi" or mentions(run, "|".join([_POLICY, *_BINDERS])):
+        return ""
+    if _POLICY not in still_open(context.defaults, job_layers(run, context.host), run.command):
+        return ""
+    return f"case ${{{_POLICY}-}} in NUMA) export {_POLICY}=BLOCK;; esac"
+
+
+def _attempts(launch: Launch, node: int) -> dict[int, str]:
+    """For each local rank, a command that succeeds if it has bound the rank. Or for none."""
     run, context = launch.run, launch.placement.nodes[node]
     topology, engine = context.topology, context.engine
     if not (topology and wants_binding(run, bool(context.share))):
@@ -70,7 +93,7 @@ def binding_lines(launch: Launch, node: int) -> dict[int, str]:
         if not is_engine:  # `setup` or the launcher may have bound it; an engine starts afresh
             tests.append(f"grep -qx 'Cpus_allowed_list:.{topology.allowed}' /proc/self/status")
         mask = sum(1 << cpu for cpu in cpus)
-        lines[local] = f"{{ {' && '.join(tests)} && taskset -p {mask:x} $$; }} >/dev/null 2>&1 || :"
+        lines[local] = f"{{ {' && '.join(tests)} && taskset -p {mask:x} $$; }} >/dev/null 2>&1"
     return lines
 
 

@@ -72,7 +72,7 @@ def _ranks(
     command = scripted.rank_command(launch) if run.launcher in _SCRIPTED else run.command
     first = [shim.UNDO] if run.launcher in ("mpi", *_SCRIPTED) else []
     if run.launcher == "mpi":
-        first += [*mpi.NO_SINGLETONS, *mpi.apart(launch, node)]
+        first += mpi.NO_SINGLETONS
     processes, bindings = [], binding_lines(launch, node)
     forks = is_job and run.preload and not preload.why_cold(launch)
     command = preload.without_shell(launch, node, command) if forks else command
@@ -85,7 +85,8 @@ def _ranks(
         last += [bindings[rank % run.ranks_per_node]] if bindings else []
         last += [terminal.line(rank)] if (terminal := launch.placement.terminal) else []
         own = [*first, tasks[rank]] if rank in tasks else first
-        more = library_defaults(launch, node, rank) if is_job else None
+        more = library_defaults(launch, node, rank) if is_job else {}
+        more |= mpi.rank_defaults(launch, node) if run.launcher == "mpi" else {}
         process = launch.rank(node, rank, command, variables, own, last, more)
         processes.append(dataclasses.replace(process, preload=run.preload) if forks else process)
     return tuple(processes)

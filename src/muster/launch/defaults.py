@@ -10,10 +10,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from muster.core.defaults import Default, Defaults, switched_on
 from muster.core.environment import Environment
-from muster.core.shell import quote, quote_path
+from muster.core.job import Process
+from muster.core.shell import quote
+from muster.launch import mpi_lists
 
 _BEGIN, _END = "{ : the defaults", "} 2>/dev/null"  # or a `set -x` in `setup` would fill the log
 # A variable beats a library's own file, so the names in those files count as chosen.
@@ -52,18 +55,6 @@ while [ -n "$muster_etc" ]; do
 done"""
 
 
-# A script of the job's comes after the decision too, and its list to exclude would clash with ours.
-_SCRIPT = re.compile(r"(?<![\w$}./~+-])[\w./~+-]+\.(?:sh|bash|env|sbatch|slurm)\b")
-_IN_SCRIPTS = """\
-for muster_file in {scripts}; do
-  [ -f "$muster_file" ] && [ -r "$muster_file" ] || continue
-  while read -r muster_rest || [ -n "$muster_rest" ]; do
-    case $muster_rest in '#'*) ;; *_tcp_if_exclude[=\\ ]*)
-      muster_chosen="${{muster_chosen}}OMPI_MCA_btl_tcp_if_exclude ";; esac; muster_rest=
-  done <"$muster_file"
-done"""
-
-
 def still_open(
     defaults: Mapping[str, Default], layers: Sequence[Environment], command: str
 ) -> Defaults:
@@ -96,8 +87,8 @@ def around(
     declared = [name for name, default in defaults.items() if default.declared]
     before = [f"unset {' '.join(declared)}"] if declared else []
     after = [_BEGIN, _FUNCTIONS, *_read_files(defaults, vendor)]
-    if (scripts := _SCRIPT.findall(command)) and any(n.startswith("OMPI_MCA_") for n in defaults):
-        after.append(_IN_SCRIPTS.format(scripts=" ".join(map(quote_path, dict.fromkeys(scripts)))))
+    if any(map(mpi_lists.is_list, defaults)):
+        after += mpi_lists.look_into_scripts(command)
     if scripted:
         # An `unset` is a choice too. It shows, since it takes away this mark without a value.
         before.append(f"export {' '.join(defaults)}")
@@ -110,6 +101,12 @@ def around(
         line = f"if {' && '.join(tests)}; then export {name}={quote(default.value)}; fi"
         after.append(f'case $muster_marked in *" {name}\n"*) {line};; esac' if scripted else line)
     return [*before, *steps, *after, _END]
+
+
+def noted(process: Process, defaults: Mapping[str, Default]) -> Process:
+    """With the values and the reasons that --dry-run shows."""
+    values = {name: default.value for name, default in defaults.items()}
+    return replace(process, defaults=values, reasons={n: defaults[n].reason for n in defaults})
 
 
 def abridged(prelude: str) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from muster import backends
+from muster.core.container import APPTAINERS
 from muster.core.defaults import Default, Defaults
 from muster.core.shell import quote
+from muster.launch.containers.flags import engine_of
 from muster.launch.processes import Launch
 from muster.launch.shim import SHELL, pick_shim
 from muster.network import variables
@@ -70,14 +72,25 @@ def launcher_defaults(launch: Launch) -> Defaults:
     return found
 
 
-def apart(launch: Launch, node: int) -> list[str]:
+def rank_defaults(launch: Launch, node: int) -> Defaults:
+    found = _apart(launch, node)
+    is_apptainer = launch.run.container and engine_of(launch, node).runtime in APPTAINERS
+    if is_apptainer and launch.placement.allocation.rank_starter.takes(launch):
+        reason = "PMIx's other stores are in the scheduler's folder, which the container lacks"
+        found["PMIX_MCA_gds"] = Default("hash", reason)
+    return found
+
+
+def _apart(launch: Launch, node: int) -> Defaults:
     """Open MPI names its files by the machine, so nodes that are one machine would share them."""
     contexts = launch.placement.nodes
     machines = {one.address or one.host.target for one in contexts}
     if len(machines) == len(contexts) and not launch.placement.shares_machine:
-        return []
+        return {}
     names = ("btl_vader_backing_directory", "btl_sm_backing_directory", "osc_sm_backing_directory")
-    return [f"export OMPI_MCA_{name}={launch.placement.pipes(node)}" for name in names]
+    reason = "these nodes are one machine, and would share Open MPI's files"
+    own = Default(launch.placement.pipes(node), reason, declared=True)
+    return {f"OMPI_MCA_{name}": own for name in names}
 
 
 def remote_shell(launch: Launch) -> str:

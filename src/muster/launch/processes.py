@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.core.cluster import Host
-from muster.core.container import DOCKER_LIKE, ENGINES
+from muster.core.container import DOCKER_LIKE
 from muster.core.defaults import Default, are_on
 from muster.core.environment import EnvChange, Environment
 from muster.core.job import Process, launcher_log_name, log_name
 from muster.core.manifest import Run
 from muster.core.nodes import JOB_PYTHON, shell_argv
 from muster.core.shell import fill_slots, quote
-from muster.launch import defaults
+from muster.launch import defaults, mpi_lists
 from muster.launch.placement import Placement
 from muster.launch.prelude import build_prelude, export, secret_carriers, unmarked
 
@@ -32,7 +32,6 @@ _PYTHON = {
 _END_ON_ERROR = Default(
     "1", "a failed collective ends the rank, as under torchrun", ("NCCL_ASYNC_ERROR_HANDLING",)
 )
-_NO_SINGLE_COPY = Default("none", "Intel sets it for Gaudi's containers")
 _ONE_THREAD = Default("1", "ranks share the machine, and each would take every core")
 
 
@@ -97,23 +96,19 @@ class Launch:
         context = placement.nodes[node]
         layers = job_layers(run, context.host) + self.own_devices(node)
         env = {**self._variables(node), **variables}
-        offered = _PYTHON | context.defaults | dict(more or {})
+        offered = _PYTHON | mpi_lists.for_run(context.defaults, run) | dict(more or {})
         if "RANK" in variables:
             offered["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = _END_ON_ERROR
             if run.ranks_per_node > 1 or placement.shares_machine or context.share:
                 offered["OMP_NUM_THREADS"] = _ONE_THREAD
-        if (
-            context.engine
-            and context.engine.runtime in ENGINES
-            and context.engine.vendor == "gaudi"
-        ):
-            offered["OMPI_MCA_btl_vader_single_copy_mechanism"] = _NO_SINGLE_COPY
         wanted = defaults.still_open(offered, layers, run.command)
         scripted = any(layer.pre_setup or layer.setup for layer in layers)
         steps = build_prelude(layers, None if run.container else self.active, command)
-        steps = defaults.around(steps, wanted, context.vendor, scripted, run.command)
+        # The job's scripts do not reach Muster's own mpirun, and each rank decides anew.
+        later = "" if run.launcher == "mpi" and "RANK" not in variables else run.command
+        steps = defaults.around(steps, wanted, context.vendor, scripted, later)
         inner = run.container.workdir if run.container else ""
-        return self._process(
+        process = self._process(
             node,
             [*first, *steps, *self._workloads(node), *last],
             command,
@@ -123,11 +118,10 @@ class Launch:
                 cwd=fill_slots(inner, context.paths) or self.workdir(node),
                 log=f"{context.attempt_dir}/{log_name(rank)}",
                 env=env,
-                defaults={name: default.value for name, default in wanted.items()},
-                reasons={name: default.reason for name, default in wanted.items()},
                 secrets=secret_carriers(layers, run.command),
             ),
         )
+        return defaults.noted(process, wanted)
 
     def outside(
         self, node: int, command: str, first: Sequence[str] = (), last: Sequence[str] = ()

@@ -21,6 +21,7 @@ Settings = dict[str, Setting]
 OPEN_MPI = ("OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include")
 # Open MPI refuses a list of interfaces to use beside a list of those not to.
 _OPEN_MPI_EXCLUDES = tuple(name.replace("include", "exclude") for name in OPEN_MPI)
+_FOR_OPEN_MPI = "for Open MPI, where Muster or `run` itself starts it"
 _SLINGSHOT = {
     "FI_CXI_DEFAULT_CQ_SIZE": "131072",
     "FI_CXI_DEFAULT_TX_SIZE": "2048",
@@ -72,7 +73,7 @@ def mpi_variables(meeting: Rendezvous, facts: Sequence[Facts]) -> Defaults:
         return {}
     if len(names) == 1:
         name = names.pop() or ""
-        default = Default(name, "the same interface, for Open MPI", _OPEN_MPI_EXCLUDES)
+        default = Default(name, f"the same interface, {_FOR_OPEN_MPI}", _OPEN_MPI_EXCLUDES)
         hydra = Default(name, "the same interface, for MPICH", ("I_MPI_HYDRA_IFACE",))
         return dict.fromkeys(OPEN_MPI, default) | {"HYDRA_IFACE": hydra}
     subnets = {
@@ -81,7 +82,7 @@ def mpi_variables(meeting: Rendezvous, facts: Sequence[Facts]) -> Defaults:
         for entry in own.addresses
         if entry.interface == interface and ":" not in entry.address
     }
-    reason = "that interface for Open MPI, by its subnet, since the names differ"
+    reason = f"that interface by its subnet, since the names differ; {_FOR_OPEN_MPI}"
     default = Default(",".join(subnets), reason, _OPEN_MPI_EXCLUDES)
     return dict.fromkeys(OPEN_MPI, default) if subnets else {}
 
@@ -119,6 +120,9 @@ def into_container(ours: Defaults, own: Mapping[str, Setting], facts: Facts) -> 
     values = {name: s.value for name, s in own.items() if s.value and s.reason != DECLARED}
     plugin = values.get("NCCL_NET_PLUGIN", "")
     found = {name: one for name, one in ours.items() if values.keys().isdisjoint(one.unless)}
+    if facts.vendor == "gaudi":
+        reason = "Intel sets it for Gaudi's containers"
+        found["OMPI_MCA_btl_vader_single_copy_mechanism"] = Default("none", reason)
     for name, value in values.items():
         needs = value if value.startswith("/") else ""
         if name == "NCCL_NET" and value.lower() not in ("ib", "socket"):

@@ -138,7 +138,7 @@ def test_the_log_alone_tells_how_a_forgotten_job_ended(why, status, cause):
 
 
 def stand_in(project, monkeypatch, **answers):
-    for name in ("sbatch", "squeue", "sacct", "scancel", "scontrol"):
+    for name in ("sbatch", "squeue", "sacct", "scancel", "scontrol", *answers):
         project.write(f"bin/{name}", f"#!/bin/sh\n{answers.get(name, '')}\n", 0o755)
     monkeypatch.setenv("PATH", str(project.folder / "bin"), prepend=":")
 

@@ -1,10 +1,13 @@
 """A job's default CPUs and memory. Scripts stand in for sites that the lab cannot be."""
 
+import asyncio
+
 import pytest
 
 import muster
 from backends.slurm.test_scripts import SLURM, directives, scripts, stand_in
-from muster.backends.slurm import gpus
+from muster.backends.slurm import client, gpus
+from muster.backends.slurm.step import Step
 from muster.core.cluster import Host
 
 DGX = "CPUEfctv=224 CPUTot=224 ThreadsPerCore=2 RealMemory=2000000 Gres=gpu:h100:8(S:0,1),nic:8"
@@ -103,3 +106,27 @@ def test_a_cluster_is_one_name_and_part_of_the_id(project):
     for keys in {"cluster": "a,b"}, {"cluster": "all"}, {"options": ["-M wice"]}:
         with pytest.raises(muster.InputError, match=r"one cluster|slurm\.cluster"):
             run_id(**keys)
+
+
+def test_every_command_goes_where_sbatch_does(monkeypatch):
+    monkeypatch.setenv("SBATCH_CLUSTERS", "genius")
+    for key, expected in (None, "genius"), ("wice", "wice"):
+        env = client.environment(key)
+        assert (env["SBATCH_CLUSTERS"], env["SLURM_CLUSTERS"]) == (expected, expected)
+
+
+def test_a_ranks_memory_does_not_end_the_agents_step(project, monkeypatch):
+    """With a site's OOMKillStep, unless srun is told otherwise. If it ends, the cause is named."""
+    told = 'echo "srun: error: n1: task 0: Out Of Memory $SLURM_OOM_KILL_STEP"'
+    stand_in(project, monkeypatch, srun=told)
+    monkeypatch.setenv("SLURM_OOM_KILL_STEP", "1")
+
+    async def ended():
+        agents = Step("7", [Host("n1", "n1")], ["true"], 0)
+        await agents.tasks["n1"].ended.wait()
+        await agents.close()
+        return agents.tasks["n1"]
+
+    task = asyncio.run(ended())
+    assert b"Out Of Memory 0" in task.errors
+    assert task.node.lost.cause == "out-of-memory"

@@ -14,6 +14,7 @@ from muster.core.job import NodeJob, Process
 from muster.core.shell import quote
 from muster.launch.containers import flags
 from muster.launch.containers.enclose import NO_HOST_PYTHON
+from muster.launch.defaults import noted
 from muster.launch.processes import Launch
 from muster.launch.shim import PREPARE_UNDO, REMEMBER, SHELL, UNDO, pick_shim
 
@@ -68,6 +69,7 @@ def _launcher(launch: Launch, tasks: int, words: str) -> Process:
     """`words` are more flags, and the command of each task."""
     enclosed = _runtime(launch) == "pyxis"
     kept = "|".join(["SLURM_NETWORK", *(pyxis.VARIABLES if enclosed else ())])
+    defaults = pyxis.gpu_defaults(launch) if enclosed else {}
     last = [
         choose_mpi(launch, _runtime(launch)) if launch.run.launcher == "mpi" else "muster_mpi=none",
         'muster_srun=$(command -v srun) || { echo "srun: command not found" >&2; exit 127; }',
@@ -77,7 +79,7 @@ def _launcher(launch: Launch, tasks: int, words: str) -> Process:
         '  eval "set -- \\"\\$@\\" \\"$muster_name=\\${$muster_name-}\\""; done',
         PREPARE_UNDO + UNDO,
         '[ $# = 0 ] || export "$@"',
-        *(pyxis.gpu_defaults(launch) if enclosed else []),
+        *pyxis.applied(launch, defaults),
         "unset SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK",
         *([NO_HOST_PYTHON] if launch.run.container else []),
         f"export SLURM_HOSTFILE={launch.placement.pipes(0)}/{_TASKS_FILE}",
@@ -86,4 +88,4 @@ def _launcher(launch: Launch, tasks: int, words: str) -> Process:
     command = f"""\
 exec "$muster_srun" --overlap --mpi="$muster_mpi" --ntasks={tasks} --distribution=arbitrary \\
   --whole --overcommit --cpu-bind=none --export=ALL --kill-on-bad-exit=1 --wait=0 {words}"""
-    return launch.outside(0, command, REMEMBER, last)
+    return noted(launch.outside(0, command, REMEMBER, last), defaults)

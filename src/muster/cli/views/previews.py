@@ -28,6 +28,7 @@ from muster.launch.services import ServiceJobs
 
 _MOST_IN_FULL = 3
 _MOST_LISTED = 200
+_WHY = "  # default: "
 
 
 def show(planned: DryRun, as_json: bool) -> None:
@@ -167,18 +168,21 @@ def _node_lines(node: NodeJob) -> Iterator[str]:
     for title, starter in (("started by:", node.launcher), ("through:", node.inner)):
         if starter:
             yield title
-            yield from _indented([starter.argv[-1].removeprefix(RUN_PRELUDE)])
+            own = [word for word in _defaults(starter) if word not in common]
+            yield from _indented([*own, starter.argv[-1].removeprefix(RUN_PRELUDE)])
     yield f"folder: {first.cwd}"
     yield "environment:"
     yield from _indented(common)
     for process, words in zip(node.processes, variables, strict=True):
-        own = [word.partition("  # default: ")[0] for word in words if word not in common]
+        own = [word.partition(_WHY)[0] for word in words if word not in common]
         yield f"rank {process.rank}: " + " ".join([*own, f"> {process.log}"])
+    for word in _defaults(first):
+        if word not in common:
+            yield f"each rank has its own {word.partition('=')[0]}{_WHY}{word.rpartition(_WHY)[2]}"
     yield f"first, as ${PRELUDE}:"
-    shared = abridged(last.env[PRELUDE])
-    yield from _indented([shared])
-    if extra := abridged(first.env[PRELUDE]).removeprefix(shared).strip():
-        yield from _indented([f"{extra}  # rank {first.rank} only"])
+    shared, only = set(abridged(last.env[PRELUDE]).split("\n")), f"  # rank {first.rank} only"
+    lines = abridged(first.env[PRELUDE]).split("\n")
+    yield from _indented(line + only * (line not in shared) for line in lines)
     *shell, script = first.argv
     yield f"then, under {shlex.join(shell)}:"
     yield from _indented([script.removeprefix(RUN_PRELUDE).rstrip("\n")])
@@ -189,8 +193,12 @@ def _variables(process: Process) -> list[str]:
         f"{name}={shlex.quote(value)}" for name, value in process.env.items() if name != PRELUDE
     ]
     words += [f"{name}={HIDDEN}" for name in process.secrets]
-    return words + [
-        f"{name}={shlex.quote(value)}  # default: {process.reasons[name]}"
+    return words + _defaults(process)
+
+
+def _defaults(process: Process) -> list[str]:
+    return [
+        f"{name}={shlex.quote(value)}{_WHY}{process.reasons[name]}"
         for name, value in process.defaults.items()
     ]
 

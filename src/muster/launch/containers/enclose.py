@@ -17,8 +17,6 @@ from muster.launch.processes import PRELUDE, Launch
 from muster.launch.shim import SHELL, process_script, rank_script
 
 NO_HOST_PYTHON = "unset PYTHONPATH PYTHONHOME PYTHONUSERBASE VIRTUAL_ENV CONDA_PREFIX"
-# PMIx's other stores are files in the scheduler's own folder, which a container does not have.
-_PMIX_BY_SOCKET = 'export PMIX_MCA_gds="${PMIX_MCA_gds-hash}"'
 # As the first process of its namespace the shell cannot be killed, but there "all" is only ours.
 _END_OWN = "[ $$ != 1 ] || kill -KILL -1; kill -KILL $$"
 # In a container that others use too, ours are those below this shell or with the agent's mark.
@@ -53,7 +51,7 @@ def enclose(launch: Launch, node: int, node_job: NodeJob, by_cluster: bool) -> N
                     process, starts_anywhere(launch, node)
                 )
                 enter = f"exec {flags.apptainer_command(launch, node)} {SHELL} {inside}"
-                entering = launch.outside(node, enter, last=[NO_HOST_PYTHON, _PMIX_BY_SOCKET])
+                entering = launch.outside(node, enter, last=[NO_HOST_PYTHON])
                 script = rank_script(dataclasses.replace(entering, rank=process.rank))
                 node_job = dataclasses.replace(node_job, inner=node_job.inner or entering)
             files[f"{pipes}/rank-{process.rank}"] = script
