@@ -8,24 +8,17 @@ Also the requests that the API server logs while a job prints 2,000 steps in 20 
 The argument is the number of rounds.
 """
 
+import shutil
 import sys
 
 from backends.kubernetes.user import User
+from bench_launch import JOB
 from harness import report, side_by_side
 from lab import Lab
 from lab.kubernetes import IMAGE, Kubernetes
 from lab.machine import wait_for
 from project import finish
 
-JOB = """
-import torch, torch.distributed as dist
-
-dist.init_process_group("gloo")
-total = torch.ones(1)
-dist.all_reduce(total)
-assert total.item() == 2
-dist.destroy_process_group()
-"""
 STEPS = """
 import os, pathlib, time
 
@@ -71,8 +64,7 @@ def by_hand(cluster):
 
 def launch(cluster, rounds):
     user = User(cluster)
-    user.write("job.py", JOB)
-    (cluster.volume / "job.py").write_text(JOB)
+    shutil.copy(user.write("job.py", JOB), cluster.volume)
     user.experiment(run="python job.py {{ n }}", sweep={"n": [*range(1 + LATER)]}, reuse=False)
 
     def clear():

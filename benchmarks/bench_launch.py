@@ -20,7 +20,7 @@ JOB = """
     dist.init_process_group("gloo")
     total = torch.ones(1)
     dist.all_reduce(total)
-    assert total.item() == 4
+    assert total.item() == dist.get_world_size()
     dist.destroy_process_group()
 """
 GIGABYTE = 10**9

@@ -5,7 +5,7 @@ import pytest
 import muster
 from muster.app.batch.job_folder import job_folders
 from muster.app.batch.queue import Queue
-from muster.backends.base import NoAnswer, QueuedJob
+from muster.backends.scheduler import NoAnswer, QueuedJob
 from muster.core.observer import Observer
 from muster.store.files import Store
 
@@ -14,7 +14,7 @@ from muster.store.files import Store
 def test_a_job_is_queued_once_whether_the_request_or_its_answer_was_lost(
     project, monkeypatch, arrived
 ):
-    monkeypatch.setattr("muster.backends.base.Scheduler.is_installed", lambda self: True)
+    monkeypatch.setattr("muster.backends.scheduler.Scheduler.is_installed", lambda self: True)
     file = project.experiment(run="true", cluster={"slurm": {}})
     muster.dry_run(file, out=project.out).scripts()
     (folder,) = job_folders(Store(project.out))

@@ -21,7 +21,7 @@ from muster.app.cleaning import Disks, Item
 from muster.app.remote.runs import read_remote_run
 from muster.app.request import RunRequest
 from muster.app.result import stored_records, write_result
-from muster.backends.base import NodeRequest
+from muster.backends.provider import NodeRequest
 from muster.config.hosts import names_in
 from muster.core.cluster import Cluster, Host, Ssh
 from muster.core.errors import HostError, InputError, disk_errors

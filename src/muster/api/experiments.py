@@ -23,7 +23,7 @@ from muster.app.request import RunRequest
 from muster.app.result import Result
 from muster.app.state import State
 from muster.app.tables import own_part
-from muster.backends.base import NodeRequest
+from muster.backends.provider import NodeRequest
 from muster.config.experiment import Experiment
 from muster.config.variants import setting_lines
 from muster.core.codec import to_plain

@@ -15,7 +15,7 @@ from muster import backends
 from muster.api.arguments import StrPath, absolute, refuse_unknown
 from muster.api.hosts import HostFlags, host_choice
 from muster.api.outcome import Outcome
-from muster.backends.base import JobRequest, Scheduler
+from muster.backends.scheduler import JobRequest, Scheduler
 from muster.config.experiment import Experiment
 from muster.config.variants import setting_lines
 from muster.core import console

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from muster import backends
 from muster.api.arguments import Names, StrPath, listed
 from muster.api.hosts import HostFlags, Hosts, host_choice
-from muster.backends.base import NoAnswer, Scheduler
+from muster.backends.scheduler import NoAnswer, Scheduler
 from muster.config.cluster import LoadedCluster, load_cluster
 from muster.config.hosts import names_in, parse_hosts
 from muster.core import debug

@@ -21,7 +21,7 @@ from muster.app.batch.visibility import GIVE_UP
 from muster.app.event_log import log_count
 from muster.app.request import RunRequest, carried_secrets
 from muster.app.result import Runs, stored_records, write_result
-from muster.backends.base import NoAnswer, QueuedJob
+from muster.backends.scheduler import NoAnswer, QueuedJob
 from muster.core import debug, lifecycle
 from muster.core.codec import to_plain
 from muster.core.errors import InputError, MusterError

@@ -1,6 +1,6 @@
 """The kinds of cluster. Each is a package here, or an entry point of `muster.backends`.
 
-Its name is its key in the cluster file. Nothing else imports one: all go through `base`.
+Its name is its key in the cluster file. Nothing else imports one: all go through the interface.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import pkgutil
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from muster.backends.base import Allocation, Backend, CurrentJob, Scheduler
+from muster.backends.base import Allocation, Backend, CurrentJob
+from muster.backends.scheduler import Scheduler
 from muster.core import plugins
 from muster.core.cluster import Cluster
 from muster.core.errors import InputError

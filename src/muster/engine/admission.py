@@ -59,9 +59,15 @@ async def find_cut_off(
 
 class Admission:
     def __init__(
-        self, cluster: Cluster, note: Callable[[str], None], name: str = "", wait: bool = False
+        self,
+        cluster: Cluster,
+        note: Callable[[str], None],
+        name: str = "",
+        wait: bool = False,
+        in_use: Callable[[str], Sequence[str]] = lambda host: (),
     ) -> None:
-        """`name` is the experiment's, which others see on its claims."""
+        """`name` is the experiment's, which others see on its claims. `in_use` gives the devices of
+        a host that its other runs have, whose claims must stay."""
         self._cluster = cluster
         self._note = note
         self._label = f"{name}, from {os.uname().nodename.partition('.')[0]} pid {os.getpid()}"
@@ -70,8 +76,7 @@ class Admission:
         self._namesakes: dict[str, set[Node]] = {}  # all that were ever held, by host name
         self._warnings: dict[Node, list[str]] = {}
         self._entered: set[Node] = set()
-        # The devices of a host that other runs of the experiment have, whose claims must stay.
-        self.in_use: Callable[[str], Sequence[str]] = lambda host: ()
+        self._in_use = in_use
         self._tries = 0
         self.domains: dict[str, str] = {}  # each admitted host's NVLink domain; empty for none
         # False if no node shows any. A batch job may have devices that the probe does not know.
@@ -100,7 +105,7 @@ class Admission:
 
     async def release(self, nodes: Sequence[Node]) -> None:
         """Give up the claims on these nodes that no run needs. Raises nothing."""
-        held, idle = self._held.intersection(nodes), {n for n in nodes if not self.in_use(n.name)}
+        held, idle = self._held.intersection(nodes), {n for n in nodes if not self._in_use(n.name)}
         entered = self._entered & idle
         self._held -= idle
         self._entered -= idle
@@ -115,7 +120,7 @@ class Admission:
         return await node.call(agent_claims.enter)
 
     async def _take(self, node: Node, devices: Sequence[str]) -> dict[str, str]:
-        keep = self.in_use(node.name)
+        keep = self._in_use(node.name)
         return await node.call(agent_claims.take, devices=devices, label=self._label, keep=keep)
 
     async def wait(self, run: Run, found: int, errors: Sequence[HostError]) -> bool:

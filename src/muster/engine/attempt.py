@@ -1,21 +1,18 @@
-"""One attempt at one run: place it, supervise it, and bring back what it left."""
+"""One attempt at one run: its nodes, its steps around the job, and the files that it left."""
 
 from __future__ import annotations
 
 import asyncio
 import dataclasses
-import json
 import platform
 import time
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from muster.agent.runtime import files
-from muster.core import debug, lifecycle
-from muster.core.durations import format_duration
+from muster.core import lifecycle
 from muster.core.errors import HostError
-from muster.core.job import Job, attempt_name
+from muster.core.job import attempt_name
 from muster.core.mask import Mask
 from muster.core.record import Attempt, Failure, RunRecord, Status
 from muster.core.steps import Step, around_nodes
@@ -27,31 +24,20 @@ from muster.engine.context import Context
 from muster.engine.failure_analysis import FailureAnalysis
 from muster.engine.placement import place
 from muster.engine.pool import Pool, Shortage
-from muster.engine.preload import preloading
 from muster.engine.provenance import Provenance
 from muster.engine.resume import steps_done
-from muster.engine.services import Services
 from muster.engine.stage import Stage
-from muster.engine.stdin_rank import connected
-from muster.engine.steps import StepFailed, Steps, awkward_path
+from muster.engine.steps import StepFailed, Steps
 from muster.engine.storage import Layout
-from muster.engine.watchdog import Watchdog, await_containers
-from muster.engine.watching import AttemptWatch
-from muster.fleet.fleet import on_all
+from muster.engine.training import FETCH_AFTER_CANCEL, Training, job_of
 from muster.fleet.node import Node
-from muster.launch.build import build_job
 from muster.launch.devices import Share
-from muster.launch.fetch import LogFetcher, collect
-from muster.launch.in_place import LogsInPlace, await_files
+from muster.launch.fetch import collect
+from muster.launch.in_place import await_files
 from muster.launch.placement import Placement
-from muster.launch.processes import PACKAGES_FILE
-from muster.launch.supervisor import Supervisor
 from muster.network.plan import NetworkPlan
 from muster.results.evaluation import wanted_files
-from muster.results.events.live import follow_logs
 from muster.store.files import WORK
-
-_FETCH_AFTER_CANCEL = 2.0
 
 
 class AttemptRunner:
@@ -59,8 +45,9 @@ class AttemptRunner:
 
     def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
         self.nodes: list[Node] = []
-        self.running = False  # its ranks are
-        self.signalled = False  # they were told to save and leave, and so may exit 0 unfinished
+        self.signalled = (
+            False  # its ranks were told to save and leave, and so may exit 0 unfinished
+        )
         self.found_no_hosts = False
         self.training = not record.trained
         self._context = context
@@ -68,6 +55,7 @@ class AttemptRunner:
         self._record = record
         self._run = record.run
         self._before = record.hosts or (record.run.parent.hosts if record.run.parent else ())
+        self._job: Training | None = None
         self._copy: CodeCopy | None = None
         # The nodes of a controller that was killed. A later attempt that got none proves nothing.
         placed = [one for one in record.attempts if one.hosts]
@@ -81,6 +69,11 @@ class AttemptRunner:
             before = tuple(step for step in before if step.on != "login")
         self._early, self._ahead, self._behind, _ = around_nodes(before, self._run.after)
 
+    @property
+    def running(self) -> bool:
+        """Whether its ranks are."""
+        return bool(self._job and self._job.running)
+
     async def run(self, may_retry: bool = False, since: float | None = None) -> None:
         """Leaves the result in the record. Being cancelled gives the status `cancelled`.
         For a retry, `since` is when the attempt before it ended."""
@@ -93,7 +86,9 @@ class AttemptRunner:
             await self._pool.end_earlier(self._left)
             self.nodes = await self._pool.take(self._run, self._before)
             began = time.monotonic()
-            self._watch = AttemptWatch(self._context, self._pool, record, may_retry)
+            self._job = Training(
+                self._context, self._pool, record, self.nodes, self._folder, may_retry
+            )
             status, failure = await self._watched()
         except Shortage as shortage:
             self.found_no_hosts = True
@@ -126,7 +121,7 @@ class AttemptRunner:
         except (HostError, StepFailed) as error:
             raise await self._pool.taken_away(self.nodes) or error from None
         finally:
-            timeout = _FETCH_AFTER_CANCEL if status == "cancelled" else None
+            timeout = FETCH_AFTER_CANCEL if status == "cancelled" else None
             await provenance.end(status == "ok", timeout)
         if failure and (hint := provenance.copy.hint("\n".join([failure.message, *failure.lines]))):
             failure = dataclasses.replace(failure, advice=f"{hint} {failure.advice}".rstrip())
@@ -182,24 +177,12 @@ class AttemptRunner:
     async def _train(
         self, stage: Stage, layout: Layout, analysis: FailureAnalysis
     ) -> tuple[Status, Failure | None]:
-        attempt = self._attempt
-        services = Services(self._context, stage, self._folder, analysis, self._unkillable)
-        async with services:
-            if failure := await services.start():
-                error = await self._pool.taken_away(self.nodes)
-                return "failed", host_failure(error) if error else failure
-            async with connected(self._context, stage, attempt) as stage:
-                job = self._job(stage)
-                outcome = await self._supervise(job, layout, stage, analysis, services)
-            attempt.exits = {str(exit.rank): exit.status for exit in outcome.exits}
-            attempt.torchrun_nodes = outcome.torchrun_nodes
-            if outcome.cancelled:
-                return "cancelled", None
-            return await self._judge(outcome, analysis, services)
+        async def collect(outcome: Outcome) -> None:
+            if outcome.cancelled or not self._behind:
+                await self._collect(layout, stage.placement)
 
-    def _unkillable(self, error: HostError) -> None:
-        self._pool.mark_down(error)
-        self._context.observer.note(f"Warning: {error}")
+        assert self._job
+        return await self._job.run(stage, layout, analysis, collect)
 
     async def _place(self, network: NetworkPlan, provenance: Provenance) -> tuple[Stage, Layout]:
         run, layout, placement = await place(
@@ -211,19 +194,13 @@ class AttemptRunner:
             run, self._run, self.nodes, placement, layout.logs_in_place, self._pool.lost, copy
         )
         if self._ahead or run.services:
-            self._job(stage)  # an awkward path is told before anything runs
+            job_of(self._context, stage)  # an awkward path is told before anything runs
         return stage, layout
 
     @staticmethod
     def _in_place_of(steps: Sequence[Step], stage: Stage) -> list[Step]:
         names = {step.name for step in steps}
         return [step for step in stage.run.before if step.name in names]
-
-    def _job(self, stage: Stage) -> Job:
-        try:
-            return build_job(stage.run, stage.placement, self._context.manifest.active)
-        except ValueError as error:
-            raise awkward_path(self.nodes[0], error) from None
 
     async def _after(self, stage: Stage, layout: Layout, status: Status) -> None:
         """The steps from the first that has not passed as it stands."""
@@ -249,105 +226,6 @@ class AttemptRunner:
             context.observer.note(f"Warning: {error}")
         if uncollected:
             await self._collect(layout, stage.placement)
-
-    async def _judge(
-        self, outcome: Outcome, analysis: FailureAnalysis, services: Services
-    ) -> tuple[Status, Failure | None]:
-        context, record = self._context, self._record
-        if self._watch.failure:
-            return "failed", self._watch.failure
-        if outcome.timed_out and not analysis.hang:
-            limit = format_duration(self._run.timeout or 0)
-            message = f"the run was ended at its timeout of {limit}."
-            advice = "Raise `timeout`, if it only needs longer."
-            return "timeout", Failure("timeout", message, advice)
-        if error := await self._pool.taken_away(self.nodes):
-            return "failed", host_failure(error)
-        failure = await services.verdict(await analysis.verdict(outcome))
-        if failure and failure.cause == "network" and failure.host is None:
-            self._pool.clear_down([node.name for node in self.nodes if node.lost])
-        if failure and failure.rank is not None:
-            log = context.store.log(record.id, self._attempt.number, failure.rank)
-            if log.exists():
-                failure = dataclasses.replace(failure, log=str(log.relative_to(context.store.root)))
-        return "failed" if failure else "ok", failure
-
-    async def _supervise(
-        self,
-        job: Job,
-        layout: Layout,
-        stage: Stage,
-        analysis: FailureAnalysis,
-        services: Services,
-    ) -> Outcome:
-        placement = stage.placement
-        context, note, folder = self._context, self._context.observer.note, self._folder
-        folder.mkdir(exist_ok=True)
-        terminal = placement.terminal
-        logs = LogsInPlace(folder) if layout.logs_in_place else LogFetcher(job, folder)
-        watchdog = Watchdog(
-            self._run.hang_timeout,
-            lambda text: note(f"Warning: {self._run.label}: {text}"),
-            self._run.metrics,
-        )
-
-        def on_output(rank: int, lines: list[str]) -> None:
-            if (step := watchdog.output(rank, lines)) is not None:
-                self._watch.saw_step(rank, step)
-            if not terminal or rank != terminal.rank:  # whose output is shown as it comes
-                context.observer.output(self._record, rank, lines)
-
-        def on_sizes(node: Node, sizes: dict[int, int]) -> None:
-            watchdog.sizes(sizes)
-            logs.grew(node, sizes)
-
-        async def watch() -> None:
-            if terminal:  # the ranks may wait for a person
-                return
-            await await_containers(self.nodes, job, placement, supervisor.key)
-            analysis.examine_hang(await watchdog.watch(self.nodes), job, supervisor)
-
-        supervisor = Supervisor(
-            job, self.nodes, context.secrets, on_output, on_sizes, self._pool.lost
-        )
-        services.guard(supervisor)
-        async with self._watch.during(supervisor, self.nodes[: self._run.nodes], folder):
-            watching, self.running = asyncio.create_task(watch()), True
-            plotting = asyncio.create_task(follow_logs(folder, self._run, job))
-            try:
-                with preloading(context, self._pool, stage, supervisor.key):
-                    outcome = await supervisor.run(self._run.timeout)
-            finally:
-                watching.cancel()
-                plotting.cancel()
-                self.running = False
-        for error in outcome.unkillable:
-            self._unkillable(error)
-        try:
-            timeout = _FETCH_AFTER_CANCEL if outcome.cancelled and layout.lasts else None
-            collecting = outcome.cancelled or not self._behind
-            await asyncio.wait_for(
-                self._fetch_results(logs, layout, placement, collecting), timeout
-            )
-        except HostError as error:
-            outcome.host_errors.append(error)
-        except asyncio.TimeoutError:
-            note(f"The rest of the logs is on the nodes, in {layout.attempt_dir}.")
-        return outcome
-
-    async def _fetch_results(
-        self, logs: LogFetcher | LogsInPlace, layout: Layout, placement: Placement, collecting: bool
-    ) -> None:
-        await self._pool.fence.visited()
-        with debug.suppress(HostError, ValueError):  # the job may have no Python
-            path = f"{placement.nodes[0].attempt_dir}/{PACKAGES_FILE}"
-            self._record.versions["job"] = json.loads(
-                await self.nodes[0].call(files.read, path=path)
-            )
-        work = [logs.finish()]
-        if collecting:
-            work.append(self._collect(layout, placement))
-        await on_all(work)
 
     async def _collect(self, layout: Layout, placement: Placement) -> None:
         sites = zip(self.nodes, placement.nodes, strict=True)

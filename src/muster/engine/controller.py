@@ -21,8 +21,8 @@ from muster.engine import takeover
 from muster.engine.context import Context
 from muster.engine.failure_analysis import live_stacks
 from muster.engine.inputs.outputs import HEARTBEAT
-from muster.engine.on_demand import MOST_ASKING, OnDemandPool
 from muster.engine.pool import Pool
+from muster.engine.pools import Pools
 from muster.engine.prerequisites import Prerequisites
 from muster.engine.recheck import Recheck
 from muster.engine.resume import (
@@ -53,8 +53,7 @@ class Controller(contextlib.AsyncExitStack):
         self._store = store
         self._observer = observer
         self._review = review
-        self._pools: dict[tuple[int, int], Pool] = {}  # by cluster and number
-        self._blamed: set[str] = set()
+        self._pools = self.push_async_exit(Pools(observer.note))
         self._drivers: dict[RetryLoop, asyncio.Task[object] | None] = {}
         self._waiting: deque[Planned] = deque()
         self._dropped: set[str] = set()  # the runs that were cancelled one by one
@@ -77,7 +76,7 @@ class Controller(contextlib.AsyncExitStack):
             ]
             if not sizes:
                 continue
-            found = await (await self._pool(manifest, index)).accelerators(max(sizes))
+            found = await (await self._pools.get(manifest, index)).accelerators(max(sizes))
             if found is None and (last := self._store.load_manifest()):
                 # With the hosts out of reach, the finished runs are still known by their old shape.
                 known = dict(
@@ -100,14 +99,14 @@ class Controller(contextlib.AsyncExitStack):
         manifest = context.manifest
         for index, cluster in enumerate(manifest.clusters):
             if backends.allocation_of(cluster).on_demand:  # which is checked before all else
-                await self._pool(manifest, index)
+                await self._pools.get(manifest, index)
         planned = await self._plan(context, fresh, keep)
         to_run = [one for one in planned if one.plan not in SETTLED]
         if manifest.spares:
             for index in sorted(
                 {r.cluster for one in to_run if not (r := one.record.run).node_image}
             ):
-                await self._require_shared_storage(context, await self._pool(manifest, index))
+                await self._pools.require_shared_storage(context, index)
         self.records = [one.record for one in planned]
         await asyncio.to_thread(self._resume, context, planned, manifest)
         announce(planned, self._store, self._observer)
@@ -184,13 +183,13 @@ class Controller(contextlib.AsyncExitStack):
                 await self._start_next(context, tasks)
             else:
                 if not self._waiting:
-                    await self._release_idle()
+                    await self._pools.release_idle()
                 await self._news.wait()
             _reap(tasks)
 
     async def _start_next(self, context: Context, tasks: set[asyncio.Task[None]]) -> None:
         one = self._waiting[0]
-        pool = await self._reserve(context.manifest, one.record.run)
+        pool = await self._pools.reserve(context.manifest, one.record.run)
         _reap(tasks)
         if self._first_runs:
             allowed = context.manifest.allow_failure
@@ -247,10 +246,10 @@ class Controller(contextlib.AsyncExitStack):
 
         async def fleet_of(run: Run) -> Fleet:
             if not (is_added and run.node_image):
-                return (await self._pool(manifest, run.cluster)).fleet
+                return (await self._pools.get(manifest, run.cluster)).fleet
             if run.cluster not in own:  # a pool's fleet would give up the nodes of a running run
                 own[run.cluster] = await stack.enter_async_context(
-                    self._fleet(manifest, run.cluster)
+                    self._pools.new_fleet(manifest, run.cluster)
                 )
             return own[run.cluster]
 
@@ -291,14 +290,6 @@ class Controller(contextlib.AsyncExitStack):
             await self._write_table()
         self._observer.finished(record)
 
-    async def _require_shared_storage(self, context: Context, pool: Pool) -> None:
-        nodes, errors = await pool.fleet.connect_all()
-        barred = pool.fleet.cluster.quarantined
-        nodes = [node for node in nodes if node.name not in barred]
-        for error in (error for error in errors if error.host not in barred):
-            pool.mark_down(error, for_good=True)  # nothing is proved of it
-        await context.storage.require_shared(nodes, pool.fleet.cluster, context.manifest.source)
-
     def _resume(self, context: Context, planned: Sequence[Planned], whole: Manifest) -> None:
         for one in planned:
             if one.plan is Plan.RESUME:
@@ -316,35 +307,6 @@ class Controller(contextlib.AsyncExitStack):
             if len(self.records) <= 1000 or began >= self._next_table:
                 await asyncio.to_thread(write_results, self._store, self.records)
                 self._next_table = time.monotonic() + 50 * (time.monotonic() - began)
-
-    async def _reserve(self, manifest: Manifest, run: Run) -> Pool:
-        number = asking = 0
-        while (pool := await self._pool(manifest, run.cluster, number)).is_taken:
-            number, asking = number + 1, asking + pool.is_asking
-            if asking >= MOST_ASKING and (run.cluster, number) not in self._pools:
-                number = asking = 0
-                await asyncio.sleep(0.1)
-        await pool.reserve(run)
-        await self._release_idle()
-        return pool
-
-    async def _release_idle(self) -> None:
-        await asyncio.gather(*(pool.release_if_idle() for pool in self._pools.values()))
-
-    async def _pool(self, manifest: Manifest, index: int, number: int = 0) -> Pool:
-        if (index, number) not in self._pools:
-            note = self._observer.note
-            fleet = await self.enter_async_context(self._fleet(manifest, index))
-            self._pools[index, number] = (
-                OnDemandPool(fleet, manifest, note, self._blamed)
-                if fleet.provider
-                else Pool(fleet, manifest, note)
-            )
-        return self._pools[index, number]
-
-    def _fleet(self, manifest: Manifest, index: int) -> Fleet:
-        cluster, note = manifest.clusters[index], self._observer.note
-        return Fleet(cluster, manifest.host_timeout, note, empty=True)
 
 
 async def _beat(context: Context) -> None:

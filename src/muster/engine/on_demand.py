@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from muster import backends
 from muster.agent.runtime import termination
-from muster.backends.base import NodeRequest, NoRoom
+from muster.backends.provider import NodeRequest, NoRoom
 from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.core.hostlist import fold

@@ -45,9 +45,10 @@ class Pool:
         self._once = functools.cache(note)  # which says each thing once
         self.network = NetworkPlanner(fleet.cluster.network, self._once)
         self.fence = Fence(self._connect)
-        self._admission = Admission(fleet.cluster, self._once, manifest.name, manifest.wait)
         self.packing = Packing(fleet.cluster, manifest.parallel)
-        self._admission.in_use = self.packing.in_use
+        self._admission = Admission(
+            fleet.cluster, self._once, manifest.name, manifest.wait, self.packing.in_use
+        )
         self._note = note
         self._down: dict[str, tuple[float, HostError]] = {}  # and until when
         self._aside: set[str] = set()

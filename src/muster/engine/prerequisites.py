@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 
 from muster import backends
-from muster.backends.base import NodeRequest
+from muster.backends.provider import NodeRequest
 from muster.core.environment import Environment
 from muster.core.errors import HostError, InputError
 from muster.core.hostlist import fold

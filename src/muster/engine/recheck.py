@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
-from muster.backends.base import NodeRequest
+from muster.backends.provider import NodeRequest
 from muster.core import debug
 from muster.core.codec import digest
 from muster.core.errors import HostError, InputError

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from muster.agent.job import scratch
-from muster.backends.base import NodeRequest
+from muster.backends.provider import NodeRequest
 from muster.core import console
 from muster.core.cluster import Host
 from muster.core.errors import HostError

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
 from muster import backends
-from muster.backends.base import NodeRequest, Note, Provider
+from muster.backends.base import Note
+from muster.backends.provider import NodeRequest, Provider
 from muster.core import debug
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError

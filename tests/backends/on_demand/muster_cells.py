@@ -11,7 +11,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from muster.backends.base import Allocation, Backend, Choice, ControllerTransport, Key, Provider
+from muster.backends.base import Allocation, Backend, Choice, Key
+from muster.backends.provider import ControllerTransport, Provider
 from muster.core.cluster import Host
 from muster.core.container import Container
 from muster.core.errors import HostError

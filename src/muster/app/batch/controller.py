@@ -19,7 +19,7 @@ from muster.app.batch.job_folder import BEGINS, JobFolder, open_folders
 from muster.app.event_log import EventLogWriter
 from muster.app.request import carried_secrets, write_request
 from muster.app.result import stored_records
-from muster.backends.base import REQUEUED, NoAnswer
+from muster.backends.scheduler import REQUEUED, NoAnswer
 from muster.core import debug, lifecycle
 from muster.core.errors import InputError, MusterError
 from muster.core.lifecycle import UNFINISHED

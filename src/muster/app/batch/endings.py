@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from muster.app.archive import NO_PYTHON
-from muster.backends.base import REQUEUED, Scheduler
+from muster.backends.scheduler import REQUEUED, Scheduler
 from muster.core.record import Failure, Status
 
 # After these, `resubmit` goes on in a new job.

@@ -25,7 +25,7 @@ from muster.app.hangup import Hangup
 from muster.app.plan import forget_plan
 from muster.app.request import RunRequest, write_request
 from muster.app.result import Result, notify, stored_records, write_result
-from muster.backends.base import QueuedJob
+from muster.backends.scheduler import QueuedJob
 from muster.core.errors import InputError
 from muster.core.lifecycle import UNFINISHED
 from muster.core.manifest import Manifest

@@ -17,7 +17,7 @@ from muster import backends
 from muster.app.batch import endings
 from muster.app.batch.visibility import GIVE_UP, out_of_sight
 from muster.app.request import BatchPlan, RunRequest, carry, read_request
-from muster.backends.base import ENDED, REQUEUED, NoAnswer, QueuedJob, Scheduler, Site
+from muster.backends.scheduler import ENDED, REQUEUED, NoAnswer, QueuedJob, Scheduler, Site
 from muster.core import debug, lifecycle
 from muster.core.codec import from_plain, to_plain
 from muster.core.errors import InputError

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from muster.app import control
 from muster.app.batch.job_folder import JobFolder, by_queue, poll, title_of, users_of
-from muster.backends.base import NoAnswer, QueuedJob
+from muster.backends.scheduler import NoAnswer, QueuedJob
 from muster.core.observer import Observer
 from muster.store import lock
 

@@ -13,7 +13,7 @@ from muster.app import archive
 from muster.app.batch.division import batch_plans
 from muster.app.batch.job_folder import JobFolder
 from muster.app.request import BatchPlan, RunRequest, new_folder, write_request
-from muster.backends.base import JobRequest
+from muster.backends.scheduler import JobRequest
 from muster.core import lifecycle
 from muster.core.codec import digest
 from muster.core.errors import InputError

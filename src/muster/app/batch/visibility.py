@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from muster.backends.base import NoAnswer, Site
+from muster.backends.scheduler import NoAnswer, Site
 from muster.core import debug
 from muster.store import lock
 

@@ -23,7 +23,7 @@ from muster.app.archive import NO_PYTHON, python_finder
 from muster.app.hangup import Hangup, handling
 from muster.app.messages import replay
 from muster.app.remote.service import Session
-from muster.backends.base import ControllerTransport
+from muster.backends.provider import ControllerTransport
 from muster.backends.ssh.transport import SshTransport
 from muster.core import debug
 from muster.core.cluster import Cluster, Host, Ssh

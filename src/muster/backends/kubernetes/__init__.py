@@ -7,15 +7,8 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from muster.backends.base import (
-    Allocation,
-    Backend,
-    Key,
-    NodeRequest,
-    Note,
-    Transport,
-    with_excluded,
-)
+from muster.backends.base import Allocation, Backend, Key, Note, Transport, with_excluded
+from muster.backends.provider import NodeRequest
 from muster.core.cluster import Cluster
 from muster.core.container import Container
 

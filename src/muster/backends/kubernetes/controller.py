@@ -16,11 +16,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from muster.agent.runtime import files
-from muster.backends.base import ControllerTransport, NodeRequest, Note
+from muster.backends.base import Note
 from muster.backends.kubernetes import SCRATCH, kubectl, manifests
 from muster.backends.kubernetes.config import Kubernetes, merged
 from muster.backends.kubernetes.pods import Pod
 from muster.backends.kubernetes.podset import PodSet
+from muster.backends.provider import ControllerTransport, NodeRequest
 from muster.core.cluster import Cluster, Host
 from muster.core.codec import digest
 from muster.core.errors import HostError, InputError

@@ -9,9 +9,9 @@ from typing import Any
 
 from muster.agent.runtime.takeover import BREAKS_ARE_HIDDEN
 from muster.agent.runtime.termination import TERM_REACHES_ALL
-from muster.backends.base import NodeRequest
 from muster.backends.kubernetes import SCRATCH
 from muster.backends.kubernetes.config import Kubernetes, merged
+from muster.backends.provider import NodeRequest
 from muster.fleet import bundle
 
 Object = dict[str, Any]

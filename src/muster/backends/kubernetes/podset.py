@@ -8,12 +8,13 @@ import re
 import time
 from collections.abc import Callable, Collection
 
-from muster.backends.base import NoRoom, Note
+from muster.backends.base import Note
 from muster.backends.kubernetes import kubectl, manifests
 from muster.backends.kubernetes.config import Kubernetes
 from muster.backends.kubernetes.deadline import Deadline
 from muster.backends.kubernetes.pods import Pod
 from muster.backends.kubernetes.watch import Watch
+from muster.backends.provider import NoRoom
 from muster.core import debug
 from muster.core.durations import format_duration
 from muster.core.errors import HostError

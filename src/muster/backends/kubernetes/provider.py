@@ -9,11 +9,12 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from muster.backends.base import NodeRequest, Note, Provider
+from muster.backends.base import Note
 from muster.backends.kubernetes import kubectl, manifests
 from muster.backends.kubernetes.config import Kubernetes
 from muster.backends.kubernetes.pods import Pod
 from muster.backends.kubernetes.podset import PodSet
+from muster.backends.provider import NodeRequest, Provider
 from muster.core import debug
 from muster.core.cluster import Host
 from muster.core.errors import HostError, InputError, MusterError

@@ -12,10 +12,10 @@ from muster.backends.base import (
     CurrentJob,
     Key,
     Note,
-    Scheduler,
     Transport,
     with_excluded,
 )
+from muster.backends.scheduler import Scheduler
 from muster.core import hostlist
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import InputError

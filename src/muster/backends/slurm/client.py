@@ -7,7 +7,7 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from muster.backends.base import NoAnswer
+from muster.backends.scheduler import NoAnswer
 
 _TIMEOUT = 120
 BRIEF = 10  # for a question without which a command can go on

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from muster.backends.base import ENDED, REQUEUED
+from muster.backends.scheduler import ENDED, REQUEUED
 
 # What slurmstepd writes to a job's log. It is there with or without accounting, and for good.
 _NOTICES = {

@@ -9,7 +9,8 @@ import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from muster.backends.base import JobRequest, NoAnswer, Note, QueuedJob, Scheduler, Site
+from muster.backends.base import Note
+from muster.backends.scheduler import JobRequest, NoAnswer, QueuedJob, Scheduler, Site
 from muster.backends.slurm import client, endings, share
 from muster.backends.slurm.config import Slurm
 from muster.backends.slurm.script import batch_script, job_options

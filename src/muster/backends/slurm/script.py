@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from muster.backends.base import JobRequest
+from muster.backends.scheduler import JobRequest
 from muster.backends.slurm.config import Slurm
 from muster.backends.slurm.share import Share
 from muster.core import hostlist

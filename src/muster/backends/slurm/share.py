@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from muster.backends.base import JobRequest, NoAnswer
+from muster.backends.scheduler import JobRequest, NoAnswer
 from muster.backends.slurm import client
 from muster.backends.slurm.config import Slurm, gpus_in
 from muster.core import debug, hostlist

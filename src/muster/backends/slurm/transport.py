@@ -9,7 +9,8 @@ import asyncio
 import os
 import shutil
 
-from muster.backends.base import NoAnswer, Note, Transport
+from muster.backends.base import Note, Transport
+from muster.backends.scheduler import NoAnswer
 from muster.backends.slurm import gpus
 from muster.backends.slurm.client import is_outage
 from muster.backends.slurm.step import Step, Task

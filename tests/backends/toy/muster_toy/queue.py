@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from muster.backends.base import QueuedJob, Scheduler
+from muster.backends.scheduler import QueuedJob, Scheduler
 from muster.core.errors import InputError
 
 _RUN = """
