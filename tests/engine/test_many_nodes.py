@@ -97,7 +97,8 @@ def test_logs_come_in_pieces_that_span_ranks_and_a_cut_one_is_named(tmp_path, mo
     assert [(tmp_path / f"rank-{rank}.log").read_bytes() for rank in range(4)] == expected
 
 
-def test_the_hosts_of_parallel_runs_are_admitted_side_by_side(project, tmp_path_factory):
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_the_hosts_of_parallel_runs_are_admitted_side_by_side(project, tmp_path_factory, gpus):
     """The logins to the last three hosts each wait for the other two."""
     tools = tmp_path_factory.mktemp("bin")
     (tools / "ssh").write_text(
@@ -113,12 +114,14 @@ shift 2; exec sh -c "$*"
     project.experiment(
         cluster={"hosts": "a[1-4]"},
         nodes=1,
-        sweep={"n": [1, 2, 3, 4]},
+        ranks_per_node=1,
+        sweep={"n": list(range(4 * (gpus or 1), 0, -1))},
         parallel=True,
-        run="true {{ n }}",
+        run=f"touch {tools}/up-{{{{ n }}}}; until [ -e {tools}/up-1 ]; do sleep 0.05; done",
     )
-    runs = project.run("--json", env={"PATH": f"{tools}:{os.environ['PATH']}"}).runs
-    assert [run["hosts"] for run in runs] == [["a1"], ["a2"], ["a3"], ["a4"]]
+    env = {"SLURM_GPUS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": "6,7"} if gpus else {}
+    runs = project.run("--json", env={"PATH": f"{tools}:{os.environ['PATH']}", **env}).runs
+    assert [run["hosts"] for run in runs] == [[f"a{n}"] for n in "1234" for _ in range(gpus or 1)]
 
 
 def test_a_look_for_a_spare_and_a_head_start_never_admit_one_host_at_once(monkeypatch):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import itertools
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from fractions import Fraction
 
 from muster.core.cluster import Host
@@ -148,10 +149,23 @@ class Pool:
         # These choices depend on what the runs before it take.
         open_choice = before or self.packing.packs(run) or self.fleet.cluster.network.order
         likely = [] if open_choice else self._open_to(run, run.all_nodes, ())
-        with self._early.begun(run, likely, admit):
+        with self._early.begun(run, likely, admit), self._logging_in(run):
             async with self._choosing:
                 with self._early.turn():
                     yield functools.partial(self._early.finish, run, admit)
+
+    @contextlib.contextmanager
+    def _logging_in(self, run: Run) -> Iterator[None]:
+        """A packed run's devices depend on the runs before it, but its hosts can be foreseen."""
+        earlier = itertools.takewhile(lambda one: one != run.id, self._reserved)
+        first = int(sum(self._reserved[one] for one in earlier))
+        hosts = self._lineup(run.all_nodes, ()) if self.packing.packs(run) else []
+        own = hosts[first : first + run.all_nodes]
+        logins = asyncio.ensure_future(fan_out(map(self._connect, own)))
+        try:
+            yield
+        finally:
+            logins.cancel()
 
     async def has_spare(self, run: Run) -> bool:
         """Whether a free host could take the place of one of the run's."""
