@@ -45,9 +45,7 @@ class AttemptRunner:
 
     def __init__(self, context: Context, pool: Pool, record: RunRecord) -> None:
         self.nodes: list[Node] = []
-        self.signalled = (
-            False  # its ranks were told to save and leave, and so may exit 0 unfinished
-        )
+        self.signalled = False  # told to save and leave, its ranks may exit 0 unfinished
         self.found_no_hosts = False
         self.training = not record.trained
         self._context = context
@@ -121,6 +119,8 @@ class AttemptRunner:
         except (HostError, StepFailed) as error:
             raise await self._pool.taken_away(self.nodes) or error from None
         finally:
+            if self._steps.once_ran:  # what it made may lead there, as `pip install -e .` does
+                provenance.copy.keep()
             timeout = FETCH_AFTER_CANCEL if status == "cancelled" else None
             await provenance.end(status == "ok", timeout)
         if failure and (hint := provenance.copy.hint("\n".join([failure.message, *failure.lines]))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import glob
 import os
 import re
@@ -63,10 +64,11 @@ class CodeCopy:
             inputs.trees[key] for key in keys if key not in inputs.unseen
         )
         tree, added = tree or Tree(), {change.name for change in edits if change.how == "new"}
-        staged = await context.code_sync.stage(run, tree, added, nodes[0])
         named = named_copy(run, layout)
-        dest = named or self._own_folder(run, layout, staged.listing.version)
-        writers = await context.code_sync.ship(run, staged, nodes, layout, dest, setting)
+        async with context.code_sync.turn:
+            staged = await context.code_sync.stage(run, tree, added, nodes[0])
+            dest = named or await self._own_folder(run, layout, staged.listing.version)
+            writers = await context.code_sync.ship(run, staged, nodes, layout, dest, setting)
         if self._lasting:
             self._as_made = await on_all(node.call(copies.state, dest) for node in nodes)
         self.dest, self.left_out = dest, staged.left_out
@@ -162,19 +164,24 @@ class CodeCopy:
         nodes = (node for node in self._linked if not node.lost)
         await fan_out(node.call(copies.unlink_the_rest, dest=self.dest) for node in nodes)
 
+    def keep(self) -> None:
+        """It is to stay, and to serve no other attempt."""
+        self._lasting = None
+
     async def untouched(self) -> Copy | None:
         """When all has ended: this copy, if it can serve another attempt."""
-        if not self._as_made:
+        if not (self._lasting and self._as_made):
             return None
         now = await fan_out(node.call(copies.state, self.dest) for node in self._nodes)
-        return self._lasting if now == self._as_made else None
+        states = self._lasting.states.union(self._as_made)
+        return dataclasses.replace(self._lasting, states=states) if now == self._as_made else None
 
-    def _own_folder(self, run: Run, layout: Layout, version: str) -> str:
+    async def _own_folder(self, run: Run, layout: Layout, version: str) -> str:
         folder = code_folder(run, layout)
         if not (run.sync and run.preload):
             return f"{folder}/{self._record.id}-{os.urandom(3).hex()}"
         new = Copy(f"{folder}/{PASSED_ON}-{os.urandom(6).hex()}", version, tuple(self._nodes))
-        self._lasting = self._context.code_sync.untouched.take(new)
+        self._lasting = await self._context.code_sync.untouched.take(new)
         return self._lasting.dest
 
     async def _stamps(self, nodes: Sequence[Node]) -> dict[Node, dict[str, str]]:

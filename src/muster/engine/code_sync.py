@@ -36,18 +36,19 @@ class CodeSync:
     def __init__(self, tracker: Tracker) -> None:
         self.staging = Staging(tracker)
         self.untouched = Untouched()
-        self._turn = asyncio.Lock()  # of runs side by side, the second may find the work done
+        # Held from `stage` to the end of `ship`, since the next `stage` changes the staged folder.
+        # And of runs side by side, the second may find the work done.
+        self.turn = asyncio.Lock()
 
     async def stage(self, run: Run, tree: Tree, added: Collection[str], node: Node) -> Staged:
         """`added` are the files that came after the code was frozen. Raises HostError."""
-        async with self._turn:
-            try:
-                if run.sync:
-                    return await asyncio.to_thread(self.staging.for_sync, run, tree, added)
-                return await asyncio.to_thread(self.staging.for_copy, tree)
-            except MusterError as error:
-                problem = "cannot get the code"
-                raise HostError(node.name, problem, str(error), "environment") from None
+        try:
+            if run.sync:
+                return await asyncio.to_thread(self.staging.for_sync, run, tree, added)
+            return await asyncio.to_thread(self.staging.for_copy, tree)
+        except MusterError as error:
+            problem = "cannot get the code"
+            raise HostError(node.name, problem, str(error), "environment") from None
 
     async def ship(
         self,
@@ -60,16 +61,15 @@ class CodeSync:
     ) -> list[Node]:
         """Make `dest` a copy of the code. Gives the nodes that wrote it, each for those that share
         it. Raises HostError."""
-        async with self._turn:
-            if run.sync and run.sync.dest:
-                return await _to_workdir(staged, nodes, dest, setting)
-            held = await _hold(nodes, staged.listing.version, code_folder(run, layout))
-            try:
-                writers = await _send(staged, nodes, held, Options(prune=True), setting)
-                await on_all(node.call(copies.clone, source=held, dest=dest) for node in writers)
-            finally:
-                await fan_out(node.call(tree_holds.release, dest=held) for node in nodes)
-            return writers
+        if run.sync and run.sync.dest:
+            return await _to_workdir(staged, nodes, dest, setting)
+        held = await _hold(nodes, staged.listing.version, code_folder(run, layout))
+        try:
+            writers = await _send(staged, nodes, held, Options(prune=True), setting)
+            await on_all(node.call(copies.clone, source=held, dest=dest) for node in writers)
+        finally:
+            await fan_out(node.call(tree_holds.release, dest=held) for node in nodes)
+        return writers
 
 
 def code_folder(run: Run, layout: Layout) -> str:

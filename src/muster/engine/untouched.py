@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import dirname
 
+from muster.agent.transfer import copies
 from muster.agent.transfer.tree import space
-from muster.fleet.fleet import fan_out
+from muster.fleet.fleet import fan_out, on_all
 from muster.fleet.node import Node
 
 PASSED_ON = "preload"  # begins the name of such a copy, where others have their run's id
@@ -23,6 +24,7 @@ class Copy:
     dest: str
     version: str  # of the code
     nodes: tuple[Node, ...]  # that have it
+    states: frozenset[str] = frozenset()  # that it had on them, when it was made
 
 
 class Untouched:
@@ -34,18 +36,22 @@ class Untouched:
     def put(self, copy: Copy) -> None:
         self._copies.append(copy)
 
-    def take(self, new: Copy) -> Copy:
-        """One that can stand for `new`, best from its first node. Else `new` itself."""
+    async def take(self, new: Copy) -> Copy:
+        """One that can stand for `new`, best from its first node. Else `new`. Raises HostError."""
         kind = dirname(new.dest), new.version
         fitting = [one for one in self._copies if (dirname(one.dest), one.version) == kind]
         if not fitting:
             return new
         old = max(fitting, key=lambda one: new.nodes[0] in one.nodes)
         self._copies.remove(old)
-        return Copy(old.dest, old.version, tuple(dict.fromkeys(new.nodes + old.nodes)))
+        # A job beside it may since have edited a large file, of which all copies have one.
+        now = await on_all(node.call(copies.state, old.dest) for node in new.nodes)
+        if not set(now) <= {"", *old.states}:
+            return new
+        return replace(old, nodes=tuple(dict.fromkeys(new.nodes + old.nodes)))
 
     async def remove(self) -> None:
-        copies, self._copies = self._copies, []
-        calls = [node.call(space.remove, one.dest) for one in copies for node in one.nodes]
+        idle, self._copies = self._copies, []
+        calls = [node.call(space.remove, one.dest) for one in idle for node in one.nodes]
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(fan_out(calls), _TO_REMOVE)

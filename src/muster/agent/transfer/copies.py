@@ -92,12 +92,16 @@ def stamps(folder: str) -> Dict[str, str]:
 
 
 def state(folder: str) -> str:
-    """A digest that changes with any file, link or folder in a copy."""
+    """A digest that changes with any file, link or folder in a copy. Empty if there is none."""
     root, digest = native.path(folder), hashlib.sha256()
+    if not os.path.lexists(root):
+        return ""
     for name in sorted(_below(root)):
         status = os.lstat(os.path.join(root, name))
+        # `cp -p` shows only in the ctime, but that of a large file moves with each clone.
+        changed = status.st_mtime_ns if status.st_size > _COPIED else status.st_ctime_ns
         # A folder's time moves when Python makes its __pycache__.
-        content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
+        content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, changed)
         digest.update(ascii((name, status.st_mode, content)).encode())
     return digest.hexdigest()
 

@@ -90,8 +90,11 @@ class Listing:
 
     @functools.cached_property
     def version(self) -> str:
-        """It changes when a file does."""
-        files = [(f.path, f.names, f.modes, f.sizes, f.mtimes, f.links) for f in self._folders]
+        """It changes when a file does, but not when a link is made again."""
+        files = []
+        for f in self._folders:
+            times = [time for at, time in enumerate(f.mtimes) if at not in f.links]
+            files.append((f.path, f.names, f.modes, f.sizes, times, f.links))
         return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
 
     @property
