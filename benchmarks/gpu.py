@@ -5,8 +5,8 @@ Run it with `make bench-gpu` on an idle GPU of 80 GB. It takes some minutes, mos
 
 - Attention is forward and backward in bf16, with the tensors laid out by token, as in a model.
   Masks are planned once, outside the time, for both sides. Both must give the same result.
-- A rank's share of the ring does all its sums and copies. What it sends comes straight back.
-  The figure is the slowest of the first, a middle and the last rank.
+- A rank's share of the ring does all its sums, compiled as in the trainer, and its copies. What
+  it sends comes straight back. The figure is the slowest of the first, a middle and the last rank.
 - The trainer's peer has fp32 weights, autocast, compiled blocks, clipping and fused AdamW.
   Memory is the peak of tensors from building a model to the end of its second step.
 """
@@ -143,7 +143,7 @@ class Bench:
 
         with mock.patch.object(parallel, "Wire", Echo):
             groups = (SimpleNamespace(rank=lambda r=r: r, size=lambda: RING) for r in (0, 4, 7))
-            ranks = [ContextParallel(group).attention for group in groups]
+            ranks = [ContextParallel(group, compiled=self.on_gpu).attention for group in groups]
         shares = [self.passes(attend, seq // RING, key_heads) for attend in ranks]
         whole, *taken = self.times(self.passes(own, seq, key_heads), *shares)
         what = f"One rank of {RING}, {case}: time over an eighth of torch's own"

@@ -53,7 +53,9 @@ class Trial:
 
     def __init__(self, given: argparse.Namespace, world: World) -> None:
         self._given, self._world = given, world
-        self._context = options.context_parallel(given, world.size)
+        numbers = given.batch * given.heads * given.seq // world.size * given.head_size
+        compiled = options.choose_compiling(given.compile, world.device, numbers)
+        self._context = options.context_parallel(given, world.size, 1, compiled)
         ids = torch.arange(given.seq) * given.documents // given.seq if given.documents else None
         self._mask = Mask(given.mask == "causal", given.window, ids)
         self.dtype = options.choose_dtype(given.dtype, world.device)

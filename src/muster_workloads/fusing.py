@@ -1,8 +1,7 @@
-"""torch.compile for the arithmetic between matrix products, where it proves to work.
+"""torch.compile, where it proves to work.
 
-The products and attention run in libraries that a compiler does not improve, so it gains only
-between them. Those parts are functions of plain tensors and never communicate. They therefore
-compile under every kind of parallelism, and a rank can try them, or do without, on its own.
+What is compiled is a function of plain tensors that never communicates. It therefore compiles
+under every kind of parallelism, and a rank can try it, or do without, on its own.
 """
 
 from __future__ import annotations
@@ -12,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muster_workloads import first_use
 
@@ -31,19 +31,21 @@ class Fused:
         self._chosen: dict[tuple[object, ...], Function] = {}
 
     def __call__(self, *inputs: Any) -> tuple[Tensor, ...]:
-        form = (torch.is_grad_enabled(), *map(_form, inputs))
+        form = (torch.is_grad_enabled(), *map(_form, tree_leaves(inputs)))
         if form not in self._chosen:
             self._chosen[form] = self._choose(inputs)
         return self._chosen[form](*inputs)
 
     def _choose(self, inputs: Sequence[Any]) -> Function:
         if not self._has_failed:
-            name = f"torch.compile for {self._function.__name__.strip('_')}"
+            name = f"torch.compile for {self._function.__name__.strip('_').replace('_', ' ')}"
             self._has_failed = not first_use.passes(name, lambda: self._trial(inputs))
         return self._compiled if self._compiled and not self._has_failed else self._plain
 
     def _trial(self, inputs: Sequence[Any]) -> Iterator[str | None]:
-        compiled = self._compiled = self._compiled or torch.compile(self._function, dynamic=False)
+        # Without `fullgraph`, torch would run plainly what it cannot compile, and not say so.
+        compiled = self._compiled or torch.compile(self._function, dynamic=False, fullgraph=True)
+        self._compiled = compiled
         # One output's gradient at a time, since a large one would hide a fault in another.
         for number in itertools.count():
             # A checkpoint counts what is saved inside it, and its second pass has no trial.
@@ -57,15 +59,22 @@ class Fused:
 
 
 def _form(one: Any) -> object:
-    return (one.shape, one.stride(), one.dtype, one.requires_grad) if torch.is_tensor(one) else one
+    if not torch.is_tensor(one):
+        return one
+    return type(one), one.shape, one.stride(), one.dtype, one.requires_grad
+
+
+def _copy(one: Tensor) -> Tensor:
+    """Of the very same form, or the real call would compile other code than the trial has run."""
+    copy = one.new_empty_strided(one.shape, one.stride()).copy_(one.detach())
+    if type(one) is nn.Parameter:  # isinstance also takes a DTensor weight's local part
+        return nn.Parameter(copy, one.requires_grad)
+    return copy.requires_grad_(one.requires_grad)
 
 
 def _results(function: Function, inputs: Sequence[Any], number: int) -> dict[str, Tensor]:
     """Output `number` if there is one, and the gradients that come from it."""
-    copies = [
-        one.detach().clone().requires_grad_(one.requires_grad) if torch.is_tensor(one) else one
-        for one in inputs
-    ]
+    copies = tree_map_only(Tensor, _copy, inputs)
     outputs = function(*copies)
     if number == len(outputs):
         return {}
@@ -73,7 +82,7 @@ def _results(function: Function, inputs: Sequence[Any], number: int) -> dict[str
     if outputs[number].requires_grad:
         noise = [torch.zeros_like(out) for out in outputs]
         noise[number].normal_(generator=torch.Generator(noise[number].device).manual_seed(0))
-        leaves = [one for one in copies if torch.is_tensor(one) and one.requires_grad]
+        leaves = [one for one in tree_leaves(copies) if torch.is_tensor(one) and one.requires_grad]
         grads = torch.autograd.grad(outputs, leaves, noise)
         results |= {f"gradient {place}": grad for place, grad in enumerate(grads, 1)}
     return results

@@ -13,6 +13,8 @@ from muster_workloads.attention.parallel import check_length, team_size
 from muster_workloads.rules import must_divide
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# Numbers in a layer's input. Below this, a step waits for Python and not for the GPU.
+_WORTH_COMPILING = 1 << 20
 
 
 def whole(text: str, least: int = 0) -> int:
@@ -29,6 +31,11 @@ def add_shared(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", choices=("auto", "cpu", "cuda", "hpu"), default="auto")
     add("--dtype", choices=DTYPES, help="default: bf16 on accelerators that have it, else fp32")
+    add(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        help="use torch.compile (default: on GPUs, but for tiny sizes)",
+    )
     add = parser.add_argument_group("attention").add_argument
     add("--attention", "--method", choices=METHODS, default="burst")
     add("--layout", choices=LAYOUTS, default="zigzag", help="which tokens each rank holds")
@@ -52,6 +59,10 @@ def choose_dtype(wanted: str | None, device: torch.device) -> torch.dtype:
     return torch.float32 if old or device.type == "cpu" else torch.bfloat16
 
 
+def choose_compiling(wanted: bool | None, device: torch.device, numbers: int) -> bool:
+    return device.type == "cuda" and numbers >= _WORTH_COMPILING if wanted is None else wanted
+
+
 def check_attention(arguments: argparse.Namespace, ranks: int, tp: int = 1) -> None:
     """`ranks` share each sequence. Fills in `arguments.ulysses`."""
     method = arguments.attention
@@ -66,10 +77,12 @@ def check_attention(arguments: argparse.Namespace, ranks: int, tp: int = 1) -> N
     arguments.ulysses = team
 
 
-def context_parallel(arguments: argparse.Namespace, ranks: int, tp: int = 1) -> ContextParallel:
+def context_parallel(
+    arguments: argparse.Namespace, ranks: int, tp: int, compiled: bool
+) -> ContextParallel:
     """All ranks call this. Those that share a sequence stand `tp` apart."""
     if ranks == 1:
-        return ContextParallel()
+        return ContextParallel(compiled=compiled)
     members = torch.arange(dist.get_world_size()).view(-1, ranks, tp).mT.flatten(0, 1).tolist()
     per_node = None if arguments.no_double_ring else _per_node(arguments, ranks, tp)
     groups = [dist.new_subgroups_by_enumeration(members)[0] for _ in range(2 if per_node else 1)]  # type: ignore[no-untyped-call]
@@ -82,6 +95,7 @@ def context_parallel(arguments: argparse.Namespace, ranks: int, tp: int = 1) -> 
         network_group=groups[-1],
         overlap=not arguments.no_overlap,
         head_groups=arguments.head_groups,
+        compiled=compiled,
     )
 
 

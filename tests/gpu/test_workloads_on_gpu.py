@@ -52,7 +52,11 @@ def test_the_fastest_kernels_pass_their_trials(dtype, size):
 @pytest.mark.parametrize("flags, place", [("", "cuda"), ("--offload-optimizer", "cpu")])
 def test_the_host_does_not_wait_inside_a_step(model, flags, place):
     (places,) = on_gpu(1, "training.step_with_waits_forbidden", f"{model} {flags}")
-    assert places == {"weight": "cuda", "mean": place, "square": place}
+    assert places == {"weight": place, "mean": place, "square": place}
+
+
+def test_the_host_does_not_wait_for_documents_under_fsdp():
+    assert len(on_gpu(2, "training.step_with_waits_forbidden", f"{MASKED} --fsdp")) == 2
 
 
 @pytest.mark.timeout(900)

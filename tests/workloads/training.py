@@ -16,9 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from muster_workloads import fusing
 from muster_workloads.attention import choice, kernels
-from muster_workloads.figures import peak_of
+from muster_workloads.figures import GIB, peak_of, tensor_peak_gib
 from muster_workloads.trainer import checkpoints, optimizer
 from muster_workloads.trainer.loop import Trainer
+from muster_workloads.trainer.mesh import local
 from muster_workloads.trainer.settings import parse_arguments
 from muster_workloads.world import World
 
@@ -142,6 +143,53 @@ def train_by_a_fast_clock(flags, run_dir):
 def train_in_small_pieces(*commands):
     with mock.patch.object(optimizer, "_PIECE", 1024):
         return train(*commands)
+
+
+def norm_weights_after(flags):
+    """How far the last norm's weights have moved from 1, and whether they follow the exact ones."""
+    one = trainer(flags)
+    with contextlib.redirect_stdout(io.StringIO()):
+        one.train()
+    weight, exact = one.stage.norm.weight.detach(), one._optimizer.state()["weight.norm.weight"]
+    return float((weight - 1).abs().max()), weight.equal(exact.bfloat16())
+
+
+def gradient_error_of_offloading(flags):
+    """In the second step's gradients, so that what the first leaves behind shows."""
+    found = []
+    for one in map(trainer, (flags, f"{flags} --offload-optimizer")):
+        one.gradients(1)
+        one.gradients(2)
+        found.append(torch.cat([local(w.grad).flatten() for w in one.stage.parameters()]))
+    return float((found[1] - found[0]).norm() / found[0].norm())
+
+
+def worst_gradient_in_bf16(flags):
+    """Its distance from that in fp32, for its size."""
+    both = [trainer(f"{flags} --dtype {dtype}") for dtype in ("fp32", "bf16")]
+    for one in both:
+        one.gradients(1)
+    pairs = zip(*(one.stage.parameters() for one in both), strict=True)
+    return max(float((a.grad - b.grad).norm() / a.grad.norm()) for a, b in pairs)
+
+
+def bytes_on_device(flags):
+    """For each parameter, at a step's peak. The optimiser's state stands for the host's memory."""
+    one = trainer(flags)
+    weights = sum(weight.nbytes for weight in one.stage.parameters())
+    with mock.patch.object(optimizer, "_PIECE", 1 << 14):
+        peak = tensor_peak_gib(lambda: one._step(1, None), torch.device("cpu"))
+    return (weights + peak * GIB) / one.parameters
+
+
+def tensors_given_to_fsdp(flags):
+    """On a GPU, it moves them all to the device."""
+    one = trainer(flags)
+    state = one.stage._get_fsdp_state()
+    with mock.patch.object(state, "_root_pre_forward", wraps=state._root_pre_forward) as hook:
+        one.gradients(1)
+    _, inputs, named = hook.call_args_list[0].args
+    return sum(map(torch.is_tensor, (*inputs, *named.values())))
 
 
 def train_and_warnings(flags):

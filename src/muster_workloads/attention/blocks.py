@@ -10,14 +10,16 @@ from torch import Tensor
 from muster_workloads.attention.calls import Call
 from muster_workloads.attention.kernels import wide
 from muster_workloads.attention.tokens import EVERY, Tokens
+from muster_workloads.fusing import Function
 
 
 class Output:
     """Attention over the keys seen so far, and its log-sum-exp."""
 
-    def __init__(self, q: Tensor, scale: float) -> None:
+    def __init__(self, q: Tensor, scale: float, blend: Function) -> None:
         self._q = q
         self._scale = scale
+        self._blend = blend
         self._sums: tuple[Tensor, Tensor] | None = None
 
     def attend(self, k: Tensor, v: Tensor, calls: Sequence[Call]) -> None:
@@ -30,7 +32,7 @@ class Output:
                 continue
             wholes = self._widened()
             total, total_lse = map(rows.take, wholes)
-            _merge(total, total_lse, out, lse)
+            self._merge(total, total_lse, out, lse)
             rows.put_back(wholes[0], total)
             rows.put_back(wholes[1], total_lse)
 
@@ -47,14 +49,13 @@ class Output:
         self._sums = out.to(dtype), lse
         return self._sums
 
-
-def _merge(total: Tensor, total_lse: Tensor, out: Tensor, lse: Tensor) -> None:
-    share = (lse - total_lse).sigmoid_().unsqueeze(-1)
-    torch.logaddexp(total_lse, lse, out=total_lse)
-    if out.dtype == total.dtype:
-        total.lerp_(out, share)
-    else:  # lerp would need a wide copy of `out`
-        total.mul_(1 - share).addcmul_(out, share)
+    def _merge(self, total: Tensor, total_lse: Tensor, out: Tensor, lse: Tensor) -> None:
+        share = (lse - total_lse).sigmoid_().unsqueeze(-1)
+        torch.logaddexp(total_lse, lse, out=total_lse)
+        if out.dtype == total.dtype:
+            total.lerp_(out, share)
+        else:
+            self._blend(total, out, share)
 
 
 class Gradient:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 from muster_workloads import first_use
 from muster_workloads.attention import kernels, trials
@@ -34,6 +35,19 @@ class Offers(NamedTuple):
 
 def choose(q: Tensor) -> Choice:
     return _choose(q.device, q.dtype, q.shape[-1])
+
+
+def torch_agrees(q: Tensor, k: Tensor) -> bool:
+    """Whether torch's own attention would train with the kernel that we choose, under a causal
+    mask. It may prefer a slower one, one that has failed its trial, or whole score matrices."""
+    options: dict[str, Any] = {} if q.shape == k.shape else {"enable_gqa": True}
+    if options and not torch_since(2, 5):
+        return False
+    with torch.enable_grad():
+        theirs = torch._fused_sdp_choice(
+            q.detach().requires_grad_(), k, k, is_causal=True, **options
+        )
+    return bool(SDPBackend(theirs).name == choose(q).repeated.backend)
 
 
 @functools.cache
@@ -91,6 +105,7 @@ class _WhereItCan(Kernel):
     def __init__(self, fast: kernels.Cudnn, other: Kernel) -> None:
         self._fast, self._other, self._dropped = fast, other, False
         self.name, self.grouped = fast.name, fast.grouped and other.grouped
+        self.backend = fast.backend
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
@@ -113,5 +128,5 @@ class _WhereItCan(Kernel):
                 raise
             except RuntimeError as error:
                 first_use.say_dropped(_title(self.name, q), first_use.failure(error))
-                self._dropped, self.name = True, self._other.name
+                self._dropped, self.name, self.backend = True, self._other.name, self._other.backend
         return work(self._other)

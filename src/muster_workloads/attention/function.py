@@ -18,10 +18,10 @@ from torch import Tensor
 from muster_workloads.attention import recompute
 from muster_workloads.attention.blocks import Gradient, Output, add_gradients
 from muster_workloads.attention.calls import Call, plan
-from muster_workloads.attention.kernels import wide
 from muster_workloads.attention.masks import Mask
 from muster_workloads.attention.placement import Share, keys_before
 from muster_workloads.attention.ring import Homeward, Ring
+from muster_workloads.attention.sums import Sums
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Route:
     scale: float
     length: int  # of each member's share
     head_groups: int
+    sums: Sums
 
     def share(self, member: int) -> Share:
         return Share(self.layout, self.ring.size, member, self.length, self.length)
@@ -104,7 +105,10 @@ def _forward(route: Route, rows: int, q: Tensor, k: Tensor, v: Tensor) -> tuple[
     if rows < route.length and route.mask.causal:
         count = keys_before(route.layout, ring.size, route.length, rows)
     ours = dataclasses.replace(route.share(ring.member), count=rows)
-    output = Output(q[:, :, :rows], route.scale)
+    # Documents and windows cut rows of many lengths. A compiled kernel also wants each row to
+    # start at a multiple of 16 bytes.
+    regular = route.mask.is_plain and q.shape[-1] % 8 == 0
+    output = Output(q[:, :, :rows], route.scale, (route.sums if regular else Sums()).blend)
     for owner, (keys, values) in ring.circulate((k[:, :, :count], v[:, :, :count])):
         theirs = dataclasses.replace(route.share(owner), count=count)
         output.attend(keys, values, plan(route.mask, ours, theirs, q))
@@ -124,7 +128,7 @@ def _keys_circulate(route: Route, k: Tensor, v: Tensor, *queries: Tensor) -> lis
 def _queries_circulate(route: Route, k: Tensor, v: Tensor, *queries: Tensor) -> list[Tensor]:
     keys, (q, grad, out, lse) = (k, v), queries
     ours, homeward = [Gradient(tensor) for tensor in keys], Homeward(route.ring)
-    numbers = torch.stack([_projection(grad, out), lse])
+    numbers = torch.stack([*route.sums.projection(grad, out), lse])
     for owner, block in route.ring.circulate((q, grad, numbers)):
         dq, calls = Gradient(q), route.calls(owner, route.ring.member, q)
         if calls:
@@ -132,18 +136,6 @@ def _queries_circulate(route: Route, k: Tensor, v: Tensor, *queries: Tensor) -> 
             add_gradients([dq, *ours], visitor, keys, calls, route.scale)
         homeward.pass_on([dq])
     return [*homeward.result(), *(total.result() for total in ours)]
-
-
-def _projection(grad: Tensor, out: Tensor) -> Tensor:
-    """D / |dO|^2 for each row, where D is the dot product of dO and O.
-
-    The kernels want O, but only to form D. This multiple of dO gives the same D, so one number
-    travels in place of a row of O. Scaling by the largest entry keeps the squares in range."""
-    largest = torch.maximum(grad.amax(-1, keepdim=True), -grad.amin(-1, keepdim=True))
-    largest = largest.to(dtype := wide(grad.dtype)).clamp_(min=torch.finfo(dtype).tiny ** 0.75)
-    unit = grad / largest
-    square = torch.linalg.vector_norm(unit, dim=-1).square_().clamp_(min=1)
-    return unit.mul_(out).sum(-1).div_(square).div_(largest.squeeze(-1))
 
 
 def _with_stand_in(q: Tensor, grad: Tensor, numbers: Tensor) -> tuple[Tensor, ...]:

@@ -27,6 +27,7 @@ class Kernel:
     """Plain matrix products on a few rows at a time, for devices that have no such kernel."""
 
     name = "plain attention"
+    backend = ""  # what torch's own attention calls it, if it has it
     grouped = False  # whether it takes fewer key heads than query heads
     rows = 256
 
@@ -65,6 +66,7 @@ class Kernel:
 
 class CpuFlash(Kernel):
     name = "the CPU's flash attention"
+    backend = "FLASH_ATTENTION"
     grouped = torch_since(2, 9)
 
     def forward(
@@ -84,6 +86,7 @@ class CpuFlash(Kernel):
 
 class CudaFlash(Kernel):
     name = "flash attention"
+    backend = "FLASH_ATTENTION"
     grouped = torch_since(2, 5) and torch.version.hip is None
 
     def forward(
@@ -107,6 +110,7 @@ class CudaEfficient(Kernel):
     """For fp32, and for GPUs before Ampere. On CUDA it pads the log-sum-exp to 32 tokens."""
 
     name = "memory-efficient attention"
+    backend = "EFFICIENT_ATTENTION"
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float
@@ -133,6 +137,7 @@ class CudaEfficient(Kernel):
 
 class Cudnn(Kernel):
     name = "cuDNN's attention"
+    backend = "CUDNN_ATTENTION"
     grouped = True
 
     def takes(self, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> bool:
@@ -213,6 +218,7 @@ class BaseTwo(Kernel):
 
     def __init__(self, inner: Kernel) -> None:
         self._inner, self.name, self.grouped = inner, inner.name, inner.grouped
+        self.backend = inner.backend
 
     def forward(
         self, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float

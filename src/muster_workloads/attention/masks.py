@@ -47,6 +47,11 @@ class Mask:
         self._tiles: dict[tuple[Share, Share], list[Tile]] = {}
         self._packs: dict[tuple[Share, Share, int, torch.device], list[bands.Pack]] = {}
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has neither documents nor a window."""
+        return not (self._edges or self.window)
+
     def check(self, batch: int, seq: int) -> None:
         if self._documents is not None and self._documents.shape not in ((1, seq), (batch, seq)):
             raise ValueError(

@@ -13,6 +13,7 @@ from muster_workloads.attention.function import RingAttention, Route, dense_rows
 from muster_workloads.attention.masks import Mask
 from muster_workloads.attention.placement import Share
 from muster_workloads.attention.ring import Ring
+from muster_workloads.attention.sums import Sums
 from muster_workloads.attention.ulysses import HEADS, TOKENS, AllToAll
 from muster_workloads.attention.wire import Wire
 from muster_workloads.rules import must_divide
@@ -39,6 +40,9 @@ class ContextParallel:
 
     The heads go round the ring in at most `head_groups` groups, one after another, which divides
     the memory for transfers. By default there are up to 8, where the tensors are large.
+
+    With `compiled`, torch.compile fuses the sums around the kernels. Each new shape is compiled
+    anew, so it is for shapes that repeat.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class ContextParallel:
         network_group: dist.ProcessGroup | None = None,
         overlap: bool = True,
         head_groups: int | None = None,
+        compiled: bool = False,
     ) -> None:
         for name, value, known in (("method", method, METHODS), ("layout", layout, LAYOUTS)):
             if value not in known:
@@ -66,6 +71,8 @@ class ContextParallel:
         self.ulysses = team = ulysses or team_size(method, self.size, node_size)
         must_divide("ranks", self.size, "ulysses", team)
         must_divide("ranks", self.size, "node_size", node_size or 1)
+        self.compiled = compiled
+        self._sums = Sums.compiled() if compiled else Sums()
         self._group = group
         self._head_groups = head_groups
         self._causal = Mask()
@@ -128,7 +135,7 @@ class ContextParallel:
             q, k, v = self._trade(HEADS, q, k, v)
         scale = q.shape[-1] ** -0.5 if scale is None else scale
         burst, groups = self.method == "burst", self._count_groups(q, k.shape[1])
-        route = Route(self._ring, self.layout, burst, mask, scale, q.shape[2], groups)
+        route = Route(self._ring, self.layout, burst, mask, scale, q.shape[2], groups, self._sums)
         out: Tensor = RingAttention.apply(*map(dense_rows, (q, k, v)), route)  # type: ignore[no-untyped-call]
         return self._trade(TOKENS, out)[0] if self.ulysses > 1 else out
 

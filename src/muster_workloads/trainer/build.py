@@ -3,6 +3,7 @@ the whole model."""
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import math
 import random
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from muster_workloads.releases import torch_since
+from muster_workloads.trainer import wide_sums
 from muster_workloads.trainer.layers import Block
 from muster_workloads.trainer.mesh import Mesh
 from muster_workloads.trainer.model import PipelineStage
@@ -19,29 +21,42 @@ from muster_workloads.trainer.shape import Shape
 
 
 def build(
-    stage: PipelineStage, shape: Shape, mesh: Mesh, seed: int, dtype: torch.dtype
+    stage: PipelineStage, shape: Shape, mesh: Mesh, given: argparse.Namespace, dtype: torch.dtype
 ) -> nn.Module:
     """Returns what to call: `stage`, or the wrapper that averages its gradients."""
-    _initialize(stage, "", shape, seed)
+    stored = dtype if given.offload_optimizer else torch.float32  # the host has the exact ones
+    _initialize(stage, "", shape, given.seed)
+    stage.to(stored)
     if mesh.tp > 1:
         _split_tables(stage, shape, mesh)
     count = shape.layers // mesh.pp
     for number in range(mesh.stage * count, (mesh.stage + 1) * count):
         with mesh.device:
             block = stage.blocks[str(number)] = Block(shape, stage.arithmetic, stage.turns)
-        _initialize(block, f"blocks.{number}.", shape, seed)
+        _initialize(block, f"blocks.{number}.", shape, given.seed)
+        block.to(stored)
         if mesh.tp > 1:
             _split_block(block, mesh)
         _shard(block, mesh, dtype)
     _shard(stage, mesh, dtype)
-    if mesh.data == 1 or mesh.fsdp or mesh.tp > 1:
-        return stage
+    stage.register_forward_pre_hook(stage.with_mask, prepend=True, with_kwargs=True)
+    narrow = stored != torch.float32
+    # Where FSDP exchanges only after the last pass, it keeps sums in fp32 itself.
+    if narrow and (not _uses_fsdp(mesh) or (mesh.fsdp and mesh.pp == 1)):
+        wide_sums.over_passes(stage, stage.micro_batches)
+    return stage if mesh.data == 1 or _uses_fsdp(mesh) else _replicated(stage, mesh, narrow)
+
+
+def _replicated(stage: PipelineStage, mesh: Mesh, narrow: bool) -> nn.Module:
     if mesh.pp == 1 and sum(p.nbytes for p in stage.parameters()) <= mesh.bucket_mib * 2**20:
         return OneBucket(stage)
     group = mesh.devices.get_group("data") if mesh.pp > 1 else None
-    return nn.parallel.DistributedDataParallel(
+    model = nn.parallel.DistributedDataParallel(
         stage, process_group=group, bucket_cap_mb=mesh.bucket_mib, gradient_as_bucket_view=True
     )
+    if narrow:
+        model.register_comm_hook(group, wide_sums.over_replicas)
+    return model
 
 
 def _initialize(module: nn.Module, prefix: str, shape: Shape, seed: int) -> None:
@@ -62,26 +77,32 @@ def _split_tables(stage: PipelineStage, shape: Shape, mesh: Mesh) -> None:
     if -(-shape.vocab // mesh.tp) * (mesh.tp - 1) >= shape.vocab:
         enough = -(-shape.vocab // mesh.tp) * mesh.tp
         raise SystemExit(f"--vocab {shape.vocab} leaves a --tp rank no row. Try --vocab {enough}.")
-    tensor = importlib.import_module(f"torch.distributed.{'' if torch_since(2, 5) else '_'}tensor")
     for name in ("tokens", "head"):
-        if (table := getattr(stage, name)) is not None:
-            split = tensor.distribute_tensor(table.detach(), mesh.devices["tp"], [tensor.Shard(0)])
-            setattr(stage, name, nn.Parameter(split))
+        _split(stage, name, 0, mesh)
 
 
 def _split_block(block: Block, mesh: Mesh) -> None:
-    from torch.distributed.tensor import parallel
+    for module in (block.qkv, block.mlp_in):
+        _split(module, "weight", 0, mesh)
+        _split(module, "bias", 0, mesh)
+    for module in (block.attention_out, block.mlp_out):
+        _split(module, "weight", 1, mesh)
 
-    plan: dict[str, parallel.ParallelStyle] = {
-        **{name: parallel.ColwiseParallel() for name in ("qkv", "mlp_in")},
-        **{name: parallel.RowwiseParallel() for name in ("attention_out", "mlp_out")},
-    }
-    parallel.parallelize_module(block, mesh.devices["tp"], plan)
+
+def _split(module: nn.Module, name: str, dim: int, mesh: Mesh) -> None:
+    tensor = importlib.import_module(f"torch.distributed.{'' if torch_since(2, 5) else '_'}tensor")
+    if (whole := getattr(module, name)) is not None:
+        split = tensor.distribute_tensor(whole.detach(), mesh.devices["tp"], [tensor.Shard(dim)])
+        setattr(module, name, nn.Parameter(split))
+
+
+def _uses_fsdp(mesh: Mesh) -> bool:
+    """DDP takes no DTensor. FSDP with shards of one rank does the same job, and takes them."""
+    return mesh.data > 1 and (mesh.fsdp or mesh.tp > 1)
 
 
 def _shard(module: nn.Module, mesh: Mesh, dtype: torch.dtype) -> None:
-    """DDP takes no DTensor. FSDP with shards of one rank does the same job, and takes them."""
-    if mesh.data == 1 or not (mesh.fsdp or mesh.tp > 1):
+    if not _uses_fsdp(mesh):
         return
     from torch.distributed import fsdp
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from muster_workloads.figures import format_line, format_result, peak_memory_gib, peak_tflops
-from muster_workloads.options import choose_dtype, context_parallel
+from muster_workloads.options import choose_compiling, choose_dtype, context_parallel
 from muster_workloads.tfevents import EventFile
 from muster_workloads.trainer.build import build
 from muster_workloads.trainer.checkpoints import Checkpoints
@@ -53,9 +53,11 @@ class Trainer:
         self._shape = shape = Shape(**sizes)
         self._mesh = mesh = Mesh(given, world)
         self._dtype = dtype = choose_dtype(given.dtype, world.device)
-        self._context = context_parallel(given, given.cp, given.tp)
+        numbers = given.micro_batch * given.seq // given.cp * given.hidden
+        compiled = choose_compiling(given.compile, world.device, numbers)
+        self._context = context_parallel(given, given.cp, given.tp, compiled)
         self.stage = PipelineStage(shape, mesh, self._context, given, dtype)
-        model = build(self.stage, shape, mesh, given.seed, dtype)
+        model = build(self.stage, shape, mesh, given, dtype)
         self._ddp = isinstance(model, torch.nn.parallel.DistributedDataParallel)
         self._optimizer = Optimizer(self.stage, mesh, given.offload_optimizer)
         self._rows = given.global_batch // given.dp
@@ -79,6 +81,8 @@ class Trainer:
         done, line = 0, ""
         if checkpoints:
             done, line = checkpoints.resume(self._optimizer.state(), given.steps)
+        if done:
+            self._optimizer.take_loaded()
         if done == given.steps:
             self._say(line)
         elif done and self._ddp and self._mesh.data > 2:

@@ -2,10 +2,15 @@
 
 torch's optimiser classes cannot fuse plain tensors with DTensors, and importing what they need
 takes as long as importing torch. Its functional form has neither trouble.
+
+With offloading, the host keeps Adam's moments and the exact weights, and the device only the
+weights in 16 bits and their gradients. The update still runs on the device, a piece at a time, so
+the host need not wait, and its speed does not count.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
@@ -17,7 +22,7 @@ from torch.optim.adamw import adamw
 from muster_workloads.trainer.mesh import Mesh, is_distributed, local
 
 _CLIP = 1.0
-_PIECE = 1 << 24  # numbers of each offloaded moment that visit the device at once
+_PIECE = 1 << 24  # numbers of each offloaded tensor that visit the device at once
 
 
 class Optimizer:
@@ -28,6 +33,12 @@ class Optimizer:
         self._means, self._squares = (
             {name: zeros(weight) for name, weight in self._weights.items()} for _ in range(2)
         )
+        self._exact = {
+            name: weight if weight.dtype == torch.float32 else zeros(weight)
+            for name, weight in self._weights.items()
+        }
+        for rounded, exact in self._rounded():
+            exact.copy_(rounded)
         # Both end stages have a GPT's embedding, and it counts once.
         counted = [mesh.first or name != "tokens" for name in self._weights]
         shares = [
@@ -41,39 +52,54 @@ class Optimizer:
 
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint needs, under names that do not depend on the layout."""
-        kinds = {"weight": self._weights, "mean": self._means, "square": self._squares}
+        kinds = {"weight": self._exact, "mean": self._means, "square": self._squares}
         return {f"{kind}.{n}": t.detach() for kind, some in kinds.items() for n, t in some.items()}
+
+    def take_loaded(self) -> None:
+        """After a checkpoint has been loaded into `state`."""
+        for rounded, exact in self._rounded():
+            rounded.copy_(exact)
+
+    def _rounded(self) -> list[tuple[Tensor, Tensor]]:
+        """The weights that are not the exact ones themselves, each with those."""
+        pairs = zip(self._weights.values(), self._exact.values(), strict=True)
+        return [(local(a.detach()), local(b)) for a, b in pairs if a is not b]
 
     @torch.no_grad()
     def step(self, number: int, rate: float) -> Tensor:
         """Take step `number`, counted from 1. Returns the gradient's norm before clipping."""
         grads = [_gradient(weight) for weight in self._weights.values()]
-        norms = torch.stack(torch._foreach_norm(grads))
+        norms = torch.stack(torch._foreach_norm(grads, 2, torch.float32))
         square = (norms.square() * self._shares).sum()
         dist.all_reduce(square)
         norm = square.sqrt()
-        torch._foreach_mul_(grads, (_CLIP / (norm + 1e-6)).clamp(max=1))
-        weights, means, squares = (
+        scale = (_CLIP / (norm + 1e-6)).clamp(max=1)
+        weights, *state = (
             [local(tensor) for tensor in some.values()]
-            for some in (self._weights, self._means, self._squares)
+            for some in (self._weights, self._exact, self._means, self._squares)
         )
         if self._offload:
-            for tensors in zip(weights, grads, means, squares, strict=True):
+            for tensors in zip(weights, grads, *state, strict=True):
                 for piece in zip(*(torch.split(t.view(-1), _PIECE) for t in tensors), strict=True):
-                    self._update_from_host(number, rate, *piece)
+                    self._update_from_host(number, rate, scale, *piece)
         else:
-            self._update(number, rate, weights, grads, means, squares)
+            torch._foreach_mul_(grads, scale)
+            self._update(number, rate, weights, grads, *state[1:])
         return norm
 
     def _update_from_host(
-        self, number: int, rate: float, weight: Tensor, grad: Tensor, *moments: Tensor
+        self, number: int, rate: float, scale: Tensor, weight: Tensor, grad: Tensor, *state: Tensor
     ) -> None:
-        """The moments visit the device, so the arithmetic is the same, and the host need not wait.
-        They are home again by the time that the step's loss has been read."""
-        queued = weight.is_cuda
-        mean, square = (one.to(weight.device, non_blocking=queued, copy=True) for one in moments)
-        self._update(number, rate, [weight], [grad], [mean], [square])
-        for home, visitor in zip(moments, (mean, square), strict=True):
+        """`state` is the exact weight and the moments. They are home again by the time that the
+        step's loss has been read."""
+        queued, rounded = weight.is_cuda, weight.dtype != torch.float32
+        homes = state if rounded else state[1:]
+        visitors = [one.to(weight.device, non_blocking=queued, copy=True) for one in homes]
+        exact, mean, square = visitors if rounded else (weight, *visitors)
+        self._update(number, rate, [exact], [grad.float().mul_(scale)], [mean], [square])
+        if rounded:
+            weight.copy_(exact)
+        for home, visitor in zip(homes, visitors, strict=True):
             home.copy_(visitor, non_blocking=queued)
 
     def _update(self, number: int, rate: float, *tensors: list[Tensor]) -> None:
@@ -99,11 +125,13 @@ class Optimizer:
 
 def _zeros_on_host(weight: Any) -> Tensor:
     part = local(weight)
-    zeros = torch.zeros(part.shape, dtype=part.dtype, device="cpu", pin_memory=part.is_cuda)
+    zeros = torch.zeros(part.shape, dtype=torch.float32, device="cpu", pin_memory=part.is_cuda)
     if not is_distributed(weight):
         return zeros
     # DTensor.from_local would move it to the device. FSDP's own offloading does as we do.
-    spread: Tensor = type(weight.data)(zeros, weight._spec, requires_grad=False)
+    spec = weight._spec
+    spec = dataclasses.replace(spec, tensor_meta=spec.tensor_meta._replace(dtype=torch.float32))
+    spread: Tensor = type(weight.data)(zeros, spec, requires_grad=False)
     return spread
 
 

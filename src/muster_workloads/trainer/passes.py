@@ -27,8 +27,8 @@ class OneBucket(nn.Module):
         self.module = module
         _as_one([weight.detach() for weight in self.parameters()], lambda t: dist.broadcast(t, 0))
 
-    def forward(self, *inputs: Tensor | None) -> Any:
-        return self.module(*inputs)
+    def forward(self, *inputs: Tensor, **named: Tensor | None) -> Any:
+        return self.module(*inputs, **named)
 
     def average_gradients(self) -> None:
         grads = [local(weight.grad) for weight in self.parameters()]
@@ -36,7 +36,7 @@ class OneBucket(nn.Module):
 
 
 def _as_one(tensors: list[Tensor], change: Callable[[Tensor], object]) -> None:
-    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).float()
     change(flat)
     sizes = [tensor.numel() for tensor in tensors]
     for tensor, part in zip(tensors, torch.split(flat, sizes), strict=True):
@@ -53,10 +53,10 @@ class Accumulation:
         """Leaves the gradients in the parameters, and returns this rank's mean loss."""
         losses, rows = [], len(batch.tokens)
         for start in range(0, rows, self._size):
-            parts = [None if part is None else part[start : start + self._size] for part in batch]
+            *inputs, ids = (p if p is None else p[start : start + self._size] for p in batch)
             # Sharded gradients are reduced every time, or each rank would hold them whole.
             with _exchanging(self._model, self._mesh.fsdp or start + self._size == rows):
-                loss = self._model(*parts)
+                loss = self._model(*inputs, documents=ids)
                 lap("forward")
                 loss.backward()
                 lap("backward")

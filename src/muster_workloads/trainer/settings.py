@@ -49,11 +49,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--lr", type=_number(0, math.inf), default=3e-3)
     add("--warmup", type=whole, default=0, metavar="STEPS", help="over which the rate rises")
     add("--seed", type=int, default=0)
-    add(
-        "--compile",
-        action=argparse.BooleanOptionalAction,
-        help="compile the parts between matrix products (default: on GPUs, but for tiny models)",
-    )
 
     add = parser.add_argument_group("parallelism and memory").add_argument
     add("--tp", type=positive, default=1, help="tensor-parallel ranks")
@@ -63,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--bucket-mib", type=_number(1e-3, 1e6), default=25, help="DDP's gradients per transfer")
     add("--recompute", choices=("none", "sequence", "full"), default="none")
     add("--keep", type=_number(0, 1), help="with `sequence`: the share not recomputed (0.5)")
-    add("--offload-optimizer", action="store_true", help="keep Adam's moments in the host's memory")
+    add(
+        "--offload-optimizer", action="store_true", help="keep fp32 weights and moments on the host"
+    )
     add("--no-fused-loss", action="store_true", help="form all logits at once")
     add("--loss-chunk", type=positive, default=1024, metavar="TOKENS")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn import functional
@@ -12,17 +11,19 @@ from torch.nn import functional
 from muster_workloads.fusing import Function
 from muster_workloads.loss import fused_loss
 from muster_workloads.trainer.mesh import is_distributed, local
+from muster_workloads.trainer.splitting import summed
 
 
 def embed(table: Tensor, tokens: Tensor) -> Tensor:
+    if table.is_cpu:  # its kernel sums a token's gradients in the table's own type
+        table = table.float()
     if not is_distributed(table):
         return functional.embedding(tokens, table)
     rows, group, first = _rows(table)
     ids = tokens - first
     ours = (ids >= 0) & (ids < len(rows))
     part = functional.embedding(ids * ours, rows) * ours.unsqueeze(-1)
-    whole: Tensor = _Sum.apply(part, group)  # type: ignore[no-untyped-call]
-    return whole
+    return summed(part, group)
 
 
 def head_loss(
@@ -46,17 +47,3 @@ def _rows(table: Any) -> tuple[Tensor, dist.ProcessGroup, int]:
     """This rank's rows, the ranks that have the others, and the first row's id."""
     mesh = table.device_mesh
     return local(table), mesh.get_group(), -(-len(table) // mesh.size()) * mesh.get_local_rank()
-
-
-class _Sum(torch.autograd.Function):
-    """Across ranks that all go on to compute the same thing from it."""
-
-    @staticmethod
-    def forward(ctx: Any, part: Tensor, group: dist.ProcessGroup) -> Tensor:
-        whole = part.clone()
-        dist.all_reduce(whole, group=group)
-        return whole
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad, None
