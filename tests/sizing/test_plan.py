@@ -52,6 +52,19 @@ def test_each_zero_stage_shards_its_part(plan, precision, sizes):
     assert kept == sorted(set(kept), reverse=True)
 
 
+def test_an_offloaded_optimiser_takes_no_memory_on_the_device(plan):
+    flags = "--preset llama-2-7b --gpus 8 --tp 1 --pp 1 --cp 1 --zero 0"
+    usual, found = plan(flags), plan(f"{flags} --offload-optimizer")
+    saved = usual["layouts"][0]["memory_gib"] - found["layouts"][0]["memory_gib"]
+    assert saved * 2**30 / found["parameters"] == pytest.approx(12, rel=1e-5)
+    assert {row["optimizer_gib"] for row in found["savings"]} == {0}
+    assert set(found["megatron_flags"]) - set(usual["megatron_flags"]) == {
+        "--optimizer-cpu-offload",
+        "--use-precision-aware-optimizer",
+        "--use-distributed-optimizer",
+    }
+
+
 def test_where_nothing_fits_the_remedy_does(plan):
     flags = "--preset llama-2-7b --gpus 32 --seq 1M --global-batch 1"
     found = plan(flags)

@@ -61,6 +61,7 @@ class PlanFlags(TypedDict, total=False):
     network_gb_s: float | None
     step_time: float | None
     zero: int | None
+    offload_optimizer: bool | None
     recompute: Literal["none", "selective", "sequence", "full"] | None
     sequence_parallel: bool | None
     precision: Literal["bf16", "fp16", "fp32"] | None
@@ -207,6 +208,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "mtp_layers": lambda text: 0 if text == "0" else parse_count(text),
     "recompute": one_of(*RECOMPUTE),
     "sequence_parallel": one_of(True, False),
+    "offload_optimizer": one_of(True, False),
     "precision": one_of(*PRECISIONS),
     "attention_flops": one_of("full", "causal"),
     **dict.fromkeys(("gpu_memory", "peak_tflops", "node_gb_s", "network_gb_s"), _amount),

@@ -70,6 +70,7 @@ _PARSERS: dict[str, Callable[[Text], Any]] = {
     "config": Text.local_path,
     "arch": one_of("gpt", "llama"),
     "sequence_parallel": _switch,
+    "offload_optimizer": _switch,
     "zero": functools.partial(whole_number, least=0, most=3),
     "mtp_layers": functools.partial(whole_number, least=0),
     "recompute": one_of(*RECOMPUTE),

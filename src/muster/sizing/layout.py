@@ -25,6 +25,7 @@ class Layout:
     virtual_stages: int = 1
     sequence_parallel: bool = False
     zero: int = 1
+    offload_optimizer: bool = False
     recompute: str = "selective"
     precision: str = "bf16"
 

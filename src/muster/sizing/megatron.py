@@ -117,7 +117,9 @@ def _layout(model: Model, layout: Layout) -> dict[str, object]:
         "sequence-parallel": layout.sequence_parallel,
         "micro-batch-size": layout.micro_batch,
         "global-batch-size": layout.global_batch,
-        "use-distributed-optimizer": layout.zero > 0,
+        "use-distributed-optimizer": layout.zero > 0 or layout.offload_optimizer,
+        "optimizer-cpu-offload": layout.offload_optimizer,
+        "use-precision-aware-optimizer": layout.offload_optimizer,  # its offloading needs that
         "use-megatron-fsdp": layout.zero in _SHARDING,
         "data-parallel-sharding-strategy": _SHARDING.get(layout.zero),
         "ckpt-format": layout.zero in _SHARDING and "fsdp_dtensor",

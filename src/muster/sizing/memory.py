@@ -55,6 +55,8 @@ def _stage(model: Model, layout: Layout, index: int) -> Memory:
     dense += (tables * model.vocab / layout.tp + first * model.positions) * model.hidden
     whole, sharded = dense + experts, (dense + experts * layout.ep) / sharers
     sizes = _STATE[layout.precision]
+    if layout.offload_optimizer:
+        sizes = (*sizes[:2], 0)
     state = [
         size * (sharded if layout.zero >= stage else whole)
         for size, stage in zip(sizes, (3, 2, 1), strict=True)

@@ -50,6 +50,7 @@ class Request:
     global_batch: int | None = None
     micro_batch: int = 1
     zero: int = 1
+    offload_optimizer: bool = False
     recompute: str = "selective"
     precision: str | None = None
     attention_flops: str = "full"
@@ -109,6 +110,7 @@ class Request:
             virtual_stages=self.virtual_stages,
             sequence_parallel=wanted and tp > 1,
             zero=self.zero,
+            offload_optimizer=self.offload_optimizer,
             recompute=self.recompute,
             precision=self.precision or ("bf16" if device.bf16 else "fp16"),
         )

@@ -54,6 +54,8 @@ def train_keys(flags: dict[str, Any]) -> dict[str, Any]:
         for name, value in model.items()
         if value
     } | {"zero": 3 * fsdp, "sequence_parallel": False}
+    if "--offload-optimizer" in extra:
+        keys["model"]["offload_optimizer"] = True
     return keys | _MAY_NOT_FIT
 
 

@@ -52,6 +52,9 @@ def _numbers(metavar: str, flags: dict[str, str]) -> Callable[[F], F]:
 @_numbers("X", _AMOUNTS)
 @click.option("--zero", type=click.IntRange(0, 3), metavar="0-3", help="ZeRO stage.  [default: 1]")
 @click.option(
+    "--offload-optimizer", is_flag=True, default=None, help="Keep its state in the host's memory."
+)
+@click.option(
     "--recompute",
     type=click.Choice(["none", "selective", "sequence", "full"]),
     help="Fused attention counts as selective.  [default: selective]",

@@ -61,6 +61,8 @@ def _heading(plan: Plan) -> None:
     click.echo(
         f"Batch:   {layout.global_batch} x {plan.seq} tokens, micro-batch {layout.micro_batch}, "
         f"{layout.precision}, ZeRO {layout.zero}, recompute {layout.recompute}"
+        + ", optimiser offloaded"
+        * layout.offload_optimizer
     )
 
 
