@@ -60,7 +60,7 @@ def test_offloading_keeps_updates_that_are_too_small_for_bf16():
 def test_offloading_sums_many_micro_batches_in_fp32(ranks, layout):
     flags = f"{LLAMA} --seq 4 --dtype bf16 --global-batch {64 * ranks} --micro-batch 1 {layout}"
     for error in on_ranks(ranks, "training.gradient_error_of_offloading", flags):
-        assert error < 0.004  # sums in bf16 give 0.01
+        assert error < 0.004  # sums in bf16 miss this
 
 
 def test_gradients_in_bf16_stay_right_over_many_tokens():
