@@ -3,7 +3,10 @@
 import asyncio
 import json
 import os
+import random
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,11 +16,15 @@ import muster
 from lab.simulated import log_text, run_job
 from muster.agent.job import numbered
 from muster.core.cluster import Cluster, Host
+from muster.core.errors import HostError
+from muster.core.job import Job, NodeJob, Process
 from muster.core.manifest import Manifest, Run
 from muster.engine.admission import Admission
 from muster.engine.pool import Pool
 from muster.fleet.fleet import Fleet
-from muster.launch import supervisor
+from muster.fleet.lease import Lease
+from muster.fleet.node import Node
+from muster.launch import fetch, supervisor
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs /proc")
@@ -39,7 +46,59 @@ def test_a_hostfile_travels_in_a_few_bytes(name):
     assert numbered.unfold(folded) == text
 
 
-def test_the_hosts_of_parallel_runs_are_admitted_side_by_side(project, tmp_path_factory):
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_long_file_goes_once_to_nodes_that_share_its_folder(tmp_path, monkeypatch, shared):
+    draw, sent = random.Random(0), []
+    text = "".join(f"ip-10-0-{draw.randrange(256)}-{draw.randrange(256)}\n" for _ in range(4096))
+    hosts = tuple(Host(f"local{n}", "localhost", local=True) for n in range(3))
+    shares = []
+    for rank, host in enumerate(hosts):
+        path, log = f"{tmp_path}/{'all' if shared else rank}/hostfile", f"{tmp_path}/{rank}.log"
+        process = Process(rank, ("cat", path), "/", log)
+        shares.append(NodeJob(host.name, (process,), (), {path: text}))
+
+    async def call(self, function, *args, real=Node.call, **kwargs):
+        sent.extend(kwargs.get("files", ()))
+        return await real(self, function, *args, **kwargs)
+
+    async def run():
+        async with Fleet(Cluster(hosts)) as fleet:
+            nodes, _ = await fleet.connect_all()
+            await supervisor.Supervisor(Job(tuple(shares)), nodes, {}).run(60)
+
+    monkeypatch.setattr(Node, "call", call)
+    asyncio.run(run())
+    assert [log.read_text() for log in tmp_path.glob("*.log")] == [text] * 3
+    assert len(sent) == (1 if shared else 3)
+
+
+def test_a_large_job_renews_its_leases_less_often_but_in_time():
+    assert [Lease(60, nodes=n).interval for n in (1, 1024, 2048, 10**6)] == [2, 2, 4, 7.5]
+    assert Lease(60, nodes=10**6).allowance == Lease(60).allowance + 11
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_logs_come_in_pieces_that_span_ranks_and_a_cut_one_is_named(tmp_path, monkeypatch, lost):
+    monkeypatch.setattr(fetch, "_PIECE", 7)
+    host, logs = Host("local0", "localhost", local=True), [b"abc", b"", b"0123456789", b"xyz"]
+    ranks = tuple(Process(rank, (), "/", f"{tmp_path}/own-{rank}") for rank in range(4))
+    for process, log in zip(ranks, logs, strict=True):
+        Path(process.log).write_bytes(log[: len(log) - lost * (process.rank == 2)])
+
+    async def run():
+        async with Fleet(Cluster((host,))) as fleet:
+            fetcher = fetch.LogFetcher(Job((NodeJob(host.name, ranks),)), tmp_path)
+            fetcher.grew(await fleet.connect(host), dict(enumerate(map(len, logs))))
+            await fetcher.finish()
+
+    with pytest.raises(HostError, match=r"has less of .*own-2") if lost else nullcontext():
+        asyncio.run(run())
+    expected = [b"abc", b"", b"012345678", b""] if lost else logs
+    assert [(tmp_path / f"rank-{rank}.log").read_bytes() for rank in range(4)] == expected
+
+
+@pytest.mark.parametrize("gpus", [0, 2])
+def test_the_hosts_of_parallel_runs_are_admitted_side_by_side(project, tmp_path_factory, gpus):
     """The logins to the last three hosts each wait for the other two."""
     tools = tmp_path_factory.mktemp("bin")
     (tools / "ssh").write_text(
@@ -55,12 +114,14 @@ shift 2; exec sh -c "$*"
     project.experiment(
         cluster={"hosts": "a[1-4]"},
         nodes=1,
-        sweep={"n": [1, 2, 3, 4]},
+        ranks_per_node=1,
+        sweep={"n": list(range(4 * (gpus or 1), 0, -1))},
         parallel=True,
-        run="true {{ n }}",
+        run=f"touch {tools}/up-{{{{ n }}}}; until [ -e {tools}/up-1 ]; do sleep 0.05; done",
     )
-    runs = project.run("--json", env={"PATH": f"{tools}:{os.environ['PATH']}"}).runs
-    assert [run["hosts"] for run in runs] == [["a1"], ["a2"], ["a3"], ["a4"]]
+    env = {"SLURM_GPUS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": "6,7"} if gpus else {}
+    runs = project.run("--json", env={"PATH": f"{tools}:{os.environ['PATH']}", **env}).runs
+    assert [run["hosts"] for run in runs] == [[f"a{n}"] for n in "1234" for _ in range(gpus or 1)]
 
 
 def test_a_look_for_a_spare_and_a_head_start_never_admit_one_host_at_once(monkeypatch):

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
 from muster import backends
-from muster.backends.base import NodeRequest, Note, Provider
+from muster.backends.base import Note
+from muster.backends.provider import NodeRequest, Provider
 from muster.core import debug
 from muster.core.cluster import Cluster, Host
 from muster.core.errors import HostError, InputError
@@ -117,7 +118,7 @@ class Fleet:
             node.reconnect = BackupConnection(node, reopen, self._note).establish
             node.resumable, node.hides_breaks = transport.logs_in, transport.hides_breaks
         try:
-            await node.begin(self._lease)
+            await node.begin(self._lease, len(self.cluster.hosts))
         except BaseException:  # the next caller must not get a node without its facts
             node.lose(HostError(host.name, "is no longer connected"))
             raise
