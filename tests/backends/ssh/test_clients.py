@@ -27,6 +27,9 @@ exec {} "$@"
     [
         ("Connection closed by 192.0.2.1 port 22\r\n", True),
         ("Connection reset by 192.0.2.1 port 22\r\n" + CLOSED, True),
+        ("banner exchange: Connection to UNKNOWN port 65535: Broken pipe\r\n", True),
+        ("ssh_dispatch_run_fatal: Connection to 192.0.2.1 port 22: Broken pipe\r\n", True),
+        ("banner exchange: Connection to 192.0.2.1 port 22: invalid format\r\n", False),
         ("channel 0: open failed: connect failed: No route to host\r\n" + CLOSED, False),
         ("me@gate: Permission denied (publickey).\r\n" + CLOSED, False),
     ],

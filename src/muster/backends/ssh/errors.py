@@ -10,10 +10,12 @@ from muster.core.cluster import Host
 from muster.core.errors import HostError
 from muster.fleet.transport import NoHello
 
-# From 9.5 on, OpenSSH mostly prints only the last of these.
+# From 9.5 on, OpenSSH mostly prints only `Connection closed`. The pipe breaks where the other end
+# has gone before ssh could greet it.
 _DROPPED = re.compile(
     r"(?m)(kex|ssh)_exchange_identification|Session open refused"
     r"|^Connection (closed|reset) by \S+ port \d+"
+    r"|Connection to \S+ port \d+: (Broken pipe|Connection reset)"
 )
 _FINAL = re.compile(
     r"open failed|Permission denied|Host key verif|Could not resolve|connect to host"
