@@ -48,7 +48,7 @@ _ANSWERS = {
 
 @dataclass
 class Measured:
-    seconds: float  # beyond the job's own
+    seconds: float
     cpu_seconds: float
     peak_mb: float
     logs: list[Path]
@@ -84,7 +84,7 @@ def run_job(folder, nodes, ranks_per_node, lines, job_seconds, prefix=("-m", "mu
                 )
             _, status, usage = os.wait4(controller.pid, 0)
             controller.returncode = status
-            seconds = time.monotonic() - began - job_seconds
+            seconds = time.monotonic() - began
             nodes.send_signal(signal.SIGUSR1)
             sent = int(nodes.stdout.readline())
         finally:

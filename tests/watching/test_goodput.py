@@ -35,6 +35,8 @@ def test_each_line_stands_for_the_steps_since_the_one_before():
     assert kept_work(sheet([0, 0, 1, 1, 2, 2], 500)).seconds == 1.5
     assert kept_work(sheet([5001, 5002], 500)).seconds == 1  # it went on from elsewhere
     assert kept_work(sheet([1, 2])).seconds is None
+    many = kept_work(sheet(range(10, 1_500_001, 10), 500))  # more than are sorted for a median
+    assert many == Work(10, 1_500_000, 10, 750_000)
 
 
 @pytest.mark.parametrize("logged", [200, None])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import random
 import statistics
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, filterfalse, pairwise
 
 from muster.core.record import Attempt
 from muster.results.sheet import Sheet
@@ -19,6 +21,7 @@ PARTS = {
     "end": "after the last step: failing or ending",
     "waiting": "waiting for hosts to try again",
 }
+_SAMPLE = 100_000
 
 
 @dataclass(frozen=True)
@@ -32,31 +35,36 @@ class Work:
 
 
 def kept_work(sheet: Sheet) -> Work | None:
-    steps: list[float] = []
-    times: list[float | None] = []
+    # Arrays, since a log may have millions of steps.
+    steps, times = array("d"), array("d")  # a time is NaN where none is given
     for batch in sheet.batches():
         column = batch.get("step_time_ms")
         for at, step in enumerate(batch.get("step", ())):
             if not (isinstance(step, float) and math.isfinite(step)):
                 continue
             ms = column[at] if column else None
-            taken = ms / 1000 if isinstance(ms, float) and 0 <= ms < math.inf else None
+            taken = ms / 1000 if isinstance(ms, float) and 0 <= ms < math.inf else math.nan
             if steps and step == steps[-1]:  # a step may have a second line
-                times[-1] = taken if times[-1] is None else times[-1]
+                times[-1] = taken if math.isnan(times[-1]) else times[-1]
             else:
                 steps.append(step)
                 times.append(taken)
     if not steps:
         return None
-    stride = statistics.median_low([b - a for a, b in pairwise(steps) if b > a] or [1.0])
-    known = [taken for taken in times if taken is not None]
+    stride = statistics.median_low(_sample(b - a for a, b in pairwise(steps) if b > a) or [1.0])
     seconds = None
-    if known:
+    if known := _sample(filterfalse(math.isnan, times)):
         usual = statistics.median(known)
-        counts = [_first_count(steps[0], stride)]
-        counts += [b - a if b > a else stride for a, b in pairwise(steps)]
-        seconds = sum(n * (usual if t is None else t) for n, t in zip(counts, times, strict=True))
+        later = (b - a if b > a else stride for a, b in pairwise(steps))
+        counts = zip(chain([_first_count(steps[0], stride)], later), times, strict=True)
+        seconds = sum(n * (usual if math.isnan(t) else t) for n, t in counts)
     return Work(steps[0], steps[-1], stride, seconds)
+
+
+def _sample(values: Iterable[float]) -> Sequence[float]:
+    """All of them, or enough for a median."""
+    every = array("d", values)
+    return every if len(every) <= _SAMPLE else random.Random(0).sample(every, _SAMPLE)
 
 
 def time_spent(
