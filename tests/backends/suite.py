@@ -78,7 +78,7 @@ class BackendSuite:
         script = "import sys\nprint('fractions' in sys.modules, hash('seed'), *sys.argv[1:])\n"
         place.project.write("job.py", script)
         keys = {"nodes": 2, "ranks_per_node": 1, "sweep": {"n": [1, 2]}, "preload": ["fractions"]}
-        place.project.experiment(run="python3 job.py {{ n }}", **keys)
+        place.project.experiment(run="python3 job.py {{ n }}", sync=True, **keys)
         done = place.run()
         first, second = (place.project.log(run["id"], 1).read_text().split() for run in done.runs)
         assert "`preload`" not in done.err
