@@ -360,6 +360,7 @@ TRAIN = """
         losses.append(loss.item())
     same = [losses, torch.get_num_threads(), "muster_watch.reporter" in sys.modules]
     print(json.dumps({"warm": warm, "chance": chance, "same": same}))
+    del model  # it holds the group, whose threads may abort the exit
     dist.destroy_process_group()
 """
 

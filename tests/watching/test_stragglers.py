@@ -160,6 +160,8 @@ def test_the_watch_breaks_nothing(train, project):
         except TypeError:
             print("all is well")
         dist.destroy_process_group()
+        from muster_workloads.shutdown import wait_for_workers
+        wait_for_workers()
     """
     project.write("various.py", program)
     (run,) = train("", hosts=2, run="python various.py").runs

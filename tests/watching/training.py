@@ -113,6 +113,7 @@ for step in range(first, args.steps + 1):
         dist.barrier()
     if rank == world - 1 and args.crash_at[attempt : attempt + 1] == [step]:
         os.kill(os.getpid(), 9)
+model = None  # it holds the group, whose threads may abort the exit
 dist.destroy_process_group()
 if args.fork:
     os._exit(0)  # without the second that torch takes to end
