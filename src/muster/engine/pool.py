@@ -157,10 +157,12 @@ class Pool:
     @contextlib.contextmanager
     def _logging_in(self, run: Run) -> Iterator[None]:
         """A packed run's devices depend on the runs before it, but its hosts can be foreseen."""
+        if not self.packing.packs(run):
+            yield
+            return
         earlier = itertools.takewhile(lambda one: one != run.id, self._reserved)
         first = int(sum(self._reserved[one] for one in earlier))
-        hosts = self._lineup(run.all_nodes, ()) if self.packing.packs(run) else []
-        own = hosts[first : first + run.all_nodes]
+        own = self._lineup(run.all_nodes, ())[first : first + run.all_nodes]
         logins = asyncio.ensure_future(fan_out(map(self._connect, own)))
         try:
             yield
