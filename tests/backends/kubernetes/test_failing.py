@@ -34,6 +34,7 @@ for step in range(first, 8):
     if step == 3 and "HOLD" in os.environ and os.environ["MUSTER_ATTEMPT"] == "0":
         open(f"{os.environ['HOLD']}/up-{rank}", "w").close()
         time.sleep(600)
+dist.destroy_process_group()  # or gloo's thread may abort the exit
 """
 SAVES = "trap 'sleep 3; touch $MUSTER_RUN_DIR/saved-$RANK; exit 0' TERM"
 GOES_ON = f"[ -e $MUSTER_RUN_DIR/saved-1 ] && exit; {SAVES}; {HOLD}"
